@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.25)
+project(aotiserve VERSION 0.1.0 LANGUAGES CXX)
+
+option(BUILD_TESTING "Build the unit tests" ON)
+set(AOTISERVE_SANITIZE "" CACHE STRING "Sanitizers for our own code, as -fsanitize takes them")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+find_package(Threads REQUIRED)
+find_package(absl 20260526 CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(libzip CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
+find_package(re2 CONFIG REQUIRED)
+find_package(yaml-cpp CONFIG REQUIRED)
+include(cmake/TorchWheel.cmake)
+
+if(AOTISERVE_SANITIZE)
+  add_compile_options(-fsanitize=${AOTISERVE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${AOTISERVE_SANITIZE})
+endif()
+
+# What every target of ours links: the include root, the warnings and the vocabulary types.
+add_library(aotiserve_base INTERFACE)
+target_include_directories(aotiserve_base INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_options(aotiserve_base INTERFACE
+  -Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)  # It misreads optionals at -O3.
+target_compile_definitions(aotiserve_base INTERFACE ABSL_DEFINE_UNQUALIFIED_STATUS_MACROS)
+target_link_libraries(aotiserve_base INTERFACE
+  Threads::Threads absl::flat_hash_map absl::log absl::status_macros absl::statusor
+  absl::str_format absl::strings absl::time)
+
+# aotiserve_library(NAME SOURCES ... [USES ...]) defines the target of one folder.
+function(aotiserve_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
+  add_library(aotiserve_${name} STATIC ${ARG_SOURCES})
+  target_link_libraries(aotiserve_${name} PUBLIC aotiserve_base ${ARG_USES})
+endfunction()
+
+add_subdirectory(config)
+foreach(folder tensor package signature executor batching model)
+  add_subdirectory(runtime/${folder})
+endforeach()
+add_subdirectory(proto)
+add_subdirectory(server)
+if(BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests/unit)
+endif()

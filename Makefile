@@ -1,0 +1,89 @@
+# Every target installs what it needs under the user's cache folder, without root.
+#
+#   make run [MODEL=my.pt2] [ARGS='--grpc-port 9001']   serve the example, or your own package
+#   make test [PYTEST='-k batching']                    unit and end-to-end tests
+#   make test-models | test-compat | test-asan | test-gpu
+#   make build | lint | format | bench | package | clean
+
+TORCH_VERSION ?= 2.16.0
+SANITIZE ?=
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.NOTPARALLEL:
+
+OUT := build/torch-$(TORCH_VERSION)$(if $(SANITIZE),-sanitized)
+PYTHON := build/env/bin/python
+FILES = git ls-files --cached --others --exclude-standard
+
+export PATH := $(CURDIR)/build/env/bin:$(CURDIR)/build/tools/bin:$(PATH)
+export CCACHE_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/aotiserve/ccache
+export CCACHE_BASEDIR := $(CURDIR)
+export MODEL
+
+.PHONY: build run test test-models test-compat test-asan test-gpu lint format bench package clean \
+	environment configure python-package
+
+build: configure
+	cmake --build $(OUT) --target aotiserve
+	@ln -sfn ../$(OUT)/aotiserve build/aotiserve
+
+environment:
+	@mkdir -p build
+	@tools=$$(scripts/environment.sh tools); ln -sfn "$$tools" build/tools
+	@env=$$(scripts/environment.sh python $(TORCH_VERSION)); ln -sfn "$$env" build/env
+
+configure: environment
+	@scripts/configure.sh $(OUT) "$(SANITIZE)"
+
+python-package: environment
+	@uv pip install --quiet --python $(PYTHON) --target build/python --no-deps --no-build-isolation \
+		--reinstall ./python
+
+run: build python-package
+ifeq ($(MODEL),)
+	@PYTHONPATH=build/python $(PYTHON) examples/mlp.py build/models/mlp.pt2
+endif
+	@$(PYTHON) examples/first_call.py "$${MODEL:-build/models/mlp.pt2}" $(ARGS)
+	@exec build/aotiserve serve "$${MODEL:-config/example.yaml}" $(ARGS)
+
+test: build python-package
+	cmake --build $(OUT) --target unit_tests
+	$(OUT)/unit_tests --gtest_brief=1
+	pytest $(PYTEST)
+
+test-models: build python-package
+	pytest -m pretrained $(PYTEST)
+
+test-compat: build python-package
+	pytest -m other_torch $(PYTEST)
+
+test-gpu: build python-package
+	pytest -m gpu $(PYTEST)
+
+test-asan:
+	$(MAKE) test SANITIZE=address,undefined PYTEST="-m sanitized"
+	$(MAKE) build
+
+lint: configure python-package
+	$(FILES) '*.h' '*.cc' '*.proto' | xargs clang-format --dry-run --Werror
+	$(FILES) '*.sh' .ci/run | xargs shellcheck
+	ruff format --check
+	ruff check
+	mypy
+	cmake --build $(OUT) --target aotiserve_proto
+	$(PYTHON) scripts/tidy.py $(OUT)
+
+format: environment
+	$(FILES) '*.h' '*.cc' '*.proto' | xargs clang-format -i
+	ruff format
+	ruff check --fix
+
+bench: build python-package
+	PYTHONPATH=build/python:. $(PYTHON) bench/load_time.py
+
+package: build
+	scripts/package.sh $(OUT)/aotiserve $(TORCH_VERSION)
+
+clean:
+	rm -rf build

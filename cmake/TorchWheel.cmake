@@ -1,0 +1,31 @@
+# Defines torch::torch from an installed wheel or an unpacked libtorch, and sets TORCH_HAS_CUDA.
+# Torch's own TorchConfig.cmake demands a CUDA toolkit. We compile no kernels, so cudart's headers
+# are enough.
+set(TORCH_ROOT "" CACHE PATH "The folder that holds torch's lib/ and include/")
+if(NOT EXISTS ${TORCH_ROOT}/lib/libtorch_cpu.so)
+  message(FATAL_ERROR "Set TORCH_ROOT to the folder of the torch package (site-packages/torch)")
+endif()
+
+set(torch_libraries torch torch_cpu c10)
+set(TORCH_HAS_CUDA OFF)
+if(EXISTS ${TORCH_ROOT}/lib/libtorch_cuda.so)
+  set(TORCH_HAS_CUDA ON)
+  list(APPEND torch_libraries torch_cuda c10_cuda)
+endif()
+list(TRANSFORM torch_libraries REPLACE ".+" "${TORCH_ROOT}/lib/lib\\0.so")
+
+add_library(torch::torch INTERFACE IMPORTED)
+target_include_directories(torch::torch INTERFACE
+  ${TORCH_ROOT}/include ${TORCH_ROOT}/include/torch/csrc/api/include)
+
+if(TORCH_HAS_CUDA)
+  find_path(CUDART_INCLUDE_DIR cuda_runtime_api.h PATH_SUFFIXES targets/x86_64-linux/include REQUIRED)
+  # The copy that torch loads, which has no unversioned name.
+  file(GLOB cudart ${TORCH_ROOT}/../nvidia/*/lib/libcudart.so.* ${TORCH_ROOT}/lib/libcudart*.so.*)
+  target_include_directories(torch::torch INTERFACE ${CUDART_INCLUDE_DIR})
+  list(APPEND torch_libraries ${cudart})
+endif()
+
+# Packages name libtorch.so, and CUDA's kernels register themselves: keep both though we call neither.
+target_link_libraries(torch::torch INTERFACE
+  "-Wl,--push-state,--no-as-needed" ${torch_libraries} "-Wl,--pop-state")

@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# configure.sh FOLDER [SANITIZERS]: configures a build against build/tools and build/env, unless it
+# is already configured against them.
+set -euo pipefail
+folder=$1
+tools=$(realpath build/tools)
+torch=$(realpath build/env/lib/python3.*/site-packages/torch)
+
+options=(
+  -G Ninja
+  -DCMAKE_BUILD_TYPE=Release
+  -DCMAKE_CXX_COMPILER="$tools/bin/g++"
+  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
+  -DCMAKE_LINKER_TYPE=MOLD
+  -DCMAKE_PREFIX_PATH="$tools"
+  -DCMAKE_BUILD_RPATH="$tools/lib"
+  -DTORCH_ROOT="$torch"
+  -DAOTISERVE_SANITIZE="${2:-}"
+)
+if [[ ! -e $folder/options || $(<"$folder/options") != "${options[*]}" ]]; then
+  cmake --fresh --log-level=WARNING -S . -B "$folder" "${options[@]}"
+  echo "${options[*]}" >"$folder/options"
+fi
