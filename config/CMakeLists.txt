@@ -1,0 +1,3 @@
+aotiserve_library(config
+  SOURCES manifest.cc target.cc text.cc yaml_value.cc
+  USES re2::re2 yaml-cpp::yaml-cpp)

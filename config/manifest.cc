@@ -1,0 +1,232 @@
+#include "config/manifest.h"
+
+#include <algorithm>
+#include <climits>
+#include <cmath>
+#include <cstdlib>
+#include <map>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
+#include <re2/re2.h>
+
+#include "config/text.h"
+#include "config/yaml_value.h"
+
+namespace aotiserve {
+namespace {
+
+namespace fs = std::filesystem;
+using Value = const YamlValue&;
+
+constexpr int kMostInstances = 64;
+constexpr size_t kMostProblems = 100;
+
+fs::path ReadPath(Value value, const fs::path& folder) {
+  const std::string text = value.Text();
+  const char* home = std::getenv("HOME");
+  if (text.starts_with("~/") && home != nullptr) return fs::path(home) / text.substr(2);
+  return folder / text;
+}
+
+std::string ReadName(Value value) {
+  std::string name = value.Text();
+  if (!name.empty() && !IsPrintableName(name))
+    value.Expected("1 to 200 printable UTF-8 characters");
+  return name;
+}
+
+absl::Duration ReadDelay(Value value) {
+  absl::Duration delay;
+  const std::string text = absl::StrReplaceAll(value.Text(), {{" ", ""}, {"µ", "u"}});
+  const bool valid =
+      absl::ParseDuration(text, &delay) && delay >= absl::ZeroDuration() && delay <= absl::Hours(1);
+  if (!valid && !text.empty())
+    value.Expected("a duration with its unit, up to 1h (500us, 2ms, 1s)");
+  return delay;
+}
+
+Interval ReadInterval(Value value, int64_t lowest) {
+  const std::vector<YamlValue> ends = value.Items();
+  if (ends.size() != 2) {
+    value.Expected("[min, max]");
+    return {};
+  }
+  const int64_t min = ends[0].Integer(lowest, INT64_MAX);
+  return {min, ends[1].Integer(min, INT64_MAX)};
+}
+
+std::vector<Device> ReadDevices(Value value) {
+  static const LazyRE2 kCuda = {R"(cuda(?::(\d\d?))?)"};
+  std::vector<Device> devices;
+  for (Value item : value.Items()) {
+    const std::string text = absl::AsciiStrToLower(item.Text());
+    Device device;
+    if (std::optional<int> index; RE2::FullMatch(text, *kCuda, &index)) {
+      device = {Device::Kind::kCuda, index.value_or(0)};
+    } else if (text != "cpu") {
+      if (!text.empty()) item.Expected("cpu, cuda or cuda:N");
+      continue;
+    }
+    if (std::ranges::count(devices, device) > 0) {
+      item.Report(absl::StrCat(device.ToString(), " is listed twice; raise `instances` instead"));
+    }
+    devices.push_back(device);
+  }
+  return devices;
+}
+
+BatchingConfig ReadBatching(Value value) {
+  BatchingConfig batching;
+  if (const std::optional<bool> enabled = value.AsBool()) {
+    batching.enabled = *enabled;
+  } else if (!value.IsMapping()) {
+    value.Expected("off, or settings such as {max_batch_size: 32}");
+  } else {
+    value.ReadFields({
+        {"max_batch_size", [&](Value v) { batching.max_batch_size = v.Integer(1, INT_MAX); }},
+        {"max_delay", [&](Value v) { batching.max_delay = ReadDelay(v); }},
+        {"max_queue", [&](Value v) { batching.max_queue = v.Integer(1, INT_MAX); }},
+    });
+  }
+  return batching;
+}
+
+std::vector<std::string> ReadShape(Value value) {
+  std::vector<std::string> shape;
+  if (!value.IsList()) value.Expected("a list such as [batch, 500]");
+  for (Value item : value.Items()) shape.push_back(item.Text());
+  return shape;
+}
+
+std::vector<TensorConfig> ReadTensors(Value value) {
+  std::vector<TensorConfig> tensors;
+  for (Value entry : value.Entries()) {
+    TensorConfig tensor{.origin = entry.Origin(), .tensor = entry.key()};
+    std::vector<YamlValue::Field> fields = {
+        {"name", [&](Value v) { tensor.name = ReadName(v); }},
+        {"dtype", [&](Value v) { tensor.dtype = v.Text(); }},
+        {"shape", [&](Value v) { tensor.shape = ReadShape(v); }},
+    };
+    if (value.key() == "inputs") {
+      fields.emplace_back("range", [&](Value v) { tensor.range = ReadInterval(v, INT64_MIN); });
+    }
+    if (!entry.IsNull()) entry.ReadFields(fields);
+    tensors.push_back(std::move(tensor));
+  }
+  return tensors;
+}
+
+ModelConfig ReadModel(Value value, const fs::path& folder) {
+  ModelConfig model;
+  value.ReadFields({
+      {"name", [&](Value v) { model.name = ReadName(v); }},
+      {"path", [&](Value v) { model.path = ReadPath(v, folder); }},
+      {"version", [&](Value v) { model.version = v.Integer(1, INT64_MAX); }},
+      {"model", [&](Value v) { model.model = v.Text(); }},
+      {"device", [&](Value v) { model.devices = ReadDevices(v); }},
+      {"instances", [&](Value v) { model.instances = v.Integer(1, kMostInstances); }},
+      {"batching", [&](Value v) { model.batching = ReadBatching(v); }},
+      {"dims",
+       [&](Value v) {
+         for (Value dim : v.Entries()) {
+           model.dims.push_back({dim.Origin(), dim.key(), ReadInterval(dim, 1)});
+         }
+       }},
+      {"inputs", [&](Value v) { model.inputs = ReadTensors(v); }},
+      {"outputs", [&](Value v) { model.outputs = ReadTensors(v); }},
+      {"sample", [&](Value v) { model.sample = ReadPath(v, folder); }},
+      {"op_libraries",
+       [&](Value v) {
+         for (Value item : v.Items()) model.op_libraries.push_back(ReadPath(item, folder));
+       }},
+  });
+  return model;
+}
+
+void ReadModels(Value list, const fs::path& folder, Manifest& manifest) {
+  if (!list.IsList()) return list.Expected("a list: start each model with `- name:`");
+  std::map<std::pair<std::string, int64_t>, std::string> origins;
+  for (Value entry : list.Items()) {
+    const size_t problems_before = manifest.problems.size();
+    if (problems_before >= kMostProblems) return entry.Report("too many problems; stopping here");
+    if (!entry.IsMapping()) {
+      entry.Report("each model needs a `name:` and a `path:`");
+      continue;
+    }
+    ModelConfig model = ReadModel(entry, folder);
+    if (model.path.empty()) entry.Report("this model has no path; add `path: model.pt2`");
+    const auto [first, is_new] =
+        origins.emplace(std::pair(model.name, model.version), entry.Origin());
+    if (model.name.empty()) {
+      entry.Report("this model has no name; add `name: my_model`");
+    } else if (!is_new) {
+      entry.Report(absl::StrCat("the name ", Quote(model.name), " is already used at ",
+                                first->second, "; give this model another name or `version`"));
+    }
+    if (manifest.problems.size() == problems_before) manifest.models.push_back(std::move(model));
+  }
+}
+
+ServerConfig ReadServer(Value value) {
+  ServerConfig server;
+  const auto port = [](Value v) { return static_cast<int>(v.Integer(0, 65535)); };
+  value.ReadFields({
+      {"host", [&](Value v) { server.host = v.Text(); }},
+      {"grpc_port", [&](Value v) { server.grpc_port = port(v); }},
+      {"metrics_port", [&](Value v) { server.metrics_port = port(v); }},
+      {"max_message_size",
+       [&](Value v) {
+         const std::optional<int> size = ParseMessageSize(v.Text());
+         if (!size) v.Expected("a size from 1kB to under 2GiB, such as 64MiB");
+         server.max_message_size = size.value_or(0);
+       }},
+  });
+  return server;
+}
+
+}  // namespace
+
+std::string Interval::ToString() const {
+  return max == INT64_MAX ? absl::StrCat(min, " or more") : absl::StrCat(min, "..", max);
+}
+
+std::string Device::ToString() const {
+  return kind == Kind::kCpu ? "cpu" : absl::StrCat("cuda:", index);
+}
+
+Manifest ParseManifest(const std::string& text, const fs::path& file) {
+  Manifest manifest;
+  const std::optional<YamlValue> root = YamlValue::Parse(text, file, manifest.problems);
+  if (!root) return manifest;
+  root->ReadFields({
+      {"server", [&](Value v) { manifest.server = ReadServer(v); }},
+      {"models", [&](Value v) { ReadModels(v, file.parent_path(), manifest); }},
+  });
+  if (manifest.models.empty() && manifest.problems.empty()) {
+    root->Report("there are no models; add `models: [{name: my_model, path: model.pt2}]`");
+  }
+  return manifest;
+}
+
+std::optional<int> ParseMessageSize(std::string_view text) {
+  static const LazyRE2 kSize = {R"((?i)(\d+(?:\.\d+)?) ?(?:([kmg])(i?))?b?)"};
+  double size = 0;
+  std::string prefix;
+  std::string binary;
+  if (!RE2::FullMatch(text, *kSize, &size, &prefix, &binary)) return std::nullopt;
+  if (!prefix.empty()) {
+    const size_t power = std::string_view("kmg").find(absl::AsciiStrToLower(prefix)) + 1;
+    size *= std::pow(binary.empty() ? 1000 : 1024, power);
+  }
+  if (size < 1000 || size > INT_MAX) return std::nullopt;
+  return static_cast<int>(size);
+}
+
+bool IsPrintableName(std::string_view name) {
+  static const LazyRE2 kName = {R"(\PC{1,200})"};
+  return RE2::FullMatch(name, *kName);
+}
+
+}  // namespace aotiserve

@@ -1,0 +1,97 @@
+// What the user asked us to serve. docs/manifest.md describes each key.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <absl/time/time.h>
+
+namespace aotiserve {
+
+// Both ends are included.
+struct Interval {
+  int64_t min = 0;
+  int64_t max = 0;
+
+  bool Contains(int64_t value) const { return min <= value && value <= max; }
+  std::string ToString() const;  // "1..64", or "1 or more"
+  bool operator==(const Interval&) const = default;
+};
+
+struct Device {
+  enum class Kind : uint8_t { kCpu, kCuda };
+  Kind kind = Kind::kCpu;
+  int index = 0;
+
+  std::string ToString() const;
+  bool operator==(const Device&) const = default;
+};
+
+struct BatchingConfig {
+  bool enabled = true;
+  std::optional<int64_t> max_batch_size;  // Default: the package's bound, or 64 where it has none.
+  absl::Duration max_delay = absl::ZeroDuration();
+  int64_t max_queue = 1024;
+};
+
+// An entry of `inputs` or `outputs`. Only the package can say whether it is right, so it keeps its
+// `origin` ("manifest.yaml:7") for errors.
+struct TensorConfig {
+  std::string origin;
+  std::string tensor;
+  std::optional<std::string> name;
+  std::optional<std::string> dtype;
+  std::optional<std::vector<std::string>> shape;  // Each a size, -1, a name or a formula: 4*k.
+  std::optional<Interval> range;
+};
+
+// An entry of `dims`.
+struct DimConfig {
+  std::string origin;
+  std::string dim;
+  Interval bounds;
+};
+
+struct ModelConfig {
+  std::string name;
+  std::filesystem::path path;
+  int64_t version = 1;
+  std::string model;             // Which model of the archive. Default: its only one.
+  std::vector<Device> devices;   // Default: the first of the package's kind.
+  std::optional<int> instances;  // Per device. Default: 1 on the CPU, 2 on CUDA.
+  BatchingConfig batching;
+  std::vector<DimConfig> dims;
+  std::vector<TensorConfig> inputs;
+  std::vector<TensorConfig> outputs;
+  std::filesystem::path sample;
+  std::vector<std::filesystem::path> op_libraries;
+};
+
+struct ServerConfig {
+  std::string host = "127.0.0.1";
+  int grpc_port = 8001;
+  int metrics_port = 8002;
+  int max_message_size = 64 << 20;
+};
+
+struct Manifest {
+  ServerConfig server;
+  std::vector<ModelConfig> models;  // Those whose entry has no problem.
+  // Everything that is wrong, each as "file:line: what to write". Serve only if there is nothing.
+  std::vector<std::string> problems;
+};
+
+// `file` names the text in problems and anchors its relative paths.
+Manifest ParseManifest(const std::string& text, const std::filesystem::path& file);
+
+// Reads "64MiB", "500 kB" or a count of bytes, up to protobuf's limit of 2 GiB - 1.
+std::optional<int> ParseMessageSize(std::string_view text);
+
+// Whether `name` can stand in a protobuf string, a metric's label and a log line.
+bool IsPrintableName(std::string_view name);
+
+}  // namespace aotiserve

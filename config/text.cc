@@ -1,0 +1,65 @@
+#include "config/text.h"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
+#include <re2/re2.h>
+
+namespace aotiserve {
+namespace {
+
+constexpr size_t kLongestQuote = 120;
+constexpr size_t kMostChoicesShown = 16;
+
+size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char from : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 0; j < b.size(); ++j) {
+      const bool same = absl::ascii_tolower(from) == absl::ascii_tolower(b[j]);
+      const size_t best = std::min({diagonal + (same ? 0 : 1), row[j] + 1, row[j + 1] + 1});
+      diagonal = std::exchange(row[j + 1], best);
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string Quote(std::string_view text) {
+  static const LazyRE2 kPrintableUtf8 = {R"(\PC*)"};
+  const std::string_view head = text.substr(0, kLongestQuote);
+  const std::string escaped = RE2::FullMatch(head, *kPrintableUtf8)
+                                  ? absl::StrReplaceAll(head, {{"\\", "\\\\"}, {"\"", "\\\""}})
+                                  : absl::CHexEscape(head);
+  return absl::StrCat("\"", escaped, head.size() < text.size() ? "\"..." : "\"");
+}
+
+std::string Choices(std::span<const std::string> choices) {
+  if (choices.empty()) return "there is none to choose from";
+  std::string list;
+  for (const std::string& choice : choices.first(std::min(choices.size(), kMostChoicesShown))) {
+    absl::StrAppend(&list, list.empty() ? "" : ", ", Quote(choice));
+  }
+  return absl::StrCat("choose from ", list, choices.size() > kMostChoicesShown ? ", ..." : "");
+}
+
+std::string Suggest(std::string_view word, std::span<const std::string> choices) {
+  word = word.substr(0, kLongestQuote);
+  const auto distance = [&](const std::string& choice) { return EditDistance(word, choice); };
+  const auto nearest = std::ranges::min_element(choices, {}, distance);
+  if (nearest == choices.end() || distance(*nearest) > 1 + word.size() / 4) return Choices(choices);
+  return absl::StrCat("did you mean ", Quote(*nearest), "?");
+}
+
+absl::Status WithContext(std::string_view context, const absl::Status& status) {
+  return {status.code(), absl::StrCat(context, ": ", status.message())};
+}
+
+}  // namespace aotiserve
