@@ -1,0 +1,30 @@
+// The files that an executor loads.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "runtime/package/platform.h"
+
+namespace aotiserve {
+
+// A view of a raw storage, for a weight that is kept outside the library.
+struct StoredWeight {
+  std::string name;  // As in the module: "encoder.weight".
+  std::string file;
+  std::vector<int64_t> shape;
+  std::vector<int64_t> strides;
+  int64_t offset = 0;
+};
+
+struct Library {
+  std::string file;
+  BuiltFor built_for;
+  std::string kernel_folder;  // Empty if the library knows where its GPU kernels are.
+  std::string weights_blob;   // Empty if there is none.
+  std::vector<StoredWeight> weights;
+  std::vector<std::string> op_libraries;  // Loaded first.
+};
+
+}  // namespace aotiserve

@@ -1,0 +1,19 @@
+// Reads what numpy.savez and numpy.savez_compressed write.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "runtime/tensor/tensor.h"
+
+namespace aotiserve {
+
+// The arrays, each under its name. Pickled objects are refused.
+absl::StatusOr<std::vector<std::pair<std::string, Tensor>>> ReadNpz(
+    const std::filesystem::path& file);
+
+}  // namespace aotiserve

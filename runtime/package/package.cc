@@ -1,0 +1,133 @@
+#include "runtime/package/package.h"
+
+#include <algorithm>
+#include <fstream>
+#include <sstream>
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <nlohmann/json.hpp>
+
+#include "config/text.h"
+#include "runtime/package/archive.h"
+#include "runtime/package/unpack.h"
+
+namespace aotiserve {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+// The file of `folder` whose name ends with `suffix`. Empty if there is none.
+fs::path Find(const fs::path& folder, std::string_view suffix) {
+  for (const fs::path& file : fs::directory_iterator(folder)) {
+    if (file.filename().string().ends_with(suffix)) return file;
+  }
+  return {};
+}
+
+// Empty if there is no such file.
+absl::StatusOr<std::string> ReadText(const fs::path& file) {
+  if (!fs::exists(file)) return "";
+  if (fs::file_size(file) > Archive::kMostBytesInMemory) {
+    return absl::InvalidArgumentError(absl::StrCat(Quote(file.filename().string()),
+                                                   " is over the limit of ",
+                                                   Archive::kMostBytesInMemory >> 30, " GiB"));
+  }
+  return (std::ostringstream() << std::ifstream(file, std::ios::binary).rdbuf()).str();
+}
+
+absl::Status MissingWeights(std::string_view which) {
+  return absl::InvalidArgumentError(absl::StrCat(
+      "it does not hold ", which, "; export it with aot_inductor.package_constants_in_so=True, ",
+      "or with aot_inductor.package_constants_on_disk_format=\"binary_blob\""));
+}
+
+// Each weight file is a torch.save of one tensor. We take its storage and leave its pickle unread.
+absl::StatusOr<fs::path> ExtractStorage(const fs::path& saved) {
+  const fs::path storage = saved.string() + ".storage";
+  if (fs::exists(storage)) return storage;  // Tied weights share one.
+  if (!fs::exists(saved)) return MissingWeights(Quote(saved.filename().string()));
+  ASSIGN_OR_RETURN(const Archive archive, Archive::Open(saved));
+  const auto data = std::ranges::find_if(
+      archive.files(), [](const Archive::Entry& entry) { return entry.name.ends_with("/data/0"); });
+  if (data == archive.files().end()) return MissingWeights(Quote(saved.filename().string()));
+  RETURN_IF_ERROR(archive.Extract(*data, storage));
+  fs::remove(saved);
+  return storage;
+}
+
+absl::Status FindWeights(const fs::path& folder, Package& package) {
+  Library& library = package.library;
+  library.weights_blob = Find(folder, "_weights.blob");
+  ASSIGN_OR_RETURN(const std::string text, ReadText(folder / "weights_config.json"));
+  const json views = text.empty() ? json::object() : json::parse(text);
+  for (const auto& [name, view] : views.items()) {  // [file, shape, strides, offset]
+    const fs::path file = fs::path(view.at(0).get<std::string>()).filename();
+    ASSIGN_OR_RETURN(const fs::path storage, ExtractStorage(folder / kWeightsFolder / file));
+    library.weights.push_back({name, storage, view.at(1), view.at(2), view.at(3)});
+  }
+  const bool has_weights = !library.weights_blob.empty() || !library.weights.empty();
+  if (package.wrapper && package.wrapper->needs_weights && !has_weights) {
+    return MissingWeights("its weights");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadMetadata(const fs::path& folder, Package& package) {
+  ASSIGN_OR_RETURN(const std::string program, ReadText(folder / kExportedProgramFile));
+  if (!program.empty()) {
+    ASSIGN_OR_RETURN(package.declarations.emplace_back(), ReadExportedProgram(program));
+  }
+  ASSIGN_OR_RETURN(const std::string text, ReadText(Find(folder, "wrapper_metadata.json")));
+  const json metadata = text.empty() ? json::object() : json::parse(text);
+  if (metadata.contains("aotiserve")) {
+    ASSIGN_OR_RETURN(package.declarations.emplace_back(),
+                     ReadHelperMetadata(metadata["aotiserve"].get<std::string>()));
+  }
+  BuiltFor& built_for = package.library.built_for;
+  built_for.device = metadata.value("AOTI_DEVICE_KEY", "");
+  built_for.machine = metadata.value("AOTI_MACHINE", "");
+  built_for.cpu_isa = metadata.value("AOTI_CPU_ISA", "");
+  if (int sm = 0; absl::SimpleAtoi(metadata.value("AOTI_COMPUTE_CAPABILITY", ""), &sm)) {
+    built_for.compute_capability = sm;
+  }
+  const bool cubins = !Find(folder, ".cubin").empty();
+  const bool fatbins = !Find(folder, ".fatbin").empty();
+  built_for.cubins_only = cubins && !fatbins;
+  if (cubins || fatbins) package.library.kernel_folder = folder;
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Package> OpenPackage(const fs::path& file, std::string_view model) try {
+  Package package;
+  ASSIGN_OR_RETURN(package.folder, ScratchFolder::Create());
+  const fs::path& folder = package.folder->path();
+  RETURN_IF_ERROR(Unpack(file, model, folder));
+
+  package.library.file = Find(folder, ".wrapper.so");
+  if (package.library.file.empty()) package.library.file = Find(folder, ".so");
+  if (package.library.file.empty()) {
+    return absl::InvalidArgumentError(
+        "it holds sources but no compiled library; export it without "
+        "aot_inductor.package_cpp_only");
+  }
+  ASSIGN_OR_RETURN(const std::string source, ReadText(Find(folder, ".wrapper.cpp")));
+  ASSIGN_OR_RETURN(const std::string proxied, ReadText(Find(folder, ".wrapper.json")));
+  ASSIGN_OR_RETURN(const std::string kernels, ReadText(Find(folder, ".kernel.cpp")));
+  package.wrapper = ReadWrapperSource(source);
+  if (package.wrapper) ReadSideFiles(kernels, proxied, *package.wrapper);
+  RETURN_IF_ERROR(ReadMetadata(folder, package));
+  RETURN_IF_ERROR(FindWeights(folder, package));
+  return package;
+} catch (const json::exception& error) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("its metadata cannot be read (", error.what(), "); export the model again"));
+} catch (const fs::filesystem_error& error) {
+  return absl::InternalError(error.what());
+}
+
+}  // namespace aotiserve

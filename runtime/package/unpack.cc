@@ -1,0 +1,145 @@
+#include "runtime/package/unpack.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <set>
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+#include <re2/re2.h>
+
+#include "config/text.h"
+#include "runtime/package/archive.h"
+
+namespace aotiserve {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Torch puts everything under one top folder, named after the file as it was first saved.
+const LazyRE2 kModelFile = {R"((?:[^/]+/)?data/aotinductor/([^/]+)/([^/].*))"};
+const LazyRE2 kSharedFile = {R"((?:[^/]+/)?(models|data/weights|data/constants)/([^/]+))"};
+
+absl::Status NotAPackage(std::string_view what) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("this is ", what, ", not an AOTInductor package; make one with ",
+                   "torch._inductor.aoti_compile_and_package(torch.export.export(model, args))"));
+}
+
+bool Has(const Archive& archive, const RE2& pattern) {
+  return std::ranges::any_of(archive.files(), [&](const Archive::Entry& entry) {
+    return RE2::PartialMatch(entry.name, pattern);
+  });
+}
+
+std::string_view DescribeOther(const Archive& archive) {
+  if (Has(archive, R"((/models/[^/]+|serialized_exported_program)\.json$)")) {
+    return "an uncompiled program from torch.export.save";
+  }
+  if (Has(archive, R"(/constants\.pkl$)")) return "a TorchScript file";
+  if (Has(archive, R"(/data\.pkl$)")) return "a checkpoint from torch.save";
+  return "a zip file with no compiled model in it";
+}
+
+absl::StatusOr<std::string> PickModel(const Archive& archive, std::string_view wanted) {
+  std::set<std::string> found;
+  for (const Archive::Entry& entry : archive.files()) {
+    if (std::string name; RE2::FullMatch(entry.name, *kModelFile, &name)) found.insert(name);
+  }
+  if (found.empty()) return NotAPackage(DescribeOther(archive));
+  if (wanted.empty() && found.size() == 1) return *found.begin();
+  const std::vector<std::string> names(found.begin(), found.end());
+  if (wanted.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "it holds ", names.size(), " models; add `model:` to its manifest entry (--model to ",
+        "inspect it) and ", Choices(names)));
+  }
+  if (found.contains(std::string(wanted))) return std::string(wanted);
+  return absl::InvalidArgumentError(
+      absl::StrCat("it holds no model ", Quote(wanted), "; ", Suggest(wanted, names)));
+}
+
+absl::Status CheckFormatVersion(const Archive& archive) {
+  for (const Archive::Entry& entry : archive.files()) {
+    if (fs::path(entry.name).filename() != "archive_version") continue;
+    ASSIGN_OR_RETURN(const std::string version, archive.Read(entry));
+    if (version == "0") continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "a newer torch wrote it (archive version ", Quote(version), "); export it with the ",
+        "torch that `aotiserve --version` names, or upgrade aotiserve"));
+  }
+  return absl::OkStatus();
+}
+
+// Where `name` belongs under the model's folder. Empty if this model does not need it.
+fs::path Destination(const std::string& name, const std::string& model, bool needs_weights) {
+  std::string folder;
+  std::string file;
+  if (RE2::FullMatch(name, *kModelFile, &folder, &file)) return folder == model ? file : "";
+  if (!RE2::FullMatch(name, *kSharedFile, &folder, &file)) return {};
+  if (folder == "models") return file == model + ".json" ? kExportedProgramFile : "";
+  if (folder == "data/weights") return needs_weights ? fs::path(kWeightsFolder) / file : "";
+  return file.starts_with("custom_obj") ? file : "";  // TensorRT engines, for one.
+}
+
+absl::Status UnpackArchive(const fs::path& file, std::string_view wanted, const fs::path& folder) {
+  ASSIGN_OR_RETURN(const Archive archive, Archive::Open(file));
+  RETURN_IF_ERROR(CheckFormatVersion(archive));
+  ASSIGN_OR_RETURN(const std::string model, PickModel(archive, wanted));
+  const bool needs_weights = Has(
+      archive, absl::StrCat("aotinductor/", RE2::QuoteMeta(model), R"(/weights_config\.json$)"));
+  for (const Archive::Entry& entry : archive.files()) {
+    const fs::path to = Destination(entry.name, model, needs_weights);
+    RETURN_IF_ERROR(to.empty() ? archive.Verify(entry) : archive.Extract(entry, folder / to));
+  }
+  return absl::OkStatus();
+}
+
+// aot_compile leaves HASH.wrapper.so beside its source, metadata and kernels. Take those that are
+// still there.
+absl::Status CopyLibrary(const fs::path& file, const fs::path& folder) try {
+  fs::copy_file(file, folder / file.filename().replace_extension(".so"));
+  const std::string stem = file.stem();
+  if (!stem.ends_with(".wrapper")) return absl::OkStatus();
+  for (const fs::directory_entry& sibling :
+       fs::directory_iterator(fs::absolute(file).parent_path())) {
+    const fs::path name = sibling.path().filename();
+    if (sibling.is_regular_file() &&
+        (name.string().starts_with(stem) || name.extension() == ".cubin")) {
+      fs::copy_file(sibling, folder / name, fs::copy_options::skip_existing);
+    }
+  }
+  return absl::OkStatus();
+} catch (const fs::filesystem_error& error) {
+  return absl::FailedPreconditionError(error.what());
+}
+
+}  // namespace
+
+absl::Status Unpack(const fs::path& file, std::string_view model, const fs::path& folder) {
+  std::error_code error;
+  const fs::file_status status = fs::status(file, error);
+  if (error) return absl::NotFoundError(absl::StrCat(error.message(), "; check the path"));
+  if (!fs::is_regular_file(status)) {
+    return absl::InvalidArgumentError("this is not a file; point at the .pt2 itself");
+  }
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream) return absl::ErrnoToStatus(errno, "cannot read it; check its owner and mode");
+  std::string head(32, '\0');
+  stream.read(head.data(), std::ssize(head));
+
+  if (stream.gcount() == 0) {
+    return absl::DataLossError("the file is empty; copy or download it again");
+  }
+  if (head.starts_with("version https://git-lfs")) {
+    return absl::DataLossError("this is a Git LFS pointer, not the package; run `git lfs pull`");
+  }
+  if (head.starts_with("PK")) return UnpackArchive(file, model, folder);
+  if (!head.starts_with("\177ELF")) return NotAPackage("neither a zip file nor a library");
+  if (!model.empty())
+    return absl::InvalidArgumentError("a library holds one model; remove `model:`");
+  return CopyLibrary(file, folder);
+}
+
+}  // namespace aotiserve

@@ -1,0 +1,201 @@
+#include "runtime/package/wrapper_source.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+#include <re2/re2.h>
+
+namespace aotiserve {
+namespace {
+
+constexpr std::string_view kIndexCheck = "index out of bounds";
+
+bool NamesRandomOperator(std::string_view text) {
+  static const LazyRE2 kRandom = {
+      R"((aoti_torch_(cpu|cuda)_|aten::)_?(rand|randn|randint|randperm|random|bernoulli|normal|)"
+      R"(uniform|multinomial|exponential|poisson|binomial|standard_gamma|native_dropout)(_|\b))"};
+  return RE2::PartialMatch(text, *kRandom);
+}
+
+// Splits at the commas that are outside parentheses.
+std::vector<std::string> SplitList(std::string_view list) {
+  std::vector<std::string> items(list.empty() ? 0 : 1);
+  int depth = 0;
+  for (const char c : list) {
+    depth += static_cast<int>(c == '(') - static_cast<int>(c == ')');
+    if (c == ',' && depth == 0) {
+      items.emplace_back();
+    } else {
+      items.back() += c;
+    }
+  }
+  return items;
+}
+
+// Takes the source a line at a time. Axis numbers have two digits at most, which bounds a rank.
+class WrapperReader {
+ public:
+  // The model's constructor: the inputs, the constants and the call spec.
+  void ReadConstructor(std::string_view line) {
+    static const LazyRE2 kInput = {R"re(inputs_info_\[\d+\]\.name = "arg(\d+)_1";)re"};
+    static const LazyRE2 kConstant = {
+        R"re(constants_info_\[\d+\]\.(name|original_fqn) = "(.*)";)re"};
+    static const LazyRE2 kSpec = {R"re((in|out)_spec_ = R"\((.*)\)";)re"};
+    int argument = 0;
+    std::string kind;
+    std::string text;
+    if (RE2::FullMatch(line, *kInput, &argument)) {
+      input_index_[argument] = facts_.inputs.size();
+      facts_.inputs.push_back({.argument = argument});
+    } else if (RE2::FullMatch(line, *kConstant, &kind, &text)) {
+      if (kind == "name") last_constant_ = text;
+      constant_names_[last_constant_] = text;
+    } else if (RE2::FullMatch(line, *kSpec, &kind, &text)) {
+      (kind == "in" ? facts_.in_spec : facts_.out_spec) = text;
+    }
+  }
+
+  // check_input_N, which runs only under AOTI_RUNTIME_CHECK_INPUTS.
+  void ReadCheck(std::string_view line) {
+    static const LazyRE2 kDType = {
+        R"(int32_t arg(\d+)_1_expected_dtype = aoti_torch_dtype_(\w+)\(\);)"};
+    static const LazyRE2 kStatic = {R"(if \((\d+) != arg(\d+)_1_(size|stride)\[(\d\d?)\]\) \{)"};
+    static const LazyRE2 kBound = {R"(if \(arg(\d+)_1_size\[(\d\d?)\] ([<>]) (\d+)\) \{)"};
+    int argument = 0;
+    size_t axis = 0;
+    int64_t value = 0;
+    std::string word;
+    if (RE2::FullMatch(line, *kDType, &argument, &word)) {
+      Input(argument).dtype = word;
+    } else if (RE2::FullMatch(line, *kStatic, &value, &argument, &word, &axis)) {
+      (word == "size" ? Axis(argument, axis).size : Axis(argument, axis).stride) = value;
+    } else if (RE2::FullMatch(line, *kBound, &argument, &axis, &word, &value)) {
+      (word == "<" ? Axis(argument, axis).min : Axis(argument, axis).max) = value;
+    }
+  }
+
+  // run_impl, the model itself.
+  void ReadRun(std::string_view line) {
+    static const LazyRE2 kDefinition = {R"(int64_t (s\d+) = (.*);)"};
+    static const LazyRE2 kAssertion = {
+        R"re(assert_size_stride\(arg(\d+)_1, \{([^}]*)\}, \{([^}]*)\}, "input")re"};
+    static const LazyRE2 kUnbacked = {R"(^(auto|u?int\d+_t|bool|float|double) z?uf?\d+(_raw)?\b)"};
+    int argument = 0;
+    std::string first;
+    std::string second;
+    if (RE2::FullMatch(line, *kDefinition, &first, &second)) {
+      ReadDefinition(first, absl::StrReplaceAll(second, {{"[", "_"}, {"]", ""}}));
+    } else if (RE2::PartialMatch(line, *kAssertion, &argument, &first, &second)) {
+      ReadAssertion(argument, SplitList(first), SplitList(second));
+    } else {
+      ReadUses(line);
+      facts_.data_dependent |= RE2::PartialMatch(line, *kUnbacked);
+      facts_.random |= NamesRandomOperator(line);
+      facts_.convolves |= absl::StrContains(line, "_convolution");
+    }
+  }
+
+  WrapperFacts Finish() && { return std::move(facts_); }
+
+ private:
+  void ReadDefinition(const std::string& symbol, const std::string& formula) {
+    static const LazyRE2 kSize = {R"(\b(arg(\d+)_1_size_(\d\d?))\b)"};
+    std::string name;
+    int argument = 0;
+    size_t axis = 0;
+    // An axis with no bounds leaves no line in check_input_N, so this may be news of the rank.
+    if (RE2::PartialMatch(formula, *kSize, &name, &argument, &axis)) Axis(argument, axis);
+    facts_.definitions.push_back({symbol, formula, name});
+  }
+
+  void ReadAssertion(int argument, std::vector<std::string> sizes,
+                     std::vector<std::string> strides) {
+    for (size_t axis = 0; axis < sizes.size() && axis < strides.size(); ++axis) {
+      Axis(argument, axis).size_formula = std::move(sizes[axis]);
+      Axis(argument, axis).stride_formula = std::move(strides[axis]);
+    }
+    Input(argument).used = true;
+  }
+
+  void ReadUses(std::string_view line) {
+    static const LazyRE2 kArgument = {R"(\barg(\d+)_1\b( =|\.sizes\(|\.strides\(|\.reset\()?)"};
+    // Kernels take what they only read as `(const float*)`.
+    static const LazyRE2 kWritable = {R"(\([\w:]+\*\)\((\w+)\.data_ptr\(\))"};
+    int argument = 0;
+    std::string_view word;
+    for (auto rest = line; RE2::FindAndConsume(&rest, *kArgument, &argument, &word);) {
+      Input(argument).used |= word.empty();
+    }
+    for (auto rest = line; RE2::FindAndConsume(&rest, *kWritable, &word);) {
+      const auto constant = constant_names_.find(word);
+      if (constant != constant_names_.end()) facts_.mutated_constant = constant->second;
+    }
+  }
+
+  CompiledInput& Input(int argument) {
+    const auto found = input_index_.find(argument);
+    return found == input_index_.end() ? no_input_ : facts_.inputs[found->second];
+  }
+
+  CompiledAxis& Axis(int argument, size_t axis) {
+    std::vector<CompiledAxis>& axes = Input(argument).axes;
+    if (axis >= axes.size()) axes.resize(axis + 1);
+    return axes[axis];
+  }
+
+  WrapperFacts facts_;
+  absl::flat_hash_map<int, size_t> input_index_;
+  absl::flat_hash_map<std::string, std::string> constant_names_;  // From C++'s name to Python's.
+  std::string last_constant_;
+  CompiledInput no_input_;  // Takes the lines about arguments that are not the user's.
+};
+
+}  // namespace
+
+std::optional<WrapperFacts> ReadWrapperSource(std::string_view source) {
+  // The counts of inputs, outputs and constants, and whether the weights are in the library.
+  static const LazyRE2 kCounts = {
+      R"(: AOTInductorModelBase\(\s*(\d+),\s*\d+,\s*(\d+),[^{]*?(false)?\) \{)"};
+  size_t inputs = 0;
+  size_t constants = 0;
+  std::string_view weights_left_out;
+  if (!RE2::PartialMatch(source, *kCounts, &inputs, &constants, &weights_left_out)) {
+    return std::nullopt;
+  }
+
+  WrapperReader reader;
+  void (WrapperReader::*read)(std::string_view) = nullptr;
+  bool found_run = false;
+  for (const std::string_view line : absl::StrSplit(source, '\n')) {
+    if (line.starts_with("AOTInductorModel::AOTInductorModel(")) {
+      read = &WrapperReader::ReadConstructor;
+    } else if (absl::StrContains(line, "static void check_input_")) {
+      read = &WrapperReader::ReadCheck;
+    } else if (line.starts_with("void AOTInductorModel::run_impl(")) {
+      read = &WrapperReader::ReadRun;
+      found_run = true;
+    } else if (line.starts_with("} // AOTInductorModel::run_impl") ||
+               (line == "}" && read != &WrapperReader::ReadRun)) {
+      read = nullptr;
+    } else if (const auto code = absl::StripAsciiWhitespace(line);
+               read && !code.starts_with("//")) {
+      (reader.*read)(code);
+    }
+  }
+  WrapperFacts facts = std::move(reader).Finish();
+  if (!found_run || facts.inputs.size() != inputs || facts.in_spec.empty()) return std::nullopt;
+  facts.needs_weights = constants > 0 && !weights_left_out.empty();
+  facts.checks_indexes = absl::StrContains(source, kIndexCheck);
+  return facts;
+}
+
+void ReadSideFiles(std::string_view kernels, std::string_view proxied, WrapperFacts& facts) {
+  static const LazyRE2 kThreads = {R"(#pragma omp parallel num_threads\((\d+)\))"};
+  RE2::PartialMatch(kernels, *kThreads, &facts.fixed_threads);
+  facts.checks_indexes |= absl::StrContains(kernels, kIndexCheck);
+  facts.random |= NamesRandomOperator(proxied);
+}
+
+}  // namespace aotiserve

@@ -1,0 +1,1 @@
+aotiserve_library(tensor SOURCES dtype.cc tensor.cc USES aotiserve_config)

@@ -1,0 +1,51 @@
+#include "runtime/tensor/dtype.h"
+
+#include <string>
+#include <vector>
+
+#include <absl/strings/str_cat.h>
+
+#include "config/text.h"
+
+namespace aotiserve {
+namespace {
+
+struct Traits {
+  std::string_view name;
+  size_t size;
+  Interval limits;
+};
+
+constexpr std::array<Traits, kDTypes.size()> kTraits = {{
+    {"bool", 1, {0, 1}},
+    {"uint8", 1, {0, UINT8_MAX}},
+    {"int8", 1, {INT8_MIN, INT8_MAX}},
+    {"int16", 2, {INT16_MIN, INT16_MAX}},
+    {"int32", 4, {INT32_MIN, INT32_MAX}},
+    {"int64", 8, {INT64_MIN, INT64_MAX}},
+    {"float16", 2},
+    {"bfloat16", 2},
+    {"float32", 4},
+    {"float64", 8},
+}};
+
+const Traits& TraitsOf(DType dtype) { return kTraits[static_cast<size_t>(dtype)]; }
+
+}  // namespace
+
+std::string_view NameOf(DType dtype) { return TraitsOf(dtype).name; }
+size_t SizeOf(DType dtype) { return TraitsOf(dtype).size; }
+Interval LimitsOf(DType dtype) { return TraitsOf(dtype).limits; }
+
+absl::StatusOr<DType> ParseDType(std::string_view name) {
+  for (const DType dtype : kDTypes) {
+    if (NameOf(dtype) == name) return dtype;
+  }
+  std::vector<std::string> names;
+  names.reserve(kDTypes.size());
+  for (const DType dtype : kDTypes) names.emplace_back(NameOf(dtype));
+  return absl::InvalidArgumentError(
+      absl::StrCat("dtype ", Quote(name), " is not supported; ", Choices(names)));
+}
+
+}  // namespace aotiserve

@@ -1,0 +1,43 @@
+// The element types that we serve.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include <absl/status/statusor.h>
+
+#include "config/manifest.h"
+
+namespace aotiserve {
+
+enum class DType : uint8_t {
+  kBool,
+  kUInt8,
+  kInt8,
+  kInt16,
+  kInt32,
+  kInt64,
+  kFloat16,
+  kBFloat16,
+  kFloat32,
+  kFloat64,
+};
+
+inline constexpr std::array kDTypes = {
+    DType::kBool,  DType::kUInt8,   DType::kInt8,     DType::kInt16,   DType::kInt32,
+    DType::kInt64, DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kFloat64,
+};
+
+// Torch's name: "float32".
+std::string_view NameOf(DType dtype);
+absl::StatusOr<DType> ParseDType(std::string_view name);
+
+size_t SizeOf(DType dtype);
+inline bool IsFloat(DType dtype) { return dtype >= DType::kFloat16; }
+
+// The values that a bool or an integer can hold.
+Interval LimitsOf(DType dtype);
+
+}  // namespace aotiserve

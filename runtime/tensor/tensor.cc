@@ -1,0 +1,122 @@
+#include "runtime/tensor/tensor.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+namespace aotiserve {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr size_t kMostDimsShown = 16;
+
+// The top half of a float32.
+class BFloat16 {
+ public:
+  BFloat16() = default;
+  explicit BFloat16(double value) {
+    const auto wide = std::bit_cast<uint32_t>(static_cast<float>(value));
+    bits_ = (wide + 0x7fff + ((wide >> 16) & 1)) >> 16;  // To the nearest, ties to even.
+  }
+  explicit operator double() const { return std::bit_cast<float>(uint32_t{bits_} << 16); }
+
+ private:
+  uint16_t bits_;
+};
+
+// Calls `visit` with a value of the C++ type that stores `dtype`.
+template <typename Visitor>
+auto VisitInteger(DType dtype, Visitor visit) {
+  if (dtype == DType::kInt8) return visit(int8_t{});
+  if (dtype == DType::kInt16) return visit(int16_t{});
+  if (dtype == DType::kInt32) return visit(int32_t{});
+  if (dtype == DType::kInt64) return visit(int64_t{});
+  return visit(uint8_t{});
+}
+
+template <typename Visitor>
+auto Visit(DType dtype, Visitor visit) {
+  if (dtype == DType::kFloat16) return visit(_Float16{});
+  if (dtype == DType::kBFloat16) return visit(BFloat16{});
+  if (dtype == DType::kFloat32) return visit(float{});
+  if (dtype == DType::kFloat64) return visit(double{});
+  return VisitInteger(dtype, visit);
+}
+
+template <typename T>
+T Load(std::span<const std::byte> bytes, size_t i) {
+  T value;
+  std::memcpy(&value, &bytes[i * sizeof(T)], sizeof(T));
+  return value;
+}
+
+}  // namespace
+
+std::string ToString(const Shape& shape) {
+  const auto shown = std::span(shape).first(std::min(shape.size(), kMostDimsShown));
+  return absl::StrCat("[", absl::StrJoin(shown, ", "),
+                      shown.size() < shape.size() ? ", ...]" : "]");
+}
+
+std::optional<size_t> ByteCount(DType dtype, const Shape& shape) {
+  auto count = static_cast<int64_t>(SizeOf(dtype));
+  for (const int64_t size : shape) {
+    if (size < 0 || __builtin_mul_overflow(count, size, &count)) return std::nullopt;
+  }
+  return count;
+}
+
+Tensor Tensor::Make(DType dtype, Shape shape, absl::FunctionRef<void(std::span<std::byte>)> fill) {
+  const size_t count = ByteCount(dtype, shape).value_or(0);
+  auto storage = std::make_shared_for_overwrite<std::byte[]>(count);
+  const std::span<std::byte> bytes(storage.get(), count);
+  fill(bytes);
+  return {dtype, std::move(shape), bytes, std::move(storage)};
+}
+
+Tensor Tensor::CopyOf(DType dtype, Shape shape, std::span<const std::byte> bytes) {
+  return Make(dtype, std::move(shape),
+              [&](std::span<std::byte> to) { std::copy_n(bytes.begin(), to.size(), to.begin()); });
+}
+
+Tensor Tensor::Generate(DType dtype, Shape shape, absl::FunctionRef<double(size_t)> value) {
+  return Make(dtype, std::move(shape), [&](std::span<std::byte> to) {
+    Visit(dtype, [&]<typename T>(T) {
+      for (size_t i = 0; i < to.size() / sizeof(T); ++i) {
+        const auto element = static_cast<T>(value(i));
+        std::memcpy(&to[i * sizeof(T)], &element, sizeof(T));
+      }
+    });
+  });
+}
+
+double Tensor::At(size_t i) const {
+  return Visit(dtype, [&]<typename T>(T) { return static_cast<double>(Load<T>(bytes, i)); });
+}
+
+int64_t Tensor::IntegerAt(size_t i) const {
+  return VisitInteger(dtype, [&]<typename T>(T) { return int64_t{Load<T>(bytes, i)}; });
+}
+
+Tensor Tensor::Rows(int64_t first, int64_t count) const {
+  const size_t row_bytes = bytes.size() / shape[0];
+  Tensor rows = {dtype, shape, bytes.subspan(first * row_bytes, count * row_bytes), owner};
+  rows.shape[0] = count;
+  return rows;
+}
+
+std::optional<size_t> FindOutside(const Tensor& tensor, Interval range) {
+  return VisitInteger(tensor.dtype, [&]<typename T>(T) -> std::optional<size_t> {
+    for (size_t i = 0; i < tensor.bytes.size() / sizeof(T); ++i) {
+      if (!range.Contains(Load<T>(tensor.bytes, i))) return i;
+    }
+    return std::nullopt;
+  });
+}
+
+}  // namespace aotiserve
