@@ -1,0 +1,182 @@
+#include "runtime/signature/inputs.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+
+#include "config/text.h"
+#include "runtime/signature/naming.h"
+#include "runtime/signature/shape_solver.h"
+#include "runtime/signature/strides.h"
+
+namespace aotiserve {
+namespace {
+
+using Specs = std::vector<TensorSpec>;
+using Configs = std::vector<const TensorConfig*>;
+
+absl::Status AskForInputs(const Specs& specs) {
+  std::string lines;
+  for (const TensorSpec& spec : specs) {
+    absl::StrAppend(&lines, "      ", Quote(spec.name), ": {dtype: float32, shape: [batch, 8]}\n");
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      "it has no wrapper source that says what its inputs are. Describe each tensor in the ",
+      "manifest as it was exported, and leave out constants:\n    inputs:\n", lines,
+      "    dims: {batch: [1, 64]}"));
+}
+
+// With no wrapper, the tensors are the leaves that the manifest describes.
+absl::StatusOr<Specs> NameDescribedInputs(const CallSpec& call, const ModelConfig& config) {
+  std::vector<size_t> leaves(CountInputLeaves(call));
+  std::iota(leaves.begin(), leaves.end(), 0);
+  Specs all = NameInputs(call, leaves, nullptr);
+  if (config.inputs.empty()) return AskForInputs(all);
+  ASSIGN_OR_RETURN(const Configs configs, ApplyConfigs("input", config.inputs, all));
+  std::erase_if(leaves, [&](size_t leaf) { return configs[leaf] == nullptr; });
+  return NameInputs(call, leaves, nullptr);
+}
+
+absl::StatusOr<Specs> NameTensors(const CallSpec& call, const WrapperFacts* wrapper,
+                                  std::span<const Declaration> declarations,
+                                  const ModelConfig& config, std::vector<std::string>& warnings) {
+  const size_t leaf_count = CountInputLeaves(call);
+  if (!declarations.empty()) {
+    const Declaration& last = declarations.back();
+    std::vector<size_t> leaves;
+    for (const DeclaredInput& input : last.inputs) leaves.push_back(input.leaf);
+    const size_t count = wrapper != nullptr ? wrapper->inputs.size() : leaves.size();
+    for (const Declaration& declaration : declarations) {
+      const auto outside = [&](const DeclaredInput& input) { return input.leaf >= leaf_count; };
+      if (declaration.inputs.size() == count && std::ranges::none_of(declaration.inputs, outside))
+        continue;
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the ", NameOf(declaration.source),
+          " in it describes another call than its compiled model takes (",
+          declaration.inputs.size(), " and ", count, " tensors); package them together again"));
+    }
+    return NameInputs(call, leaves, &last);
+  }
+  if (wrapper == nullptr) return NameDescribedInputs(call, config);
+  if (const auto leaves = LocateInputs(wrapper->inputs, leaf_count)) {
+    return NameInputs(call, *leaves, nullptr);
+  }
+  warnings.emplace_back(
+      "inputs are numbered, because the first or last argument is a constant and the package does "
+      "not say which; name them in the manifest, or export with aotiserve.export");
+  return OrdinalNames("input", wrapper->inputs.size());
+}
+
+absl::Status ReadDTypes(const WrapperFacts& wrapper, Specs& specs) {
+  for (size_t i = 0; i < specs.size(); ++i) {
+    const std::string label = absl::StrCat("input ", Quote(specs[i].name));
+    if (wrapper.inputs[i].dtype.empty()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(label, " is a dynamic number; export it as a 0-d tensor instead"));
+    }
+    ASSIGN_OR_RETURN(specs[i].dtype, ParseDType(wrapper.inputs[i].dtype), WithContext(label, _));
+    specs[i].sources.dtype = specs[i].sources.shape = Source::kWrapper;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SetRange(TensorSpec& spec, const std::optional<Interval>& range, Source source) {
+  if (!range) return absl::OkStatus();
+  const Interval limits = LimitsOf(spec.dtype);
+  spec.range = {std::max(range->min, limits.min), std::min(range->max, limits.max)};
+  spec.sources.range = source;
+  if (IsFloat(spec.dtype) || spec.range->min > spec.range->max) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("input ", Quote(spec.name), " is ", NameOf(spec.dtype),
+                     ", which a range of whole numbers ", range->ToString(), " does not fit"));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ShapeSolver::Solution> SolveShapes(const WrapperFacts* wrapper,
+                                                  std::span<const Declaration> declarations,
+                                                  const ModelConfig& config, const Configs& configs,
+                                                  Specs& specs) {
+  const TensorSpecs names("input", specs);
+  ShapeSolver solver(names, wrapper);
+  for (size_t i = 0; i < specs.size(); ++i) {
+    for (const Declaration& declaration : declarations) {
+      RETURN_IF_ERROR(solver.Declare(i, declaration.inputs[i].shape, declaration.source));
+      RETURN_IF_ERROR(SetRange(specs[i], declaration.inputs[i].range, declaration.source));
+      specs[i].sources.shape = declaration.source;
+    }
+  }
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (const TensorConfig* entry = configs[i]) {
+      RETURN_IF_ERROR(
+          WithContext(entry->origin, SetRange(specs[i], entry->range, Source::kManifest)));
+      if (const auto& shape = entry->shape) {
+        RETURN_IF_ERROR(WithContext(entry->origin, solver.Declare(i, *shape, Source::kManifest)));
+        specs[i].sources.shape = Source::kManifest;
+      }
+    }
+    if (specs[i].sources.shape == Source::kDefault || specs[i].sources.dtype == Source::kDefault) {
+      return AskForInputs(specs);
+    }
+  }
+  for (const Declaration& declaration : declarations) {
+    for (const auto& [name, bounds] : declaration.dims) {
+      RETURN_IF_ERROR(solver.Bound(name, bounds, declaration.source, ""));
+    }
+  }
+  for (const DimConfig& dim : config.dims) {
+    RETURN_IF_ERROR(solver.Bound(dim.dim, dim.bounds, Source::kManifest, dim.origin + ": "));
+  }
+  return std::move(solver).Solve();
+}
+
+absl::Status ReviewBounds(const WrapperFacts* wrapper, Signature& signature) {
+  for (const Dim& dim : signature.dims) {
+    if (dim.bounds_source == Source::kDefault) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "nothing says which sizes of ", Quote(dim.name), " it was compiled for; add them to the ",
+          "manifest, as in `dims: {", Quote(dim.name), ": [1, 64]}`"));
+    }
+    // On a CPU, a convolution changes kernels at 16 rows, and the example picks the side.
+    const bool convolves = wrapper != nullptr && wrapper->convolves;
+    if (dim.bounds_source == Source::kWrapper &&
+        (dim.bounds.min > 1 || (convolves && dim.bounds.max == 15))) {
+      signature.warnings.push_back(absl::StrCat(
+          Quote(dim.name), " was compiled for ", dim.bounds.ToString(),
+          " only, and other sizes are refused",
+          convolves ? ". A convolution narrows a dim to the side of the example's size" : ""));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Signature> ReadInputs(const CallSpec& call, const WrapperFacts* wrapper,
+                                     std::span<const Declaration> declarations,
+                                     const ModelConfig& config) {
+  Signature signature{.result = call.result};
+  ASSIGN_OR_RETURN(Specs specs,
+                   NameTensors(call, wrapper, declarations, config, signature.warnings));
+  if (wrapper != nullptr) {
+    RETURN_IF_ERROR(ReadDTypes(*wrapper, specs));
+  }
+  ASSIGN_OR_RETURN(const Configs configs, ApplyConfigs("input", config.inputs, specs));
+  ASSIGN_OR_RETURN(ShapeSolver::Solution solution,
+                   SolveShapes(wrapper, declarations, config, configs, specs));
+  for (size_t i = 0; i < specs.size(); ++i) {
+    specs[i].shape = solution.shapes[i];
+    if (wrapper == nullptr || !wrapper->inputs[i].used) continue;
+    ASSIGN_OR_RETURN(specs[i].strides, CompleteStrides(solution.shapes[i], solution.strides[i]),
+                     WithContext(absl::StrCat("input ", Quote(specs[i].name)), _));
+  }
+  signature.dims = std::move(solution.dims);
+  signature.inputs = TensorSpecs("input", std::move(specs));
+  std::ranges::move(solution.warnings, std::back_inserter(signature.warnings));
+  RETURN_IF_ERROR(ReviewBounds(wrapper, signature));
+  return signature;
+}
+
+}  // namespace aotiserve

@@ -1,0 +1,60 @@
+#include "runtime/signature/signature.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include "config/text.h"
+
+namespace aotiserve {
+
+Shape TensorSpec::StaticShape() const {
+  Shape sizes;
+  for (const Formula& size : shape) sizes.push_back(size.AsConstant().value_or(-1));
+  return sizes;
+}
+
+TensorSpecs::TensorSpecs(std::string role, std::vector<TensorSpec> specs)
+    : role_(std::move(role)), specs_(std::move(specs)) {
+  for (size_t i = 0; i < size(); ++i) index_.emplace(specs_[i].name, i);
+  // An alias that could mean two tensors means neither.
+  absl::flat_hash_map<std::string, std::optional<size_t>> aliases;
+  for (size_t i = 0; i < size(); ++i) {
+    for (const std::string& alias : specs_[i].aliases) {
+      std::optional<size_t>& owner = aliases.emplace(alias, i).first->second;
+      if (owner != i) owner.reset();
+    }
+  }
+  for (const auto& [alias, owner] : aliases) {
+    if (owner) index_.emplace(alias, *owner);
+  }
+}
+
+absl::StatusOr<size_t> TensorSpecs::Find(std::string_view name) const {
+  auto found = index_.find(name);
+  if (found == index_.end() && absl::StartsWithIgnoreCase(name, role_ + "__")) {
+    found = index_.find(absl::AsciiStrToLower(name));
+  }
+  if (found != index_.end()) return found->second;
+  std::vector<std::string> names;
+  names.reserve(size());
+  for (const TensorSpec& spec : specs_) names.push_back(spec.name);
+  return absl::InvalidArgumentError(
+      absl::StrCat("there is no ", role_, " ", Quote(name), "; ", Suggest(name, names)));
+}
+
+std::string TensorSpecs::Label(size_t i) const {
+  return absl::StrCat(role_, " ", Quote(specs_[i].name));
+}
+
+std::string Signature::Describe(const Formula& size) const {
+  return size.ToString([&](int dim) { return dim == kUnknownDim ? "?" : dims[dim].name; });
+}
+
+std::string Signature::DescribeShape(const TensorSpec& spec) const {
+  const auto describe = [&](std::string* out, const auto& size) { *out += Describe(size); };
+  return absl::StrCat("[", absl::StrJoin(spec.shape, ", ", describe), "]");
+}
+
+}  // namespace aotiserve

@@ -1,0 +1,86 @@
+// What a model takes and gives.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/status/statusor.h>
+
+#include "runtime/package/call_spec.h"
+#include "runtime/package/declaration.h"
+#include "runtime/signature/formula.h"
+#include "runtime/tensor/tensor.h"
+
+namespace aotiserve {
+
+// A size that may change from one request to the next.
+struct Dim {
+  std::string name;
+  Interval bounds = {1, INT64_MAX};
+  Source bounds_source = Source::kDefault;
+};
+
+// Stands for an output's size that only a run can tell.
+inline constexpr int kUnknownDim = -1;
+
+struct TensorSpec {
+  std::string name;
+  std::vector<std::string> aliases;  // Triton's spellings, and names that a later source replaced.
+  size_t leaf = 0;                   // Among the call's or the result's leaves.
+  DType dtype = DType::kFloat32;
+  std::vector<Formula> shape;     // Symbols index Signature::dims, or are kUnknownDim.
+  std::vector<Formula> strides;   // What an input was compiled for. Empty if that is row-major.
+  std::optional<Interval> range;  // Of an integer input's values.
+
+  struct {
+    Source name = Source::kDefault;
+    Source dtype = Source::kDefault;
+    Source shape = Source::kDefault;
+    Source range = Source::kDefault;
+  } sources;
+
+  // With -1 for each dynamic axis.
+  Shape StaticShape() const;
+};
+
+// The inputs or the outputs, in flattened order, without constants and None.
+class TensorSpecs {
+ public:
+  TensorSpecs() = default;
+  // `role` is "input" or "output".
+  TensorSpecs(std::string role, std::vector<TensorSpec> specs);
+
+  // By name, or else by alias.
+  absl::StatusOr<size_t> Find(std::string_view name) const;
+  // `input "x"`
+  std::string Label(size_t i) const;
+
+  const TensorSpec& operator[](size_t i) const { return specs_[i]; }
+  size_t size() const { return specs_.size(); }
+  auto begin() const { return specs_.begin(); }
+  auto end() const { return specs_.end(); }
+
+ private:
+  std::string role_;
+  std::vector<TensorSpec> specs_;
+  absl::flat_hash_map<std::string, size_t> index_;
+};
+
+struct Signature {
+  std::vector<Dim> dims;
+  TensorSpecs inputs;
+  TensorSpecs outputs;
+  Tree result;  // Lets a client rebuild what the model returned.
+  std::vector<std::string> warnings;
+
+  // "4*k", or "?" for an unknown size.
+  std::string Describe(const Formula& size) const;
+  // "[batch, 500]"
+  std::string DescribeShape(const TensorSpec& spec) const;
+};
+
+}  // namespace aotiserve

@@ -1,0 +1,132 @@
+#include "runtime/signature/validate.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+
+namespace aotiserve {
+namespace {
+
+template <typename... Parts>
+absl::Status Invalid(const TensorSpecs& specs, size_t i, const Parts&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat(specs.Label(i), " ", parts...));
+}
+
+absl::StatusOr<std::vector<Tensor>> Order(const TensorSpecs& specs,
+                                          std::vector<NamedTensor> given) {
+  std::vector<Tensor> tensors(specs.size());
+  std::vector<bool> seen(specs.size());
+  for (NamedTensor& input : given) {
+    ASSIGN_OR_RETURN(const size_t i, specs.Find(input.name));
+    if (seen[i]) return Invalid(specs, i, "is given twice");
+    seen[i] = true;
+    tensors[i] = std::move(input.tensor);
+  }
+  const size_t missing = std::ranges::find(seen, false) - seen.begin();
+  if (missing < specs.size()) return Invalid(specs, missing, "is missing");
+  return tensors;
+}
+
+absl::Status CheckAlone(const Signature& signature, size_t i, const Tensor& tensor) {
+  const TensorSpecs& specs = signature.inputs;
+  const TensorSpec& spec = specs[i];
+  if (tensor.dtype != spec.dtype) {
+    return Invalid(specs, i, "is ", NameOf(tensor.dtype), ", but the model takes ",
+                   NameOf(spec.dtype));
+  }
+  bool fits = tensor.shape.size() == spec.shape.size();
+  for (size_t axis = 0; fits && axis < spec.shape.size(); ++axis) {
+    const int64_t size = tensor.shape[axis];
+    fits = spec.shape[axis].AsConstant().value_or(size) == size;
+  }
+  if (!fits) {
+    return Invalid(specs, i, "has shape ", ToString(tensor.shape), ", but the model takes ",
+                   signature.DescribeShape(spec));
+  }
+  if (std::ranges::any_of(tensor.shape, [](int64_t size) { return size < 1; })) {
+    return Invalid(specs, i, "has shape ", ToString(tensor.shape),
+                   ", but every size must be 1 or more");
+  }
+  const std::optional<size_t> needed = ByteCount(tensor.dtype, tensor.shape);
+  if (needed != tensor.bytes.size()) {
+    return Invalid(specs, i, "has ", tensor.bytes.size(), " bytes of data, but ",
+                   NameOf(spec.dtype), ToString(tensor.shape), " takes ",
+                   needed ? absl::StrCat(*needed) : "more than 2^63");
+  }
+  if (!spec.range) return absl::OkStatus();
+  if (const std::optional<size_t> at = FindOutside(tensor, *spec.range)) {
+    return Invalid(specs, i, "holds ", tensor.IntegerAt(*at), " at flat index ", *at,
+                   ", but its range is ", spec.range->ToString());
+  }
+  return absl::OkStatus();
+}
+
+// Reads each dim from the first axis that holds it, then holds every axis to those values.
+absl::StatusOr<std::vector<int64_t>> BindDims(const Signature& signature,
+                                              std::span<const Tensor> tensors) {
+  const TensorSpecs& specs = signature.inputs;
+  const auto wrong = [&](size_t i, size_t axis, std::string_view rule) {
+    return Invalid(specs, i, "has shape ", ToString(tensors[i].shape), ", but dim ", axis, " (",
+                   signature.Describe(specs[i].shape[axis]), ") ", rule);
+  };
+  std::vector<int64_t> dims(signature.dims.size());
+  std::vector<size_t> bound_by(dims.size());
+  for (size_t i = 0; i < specs.size(); ++i) {
+    for (size_t axis = 0; axis < specs[i].shape.size(); ++axis) {
+      const auto affine = specs[i].shape[axis].AsAffine();
+      if (!affine || dims[affine->symbol] != 0) continue;
+      const Dim& dim = signature.dims[affine->symbol];
+      const int64_t value = (tensors[i].shape[axis] - affine->offset) / affine->scale;
+      if (!dim.bounds.Contains(value) || affine->At(value) != tensors[i].shape[axis]) {
+        const bool plain = affine->scale == 1 && affine->offset == 0;
+        return wrong(i, axis,
+                     plain
+                         ? absl::StrCat("must be ", dim.bounds.ToString())
+                         : absl::StrCat("needs a whole ", dim.name, " of ", dim.bounds.ToString()));
+      }
+      dims[affine->symbol] = value;
+      bound_by[affine->symbol] = i;
+    }
+  }
+  for (size_t i = 0; i < specs.size(); ++i) {
+    for (size_t axis = 0; axis < specs[i].shape.size(); ++axis) {
+      const Formula& size = specs[i].shape[axis];
+      if (size.Evaluate(dims) == tensors[i].shape[axis]) continue;
+      const size_t other = bound_by[size.Symbols().front()];
+      return wrong(i, axis,
+                   absl::StrCat("must be ", size.Evaluate(dims), ", since ", specs.Label(other),
+                                " has shape ", ToString(tensors[other].shape)));
+    }
+  }
+  return dims;
+}
+
+}  // namespace
+
+absl::StatusOr<ValidInputs> ValidateInputs(const Signature& signature,
+                                           std::vector<NamedTensor> given) {
+  ValidInputs valid;
+  ASSIGN_OR_RETURN(valid.tensors, Order(signature.inputs, std::move(given)));
+  for (size_t i = 0; i < valid.tensors.size(); ++i) {
+    RETURN_IF_ERROR(CheckAlone(signature, i, valid.tensors[i]));
+  }
+  ASSIGN_OR_RETURN(valid.dims, BindDims(signature, valid.tensors));
+  return valid;
+}
+
+absl::StatusOr<std::vector<size_t>> SelectOutputs(const Signature& signature,
+                                                  std::span<const std::string> names) {
+  std::vector<size_t> selected(names.empty() ? signature.outputs.size() : 0);
+  std::iota(selected.begin(), selected.end(), 0);
+  for (const std::string& name : names) {
+    ASSIGN_OR_RETURN(const size_t i, signature.outputs.Find(name));
+    if (std::ranges::count(selected, i) > 0)
+      return Invalid(signature.outputs, i, "is asked for twice");
+    selected.push_back(i);
+  }
+  return selected;
+}
+
+}  // namespace aotiserve
