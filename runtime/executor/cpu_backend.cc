@@ -1,0 +1,70 @@
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
+#include <absl/status/status_macros.h>
+#include <c10/core/InferenceMode.h>
+#include <torch/csrc/inductor/aoti_runner/model_container_runner_cpu.h>
+
+#include "runtime/executor/backend.h"
+#include "runtime/executor/cpu_quota.h"
+#include "runtime/executor/runner.h"
+#include "runtime/executor/torch_error.h"
+
+namespace aotiserve {
+namespace {
+
+// OpenMP counts the machine's cores, not the container's, and keeps the count for each thread.
+void KeepWithinQuota() {
+  static const int kThreads = std::min(at::get_num_threads(), UsableCores());
+  thread_local bool done = false;
+  if (!std::exchange(done, true)) at::set_num_threads(kThreads);
+}
+
+class CpuExecutor final : public Executor {
+ public:
+  explicit CpuExecutor(std::shared_ptr<Runner> runner) : runner_(std::move(runner)) {}
+
+  absl::StatusOr<std::span<std::byte>> Reserve(size_t bytes) override try {
+    if (!staging_.defined() || staging_.nbytes() < bytes) {
+      staging_ = at::empty({static_cast<int64_t>(bytes)}, at::kByte);
+    }
+    return std::span(static_cast<std::byte*>(staging_.data_ptr()), bytes);
+  } catch (const std::exception& error) {
+    return ExplainRunError(error.what());
+  }
+
+  absl::StatusOr<Outputs> Run(std::span<const StagedInput> inputs) override try {
+    KeepWithinQuota();
+    const c10::InferenceMode no_autograd;
+    std::vector<at::Tensor> arguments;
+    arguments.reserve(inputs.size());
+    for (const StagedInput& input : inputs) arguments.push_back(ToTorch(input, at::kCPU));
+    std::vector<at::Tensor> results = runner_->boxed_run(std::move(arguments));
+    for (at::Tensor& result : results) {
+      if (!result.defined()) continue;
+      // Torch can resize only what it allocated. The rest views our staging or the model's buffers.
+      const bool borrowed = !result.storage().resizable();
+      result = borrowed ? result.clone(at::MemoryFormat::Contiguous) : result.contiguous();
+    }
+    return FromTorch(results);
+  } catch (const std::exception& error) {
+    return ExplainRunError(error.what());
+  }
+
+ private:
+  std::shared_ptr<Runner> runner_;
+  at::Tensor staging_;
+};
+
+}  // namespace
+
+absl::StatusOr<LoadedLibrary> LoadOnCpu(const Library& library, int instances) {
+  std::shared_ptr<Runner> runner =
+      std::make_shared<torch::inductor::AOTIModelContainerRunnerCpu>(library.file, instances);
+  ASSIGN_OR_RETURN(LoadedLibrary loaded, Prepare(library, at::kCPU, runner));
+  for (int i = 0; i < instances; ++i) {
+    loaded.instances.push_back(std::make_unique<CpuExecutor>(runner));
+  }
+  return loaded;
+}
+
+}  // namespace aotiserve

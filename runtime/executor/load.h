@@ -1,0 +1,32 @@
+// Loads a compiled model into this process. This header hides torch from its users.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "config/manifest.h"
+#include "runtime/executor/executor.h"
+#include "runtime/package/library.h"
+
+namespace aotiserve {
+
+struct LoadedLibrary {
+  std::vector<std::unique_ptr<Executor>> instances;  // They share one copy of the weights.
+  std::string in_spec;
+  std::string out_spec;
+  // Changes when a run writes to a weight or a buffer. Call it between runs.
+  std::function<absl::StatusOr<uint32_t>()> digest_weights;
+};
+
+// Fails with the cause and the cure if `library` cannot run on `device` of this machine.
+absl::StatusOr<LoadedLibrary> LoadLibrary(const Library& library, Device device, int instances);
+
+// The release that this program was built against: "2.16.0".
+std::string TorchVersion();
+
+}  // namespace aotiserve

@@ -1,0 +1,115 @@
+#include "runtime/executor/runner.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include <ATen/ops/empty_strided.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/from_file.h>
+#include <absl/crc/crc32c.h>
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+
+#include "config/text.h"
+#include "runtime/executor/torch_error.h"
+
+namespace aotiserve {
+namespace {
+
+using Weights = std::unordered_map<std::string, at::Tensor>;
+
+// In the order of DType.
+constexpr std::array<at::ScalarType, kDTypes.size()> kScalarTypes = {
+    at::kBool, at::kByte, at::kChar,     at::kShort, at::kInt,
+    at::kLong, at::kHalf, at::kBFloat16, at::kFloat, at::kDouble};
+
+at::IntArrayRef Ints(const Shape& shape) { return {shape.data(), shape.size()}; }
+
+absl::StatusOr<Weights> ReadWeights(const Library& library, c10::Device device,
+                                    const Runner& runner) {
+  const auto dtypes = runner.getConstantNamesToDtypes();
+  Weights storages;  // Tied weights share one.
+  Weights weights;
+  for (const auto& [constant, name] : runner.getConstantNamesToOriginalFQNs()) {
+    const auto stored = std::ranges::find(library.weights, name, &StoredWeight::name);
+    if (stored == library.weights.end()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("it does not hold the weight ", Quote(name),
+                       "; export it with aot_inductor.package_constants_in_so=True"));
+    }
+    const auto dtype = static_cast<at::ScalarType>(dtypes.at(constant));
+    at::Tensor& storage = storages[stored->file];
+    if (!storage.defined()) {
+      const auto size = std::filesystem::file_size(stored->file) / at::elementSize(dtype);
+      storage = at::from_file(stored->file, /*shared=*/false, size, dtype).to(device);
+    }
+    weights[constant] = storage.as_strided(stored->shape, stored->strides, stored->offset);
+  }
+  return weights;
+}
+
+absl::StatusOr<uint32_t> DigestWeights(const Runner& runner) try {
+  uint32_t digest = 0;
+  for (const auto& [name, weight] : runner.extract_constants_map(/*use_inactive=*/false)) {
+    if (weight.layout() != at::kStrided) continue;  // Packed for oneDNN, and never written.
+    const at::Tensor host =
+        weight.is_non_overlapping_and_dense() ? weight.cpu() : weight.contiguous().cpu();
+    const std::string_view bytes(static_cast<const char*>(host.const_data_ptr()), host.nbytes());
+    digest += static_cast<uint32_t>(absl::ExtendCrc32c(absl::ComputeCrc32c(name), bytes));
+  }
+  return digest;
+} catch (const std::exception& error) {
+  return ExplainRunError(error.what());
+}
+
+}  // namespace
+
+absl::StatusOr<LoadedLibrary> Prepare(const Library& library, c10::Device device,
+                                      std::shared_ptr<Runner>& runner) {
+  if (!library.weights_blob.empty()) {
+    runner->update_constant_buffer_from_blob(library.weights_blob);
+  } else if (!library.weights.empty()) {
+    ASSIGN_OR_RETURN(Weights weights, ReadWeights(library, device, *runner));
+    runner->update_constant_buffer(weights, /*use_inactive=*/false, /*validate_full_updates=*/true,
+                                   /*user_managed=*/true);
+    // The runner only borrows them, so tie their life to its own.
+    const auto both =
+        std::make_shared<std::pair<Weights, std::shared_ptr<Runner>>>(std::move(weights), runner);
+    runner = {both, both->second.get()};
+  }
+  const std::vector<std::string> specs = runner->get_call_spec();
+  return LoadedLibrary{.in_spec = specs.at(0), .out_spec = specs.at(1), .digest_weights = [runner] {
+                         return DigestWeights(*runner);
+                       }};
+}
+
+at::Tensor ToTorch(const StagedInput& input, c10::Device device) {
+  const at::ScalarType dtype = kScalarTypes[static_cast<size_t>(input.dtype)];
+  at::Tensor dense = at::from_blob(input.bytes.data(), Ints(input.shape), dtype)
+                         .to(device, dtype, /*non_blocking=*/true);
+  if (input.strides.empty()) return dense;
+  return at::empty_strided(dense.sizes(), Ints(input.strides), dense.options()).copy_(dense);
+}
+
+absl::StatusOr<Outputs> FromTorch(const std::vector<at::Tensor>& tensors) {
+  Outputs outputs(tensors.size());
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const at::Tensor& tensor = tensors[i];
+    if (!tensor.defined()) continue;
+    const size_t dtype =
+        std::ranges::find(kScalarTypes, tensor.scalar_type()) - kScalarTypes.begin();
+    if (dtype == kScalarTypes.size()) {
+      return absl::UnimplementedError(
+          absl::StrCat("output ", i, " is ", c10::toString(tensor.scalar_type()),
+                       ", which cannot be served; convert it in the model"));
+    }
+    outputs[i] = Tensor{kDTypes[dtype],
+                        Shape(tensor.sizes().begin(), tensor.sizes().end()),
+                        {static_cast<const std::byte*>(tensor.const_data_ptr()), tensor.nbytes()},
+                        std::make_shared<at::Tensor>(tensor)};
+  }
+  return outputs;
+}
+
+}  // namespace aotiserve

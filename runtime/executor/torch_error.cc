@@ -1,0 +1,60 @@
+#include "runtime/executor/torch_error.h"
+
+#include <string>
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <re2/re2.h>
+
+#include "config/text.h"
+
+namespace aotiserve {
+namespace {
+
+constexpr size_t kLongestLine = 300;
+
+std::string_view FirstLine(std::string_view what) {
+  return what.substr(0, std::min(what.find('\n'), kLongestLine));
+}
+
+bool IsOutOfMemory(std::string_view what) {
+  static const LazyRE2 kPhrases = {"out of memory|can't allocate memory|bad_alloc"};
+  return RE2::PartialMatch(what, *kPhrases);
+}
+
+}  // namespace
+
+absl::Status ExplainLoadError(std::string_view what, std::string_view torch_version) {
+  static const LazyRE2 kOperator = {R"(Could not find schema for ([\w:]+))"};
+  static const LazyRE2 kMissing = {R"((?:undefined symbol: |version `)([\w.]+))"};
+  std::string name;
+  if (RE2::PartialMatch(what, *kOperator, &name) && !name.starts_with("aten::")) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "it calls the custom operator ", Quote(name),
+        ", which is not loaded; list the C++ library ",
+        "that defines it under `op_libraries` in the manifest (--op-library to inspect it)"));
+  }
+  if (!name.empty() || RE2::PartialMatch(what, *kMissing, &name)) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("it needs ", Quote(name),
+                     ", which this server lacks, so a newer torch or compiler built it; ",
+                     "export it with torch ", torch_version, " or older, or upgrade aotiserve"));
+  }
+  if (absl::StrContains(what, "libcuda.so")) {
+    return absl::FailedPreconditionError(
+        "it was compiled for CUDA, and this machine has no NVIDIA driver; serve it on a machine "
+        "with a GPU, or export the model on the CPU");
+  }
+  const std::string message = absl::StrCat("torch cannot load it: ", FirstLine(what));
+  return IsOutOfMemory(what) ? absl::ResourceExhaustedError(message)
+                             : absl::FailedPreconditionError(message);
+}
+
+absl::Status ExplainRunError(std::string_view what) {
+  if (IsOutOfMemory(what)) return absl::ResourceExhaustedError("the model ran out of memory");
+  const std::string message = absl::StrCat("the model failed: ", FirstLine(what));
+  return absl::StrContains(what, "CUDA error") ? absl::InternalError(message)
+                                               : absl::InvalidArgumentError(message);
+}
+
+}  // namespace aotiserve
