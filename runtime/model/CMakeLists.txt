@@ -1,0 +1,3 @@
+aotiserve_library(model
+  SOURCES compare.cc metrics.cc model.cc plan.cc probe_inputs.cc probes.cc registry.cc veto.cc
+  USES aotiserve_batching aotiserve_executor prometheus-cpp::core)

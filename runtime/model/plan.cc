@@ -1,0 +1,158 @@
+#include "runtime/model/plan.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+
+#include "config/text.h"
+#include "runtime/batching/gather.h"
+#include "runtime/executor/cpu_quota.h"
+#include "runtime/executor/worker_executor.h"
+#include "runtime/model/veto.h"
+#include "runtime/signature/inputs.h"
+
+namespace aotiserve {
+namespace {
+
+constexpr int64_t kBatchSizeWhereUnbounded = 64;
+
+absl::StatusOr<std::vector<Device>> PickDevices(const ModelConfig& config,
+                                                const BuiltFor& built_for) {
+  if (built_for.device.empty())
+    return config.devices.empty() ? std::vector{Device{}} : config.devices;
+  if (built_for.device != "cpu" && built_for.device != "cuda") {
+    return absl::InvalidArgumentError(absl::StrCat("it was compiled for the device ",
+                                                   Quote(built_for.device),
+                                                   "; export it on the CPU or on CUDA"));
+  }
+  const Device compiled = {built_for.device == "cpu" ? Device::Kind::kCpu : Device::Kind::kCuda};
+  for (const Device& device : config.devices) {
+    if (device.kind == compiled.kind) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "it was compiled for ", built_for.device, ", but the manifest says ", device.ToString(),
+        "; remove `device`, or export the model again on that device"));
+  }
+  return config.devices.empty() ? std::vector{compiled} : config.devices;
+}
+
+void WarnOfSlowKernels(const Package& package, std::vector<std::string>& warnings) {
+  const BuiltFor& built_for = package.library.built_for;
+  if (built_for.device == "cpu" && built_for.cpu_isa == "INVALID_VEC_ISA") {
+    warnings.emplace_back(
+        "its kernels are scalar, because the export found no vector instructions");
+  }
+  if (package.wrapper && package.wrapper->fixed_threads > UsableCores()) {
+    warnings.push_back(absl::StrCat("its kernels always start ", package.wrapper->fixed_threads,
+                                    " threads, and this process may use ", UsableCores(),
+                                    " cores; export it with cpp.dynamic_threads=True"));
+  }
+}
+
+// Why a run depends on the runs before it, if it does.
+std::optional<std::string> FindState(const WrapperFacts& wrapper, const Findings& findings) {
+  if (!wrapper.mutated_constant.empty()) {
+    return absl::StrCat("it keeps state in ", Quote(wrapper.mutated_constant));
+  }
+  if (findings.writes_weights) return "it keeps state in its buffers";
+  if (wrapper.random) return "it draws random numbers";
+  if (findings.unrepeatable) return "two runs on one input gave different results";
+  return std::nullopt;
+}
+
+void AllowMerging(const BatchingConfig& config, Plan& plan) {
+  const int64_t bound = plan.signature.dims[kBatchDim].bounds.max;
+  const int64_t wanted =
+      config.max_batch_size.value_or(bound == INT64_MAX ? kBatchSizeWhereUnbounded : bound);
+  if (wanted > bound) {
+    plan.signature.warnings.push_back(absl::StrCat(
+        "max_batch_size is ", wanted, ", but the model takes ", bound, " rows at most"));
+  }
+  plan.limits.batch_dim = kBatchDim;
+  plan.limits.max_batch_size = std::min(wanted, bound);
+  plan.limits.max_delay = config.max_delay;
+  plan.merging_reason = "in every probe, each row's result was its own";
+}
+
+// Fills in the outputs, and how requests may share the model.
+absl::Status RunProbes(const ModelConfig& config, WorkerExecutor& worker, Plan& plan) {
+  Signature& signature = plan.signature;
+  std::optional<ValidInputs> sample;
+  if (!config.sample.empty()) {
+    ASSIGN_OR_RETURN(sample, ReadSample(signature, config.sample),
+                     WithContext(config.sample.string(), _));
+  }
+  const ProbeInputs inputs(signature, std::move(sample));
+  const ProbeTarget target = {
+      .run =
+          [&](const ValidInputs& request) {
+            const absl::Time start = MonotonicNow();
+            absl::StatusOr<Outputs> outputs = GatherAndRun(worker, signature, std::array{&request});
+            ++plan.probe_runs;
+            plan.probe_time += MonotonicNow() - start;
+            return outputs;
+          },
+      .digest_weights = [&] { return worker.DigestWeights(); },
+      .slack = plan.devices[0].kind == Device::Kind::kCuda ? Slack::kTF32 : Slack::kRounding};
+
+  ASSIGN_OR_RETURN(const Findings findings, Probe(signature, inputs, target));
+  if (!plan.package.wrapper) {
+    RETURN_IF_ERROR(ProbeBounds(signature, inputs, target, findings));
+  }
+  const WrapperFacts wrapper = plan.package.wrapper.value_or(WrapperFacts{.checks_indexes = true});
+  const bool data_dependent = wrapper.data_dependent || findings.data_dependent;
+  ASSIGN_OR_RETURN(signature.outputs,
+                   InferOutputs(signature, findings.observations, data_dependent, config.outputs));
+
+  if (const std::optional<std::string> state = FindState(wrapper, findings)) {
+    plan.merging_reason = absl::StrCat(*state, ", so it serves one request at a time");
+    plan.devices.resize(1);
+    plan.instances = 1;
+    return absl::OkStatus();
+  }
+  plan.warm_up = findings.inputs;
+
+  std::optional<std::string> veto;
+  if (!config.batching.enabled) veto = "the manifest turns batching off";
+  if (!veto && data_dependent) veto = "a size or a check in it depends on the data";
+  if (!veto) veto = VetoByShape(signature);
+  if (!veto) veto = VetoByProbes(signature, inputs, target, findings, !wrapper.checks_indexes);
+  plan.merging_reason = veto.value_or("");
+  if (!veto) AllowMerging(config.batching, plan);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Plan> ReadAndProbe(const ModelConfig& config, std::stop_token stop) {
+  Plan plan;
+  ASSIGN_OR_RETURN(plan.package, OpenPackage(config.path, config.model));
+  Library& library = plan.package.library;
+  // An absolute path keeps dlopen from searching for a bare name.
+  for (const auto& file : config.op_libraries)
+    library.op_libraries.push_back(std::filesystem::absolute(file));
+  ASSIGN_OR_RETURN(plan.devices, PickDevices(config, library.built_for));
+  plan.instances = config.instances.value_or(plan.devices[0].kind == Device::Kind::kCuda ? 2 : 1);
+  plan.limits.max_queue = config.batching.max_queue;
+
+  const WrapperFacts* wrapper = plan.package.wrapper ? &*plan.package.wrapper : nullptr;
+  const auto worker = WorkerExecutor::Start({.library = library,
+                                             .device = plan.devices[0],
+                                             .check_inputs = wrapper == nullptr,
+                                             .stop = std::move(stop)});
+  if (wrapper == nullptr && !worker.ok()) return worker.status();
+  ASSIGN_OR_RETURN(const CallSpec call,
+                   wrapper != nullptr ? ParseCallSpec(wrapper->in_spec, wrapper->out_spec)
+                                      : ParseCallSpec((*worker)->in_spec(), (*worker)->out_spec()));
+  ASSIGN_OR_RETURN(plan.signature, ReadInputs(call, wrapper, plan.package.declarations, config));
+  WarnOfSlowKernels(plan.package, plan.signature.warnings);
+  plan.problem = worker.ok() ? RunProbes(config, **worker, plan) : worker.status();
+  return plan;
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> MakePlan(const ModelConfig& config, std::stop_token stop) {
+  ASSIGN_OR_RETURN(Plan plan, ReadAndProbe(config, std::move(stop)),
+                   WithContext(config.path.string(), _));
+  plan.problem = WithContext(config.path.string(), plan.problem);
+  return plan;
+}
+
+}  // namespace aotiserve

@@ -1,0 +1,109 @@
+#include "runtime/model/probe_inputs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+
+#include "runtime/package/npz.h"
+
+namespace aotiserve {
+namespace {
+
+// Wraps around along every axis. `shift` starts from a later row.
+Tensor Tile(const Tensor& sample, const Shape& shape, int shift) {
+  const size_t width = SizeOf(sample.dtype);
+  return Tensor::Make(sample.dtype, shape, [&](std::span<std::byte> to) {
+    for (size_t i = 0; i < to.size() / width; ++i) {
+      auto rest = static_cast<int64_t>(i);
+      int64_t from = 0;
+      int64_t stride = 1;
+      for (size_t axis = shape.size(); axis-- > 0; rest /= shape[axis]) {
+        from += (rest % shape[axis] + (axis == 0 ? shift : 0)) % sample.shape[axis] * stride;
+        stride *= sample.shape[axis];
+      }
+      std::copy_n(&sample.bytes[from * width], width, &to[i * width]);
+    }
+  });
+}
+
+Tensor Floats(DType dtype, const Shape& shape, Fill fill, std::mt19937_64& random) {
+  const double huge = dtype == DType::kFloat16 ? 3e4 : 1e6;
+  std::uniform_real_distribution<double> uniform(0.01, 0.99);
+  return Tensor::Generate(dtype, shape, [&](size_t) -> double {
+    if (fill == Fill::kUniform) return uniform(random);
+    if (fill == Fill::kHuge) return huge * uniform(random);
+    if (fill == Fill::kHugeNegative) return -huge * uniform(random);
+    if (fill == Fill::kNaN) return NAN;
+    return fill == Fill::kZeros ? 0 : 1;
+  });
+}
+
+Tensor Integers(const TensorSpec& spec, const Shape& shape, Fill fill, std::mt19937_64& random) {
+  Interval range = spec.range.value_or(Interval{0, 1});
+  if (fill == Fill::kHugeIntegers && !spec.range) {
+    range = {std::max<int64_t>(LimitsOf(spec.dtype).min, -1'000'000),
+             std::min<int64_t>(LimitsOf(spec.dtype).max, 1'000'000)};
+  }
+  const bool varies = fill == Fill::kUniform || fill == Fill::kHugeIntegers;
+  const int64_t constant = std::clamp<int64_t>(fill == Fill::kZeros ? 0 : 1, range.min, range.max);
+  std::uniform_int_distribution<int64_t> uniform(range.min, range.max);
+  const size_t width = SizeOf(spec.dtype);
+  const size_t row = shape.size() > 1 ? shape.back() : 1;
+  return Tensor::Make(spec.dtype, shape, [&](std::span<std::byte> to) {
+    for (size_t i = 0; i < to.size() / width; ++i) {
+      int64_t value = varies ? uniform(random) : constant;
+      if (varies && row > 1 && i % row == 0)
+        value = range.max;  // A mask must not hide a whole row.
+      std::copy_n(reinterpret_cast<const std::byte*>(&value), width, &to[i * width]);
+    }
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<ValidInputs> ProbeInputs::Make(const std::vector<int64_t>& dims, Fill fill,
+                                              int seed) const {
+  ValidInputs inputs{.dims = dims};
+  std::mt19937_64 random(seed);
+  size_t total = 0;
+  for (const TensorSpec& spec : signature_.inputs) {
+    Shape shape;
+    for (const Formula& size : spec.shape) shape.push_back(size.Evaluate(dims));
+    total += ByteCount(spec.dtype, shape).value_or(kMostBytes + 1);
+    if (total > kMostBytes) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("its inputs take over ", kMostBytes >> 30, " GiB, which no message holds"));
+    }
+    if (fill == Fill::kSample && sample_) {
+      inputs.tensors.push_back(Tile(sample_->tensors[inputs.tensors.size()], shape, seed));
+    } else {
+      inputs.tensors.push_back(IsFloat(spec.dtype) ? Floats(spec.dtype, shape, fill, random)
+                                                   : Integers(spec, shape, fill, random));
+    }
+  }
+  return inputs;
+}
+
+absl::StatusOr<ValidInputs> ReadSample(const Signature& signature,
+                                       const std::filesystem::path& npz) {
+  ASSIGN_OR_RETURN(auto arrays, ReadNpz(npz));
+  std::vector<NamedTensor> given;
+  for (auto& [name, array] : arrays) {
+    // numpy.savez numbers the arrays that it is given without a name.
+    if (name.starts_with("arr_") && !signature.inputs.Find(name).ok())
+      name.replace(0, 4, "input__");
+    ASSIGN_OR_RETURN(const size_t i, signature.inputs.Find(name));
+    // Numpy has no bfloat16.
+    if (signature.inputs[i].dtype == DType::kBFloat16 && array.dtype == DType::kFloat32) {
+      array = Tensor::Generate(DType::kBFloat16, array.shape,
+                               [wide = array](size_t at) { return wide.At(at); });
+    }
+    given.push_back({name, array});
+  }
+  return ValidateInputs(signature, std::move(given));
+}
+
+}  // namespace aotiserve

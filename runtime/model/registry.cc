@@ -1,0 +1,155 @@
+#include "runtime/model/registry.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+
+#include "config/text.h"
+
+namespace aotiserve {
+namespace {
+
+absl::Status CheckReady(Registry::State state) {
+  using enum Registry::State;
+  if (state == kLoading) return absl::UnavailableError("the model is still loading");
+  if (state == kFailed)
+    return absl::UnavailableError("the model failed to load; see the server's log");
+  if (state == kStopping) return absl::UnavailableError("the server is shutting down");
+  return absl::OkStatus();
+}
+
+struct Admitted {
+  ValidInputs inputs;
+  std::vector<size_t> outputs;
+};
+
+absl::StatusOr<Admitted> Admit(const Registry::Listing& listing, InferCall& call) {
+  RETURN_IF_ERROR(CheckReady(listing.state));
+  RETURN_IF_ERROR(call.inputs.status());
+  const Signature& signature = listing.model->signature();
+  Admitted admitted;
+  ASSIGN_OR_RETURN(admitted.inputs, ValidateInputs(signature, *std::move(call.inputs)));
+  ASSIGN_OR_RETURN(admitted.outputs, SelectOutputs(signature, call.outputs));
+  return admitted;
+}
+
+// Protobuf cannot write 2 GiB. The margin is for names and shapes.
+constexpr size_t kLargestReply = (size_t{2} << 30) - (1 << 20);
+
+absl::StatusOr<std::vector<NamedTensor>> Select(const Signature& signature, Result result,
+                                                std::span<const size_t> selected,
+                                                std::span<const std::string> names) {
+  RETURN_IF_ERROR(result.status());
+  std::vector<NamedTensor> outputs;
+  size_t bytes = 0;
+  for (const size_t i : selected) {
+    bytes += (*result)[i].bytes.size();
+    outputs.push_back({names.empty() ? signature.outputs[i].name : names[outputs.size()],
+                       std::move((*result)[i])});
+  }
+  if (bytes <= kLargestReply) return outputs;
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the outputs take ", bytes, " bytes, and a reply holds under 2 GiB; send fewer rows"));
+}
+
+}  // namespace
+
+Registry::Registry(const std::vector<ModelConfig>& configs, prometheus::Registry& metrics) {
+  for (const ModelConfig& config : configs) {
+    entries_[config.name][config.version] = {std::make_unique<ModelMetrics>(metrics, config),
+                                             {config.name, config.version}};
+  }
+}
+
+absl::StatusOr<std::shared_ptr<Model>> Registry::Load(const ModelConfig& config,
+                                                      std::stop_token stop) {
+  ASSIGN_OR_RETURN(const auto found, Lookup(config.name, config.version));
+  absl::StatusOr<std::shared_ptr<Model>> model =
+      Model::Load(config, *found.second, std::move(stop));
+  SetState(config.name, config.version, model.ok() ? State::kReady : State::kFailed,
+           model.value_or(nullptr));
+  if (!model.ok()) return WithContext(config.name, model.status());
+  return model;
+}
+
+void Registry::SetState(const std::string& name, int64_t version, State state,
+                        std::shared_ptr<Model> model) {
+  const MutexLock lock(mutex_);
+  Entry& entry = entries_[name][version];
+  entry.listing.state = state;
+  entry.listing.model = std::move(model);
+  entry.metrics->SetReady(state == State::kReady);
+}
+
+void Registry::Drain() {
+  const std::vector<Listing> listings = List();
+  for (const Listing& listing : listings)
+    SetState(listing.name, listing.version, State::kStopping, listing.model);
+  for (const Listing& listing : listings) {
+    if (listing.model != nullptr) listing.model->batcher().Drain();
+  }
+}
+
+std::vector<Registry::Listing> Registry::List() const {
+  const MutexLock lock(mutex_);
+  std::vector<Listing> listings;
+  for (const auto& [name, versions] : entries_) {
+    for (const auto& [version, entry] : versions) listings.push_back(entry.listing);
+  }
+  return listings;
+}
+
+absl::StatusOr<std::pair<Registry::Listing, ModelMetrics*>> Registry::Lookup(
+    std::string_view name, int64_t version) const {
+  const MutexLock lock(mutex_);
+  const auto model = entries_.find(name);
+  if (model == entries_.end()) {
+    std::vector<std::string> names;
+    for (const auto& [known, versions] : entries_) names.push_back(known);
+    return absl::NotFoundError(
+        absl::StrCat("there is no model ", Quote(name), "; ", Choices(names)));
+  }
+  const Entry* best = nullptr;
+  for (const auto& [number, entry] : model->second) {
+    if (version != 0 && version != number) continue;
+    if (best == nullptr || best->listing.state != State::kReady ||
+        entry.listing.state == State::kReady)
+      best = &entry;
+  }
+  if (best == nullptr) {
+    return absl::NotFoundError(absl::StrCat(name, ": there is no version ", version,
+                                            "; the highest is ", model->second.rbegin()->first));
+  }
+  return std::pair(best->listing, best->metrics.get());
+}
+
+absl::StatusOr<Registry::Listing> Registry::Find(std::string_view name, int64_t version) const {
+  ASSIGN_OR_RETURN(const auto found, Lookup(name, version));
+  RETURN_IF_ERROR(WithContext(name, CheckReady(found.first.state)));
+  return found.first;
+}
+
+void Registry::Infer(InferCall call, ReplyCallback reply) {
+  const absl::Time arrival = MonotonicNow();
+  const auto found = Lookup(call.model, call.version);
+  if (!found.ok()) return reply(found.status());
+  const Listing& listing = found->first;
+  auto finish = [reply = std::move(reply), name = listing.name, metrics = found->second,
+                 arrival](const absl::StatusOr<InferReply>& result) mutable {
+    metrics->OnReply(result.status().code(), MonotonicNow() - arrival);
+    result.ok() ? reply(result) : reply(WithContext(name, result.status()));
+  };
+
+  absl::StatusOr<Admitted> admitted = Admit(listing, call);
+  if (!admitted.ok()) return finish(admitted.status());
+  // The model outlives the completion, since its batcher drains before it goes.
+  Completion done([finish = std::move(finish), &signature = listing.model->signature(),
+                   version = listing.version, selected = std::move(admitted->outputs),
+                   names = std::move(call.outputs)](Result result) mutable {
+    auto outputs = Select(signature, std::move(result), selected, names);
+    if (!outputs.ok()) return finish(outputs.status());
+    finish(InferReply{version, *std::move(outputs), &signature});
+  });
+  listing.model->batcher().Submit({std::move(admitted->inputs), arrival, std::move(done)});
+}
+
+}  // namespace aotiserve

@@ -1,0 +1,81 @@
+// The manifest's models, and the one way in for a request.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <absl/functional/any_invocable.h>
+#include <absl/status/statusor.h>
+
+#include "runtime/model/metrics.h"
+#include "runtime/model/model.h"
+
+namespace aotiserve {
+
+// What every protocol decodes to.
+struct InferCall {
+  std::string_view model;
+  int64_t version = 0;  // 0 for the highest ready one.
+  // They may borrow their bytes until the reply. An error here is counted against the model.
+  absl::StatusOr<std::vector<NamedTensor>> inputs;
+  std::vector<std::string> outputs;  // Empty for all.
+};
+
+struct InferReply {
+  int64_t version = 0;
+  std::vector<NamedTensor> outputs;  // Under the names that were asked for.
+  const Signature* signature = nullptr;
+};
+
+using ReplyCallback = absl::AnyInvocable<void(const absl::StatusOr<InferReply>&)>;
+
+// Thread-safe. Loading never stalls a request for another model.
+class Registry {
+ public:
+  enum class State : uint8_t { kLoading, kReady, kFailed, kStopping };
+
+  struct Listing {
+    std::string name;
+    int64_t version = 0;
+    State state = State::kLoading;
+    std::shared_ptr<Model> model;  // Set once it has loaded.
+  };
+
+  // Every model starts as kLoading. `metrics` must outlive this.
+  Registry(const std::vector<ModelConfig>& configs, prometheus::Registry& metrics);
+
+  // Loads one of the constructor's `configs`. One caller at a time.
+  absl::StatusOr<std::shared_ptr<Model>> Load(const ModelConfig& config, std::stop_token stop = {});
+
+  // Refuses new requests, and returns when all others have their replies. Not during a Load.
+  void Drain();
+
+  std::vector<Listing> List() const;  // By name, then version.
+
+  // A ready model, or else NOT_FOUND or UNAVAILABLE.
+  absl::StatusOr<Listing> Find(std::string_view name, int64_t version) const;
+
+  // Calls `reply` exactly once, on any thread.
+  void Infer(InferCall call, ReplyCallback reply);
+
+ private:
+  struct Entry {
+    std::unique_ptr<ModelMetrics> metrics;
+    Listing listing;
+  };
+
+  // Only the model's own entry, ready or not, so that unknown names make no metric series.
+  absl::StatusOr<std::pair<Listing, ModelMetrics*>> Lookup(std::string_view name,
+                                                           int64_t version) const;
+  void SetState(const std::string& name, int64_t version, State state,
+                std::shared_ptr<Model> model);
+
+  mutable Mutex mutex_;
+  std::map<std::string, std::map<int64_t, Entry>, std::less<>> entries_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace aotiserve
