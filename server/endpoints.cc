@@ -1,0 +1,92 @@
+#include "server/endpoints.h"
+
+#include <chrono>
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server_builder.h>
+#include <prometheus/registry.h>
+
+#include "config/text.h"
+#include "server/native_service.h"
+#include "server/open_inference_service.h"
+
+namespace aotiserve {
+namespace {
+
+// A health watch never ends by itself, so there has to be a limit.
+constexpr std::chrono::seconds kTimeToTakeReplies(5);
+
+std::string Address(const std::string& host, int port) {
+  const bool bare_ipv6 = absl::StrContains(host, ':') && !host.starts_with('[');
+  return absl::StrCat(bare_ipv6 ? absl::StrCat("[", host, "]") : host, ":", port);
+}
+
+absl::Status CannotListen(const std::string& address, std::string_view flag) {
+  return absl::UnavailableError(absl::StrCat("cannot listen on ", Quote(address),
+                                             "; check that the host is ",
+                                             "this machine's, or pick a free port with ", flag));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Endpoints>> Endpoints::Open(
+    const ServerConfig& config, Registry& registry,
+    const std::shared_ptr<prometheus::Registry>& metrics) {
+  std::unique_ptr<Endpoints> endpoints(new Endpoints);
+  RETURN_IF_ERROR(endpoints->OpenGrpc(config, registry));
+  RETURN_IF_ERROR(endpoints->OpenMetrics(config, metrics));
+  return endpoints;
+}
+
+absl::Status Endpoints::OpenGrpc(const ServerConfig& config, Registry& registry) {
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  native_ = MakeNativeService(registry);
+  open_inference_ = MakeOpenInferenceService(registry, ready_);
+
+  grpc::ServerBuilder builder;
+  int port = 0;
+  builder.AddListeningPort(Address(config.host, config.grpc_port),
+                           grpc::InsecureServerCredentials(), &port);
+  builder.RegisterService(native_.get());
+  builder.RegisterService(open_inference_.get());
+  builder.SetMaxReceiveMessageSize(config.max_message_size);
+  // Otherwise a second server on the same port would silently take half of the calls.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // Otherwise clients that shorten their keepalive are cut off with too_many_pings.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  server_ = builder.BuildAndStart();
+  if (server_ == nullptr)
+    return CannotListen(Address(config.host, config.grpc_port), "--grpc-port");
+  SetReady(false);
+  server_->GetHealthCheckService()->SetServingStatus("liveness", true);
+  grpc_address_ = Address(config.host, port);
+  return absl::OkStatus();
+}
+
+absl::Status Endpoints::OpenMetrics(const ServerConfig& config,
+                                    const std::shared_ptr<prometheus::Registry>& metrics) try {
+  exposer_ = std::make_unique<prometheus::Exposer>(Address(config.host, config.metrics_port));
+  exposer_->RegisterCollectable(metrics);
+  metrics_address_ = Address(config.host, exposer_->GetListeningPorts().at(0));
+  return absl::OkStatus();
+} catch (const std::exception&) {
+  return CannotListen(Address(config.host, config.metrics_port), "--metrics-port");
+}
+
+Endpoints::~Endpoints() {
+  if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now() + kTimeToTakeReplies);
+}
+
+void Endpoints::SetReady(bool ready) {
+  ready_ = ready;
+  server_->GetHealthCheckService()->SetServingStatus("", ready);
+}
+
+}  // namespace aotiserve

@@ -1,0 +1,50 @@
+// The two ports: gRPC with its services, health and reflection, and /metrics.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+#include <absl/status/statusor.h>
+#include <grpcpp/impl/service_type.h>
+#include <grpcpp/server.h>
+#include <prometheus/exposer.h>
+
+#include "config/manifest.h"
+#include "runtime/model/registry.h"
+
+namespace aotiserve {
+
+class Endpoints {
+ public:
+  // Starts alive and not ready. `registry` must outlive this.
+  static absl::StatusOr<std::unique_ptr<Endpoints>> Open(
+      const ServerConfig& config, Registry& registry,
+      const std::shared_ptr<prometheus::Registry>& metrics);
+  Endpoints(const Endpoints&) = delete;
+  Endpoints& operator=(const Endpoints&) = delete;
+  // Gives clients a few seconds to take their replies, then hangs up. Drain the registry first.
+  ~Endpoints();
+
+  void SetReady(bool ready);
+
+  // "host:port", with the port that the system chose for 0.
+  const std::string& grpc_address() const { return grpc_address_; }
+  const std::string& metrics_address() const { return metrics_address_; }
+
+ private:
+  Endpoints() = default;
+  absl::Status OpenGrpc(const ServerConfig& config, Registry& registry);
+  absl::Status OpenMetrics(const ServerConfig& config,
+                           const std::shared_ptr<prometheus::Registry>& metrics);
+
+  std::atomic<bool> ready_ = false;
+  std::unique_ptr<grpc::Service> native_;
+  std::unique_ptr<grpc::Service> open_inference_;
+  std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<prometheus::Exposer> exposer_;
+  std::string grpc_address_;
+  std::string metrics_address_;
+};
+
+}  // namespace aotiserve

@@ -1,0 +1,91 @@
+// The command line.
+#include <CLI/CLI.hpp>
+#include <absl/log/globals.h>
+#include <absl/log/initialize.h>
+#include <absl/strings/str_cat.h>
+
+#include "config/target.h"
+#include "runtime/executor/load.h"
+#include "runtime/executor/worker_main.h"
+#include "server/commands.h"
+
+namespace aotiserve {
+namespace {
+
+constexpr const char* kTargetHelp = "A YAML manifest, a package, or a folder of packages";
+
+struct ServeFlags {
+  std::string target;
+  std::optional<std::string> host;
+  std::optional<int> grpc_port;
+  std::optional<int> metrics_port;
+  std::string max_message_size;
+  bool skip_failed = false;
+
+  void AddTo(CLI::App& command) {
+    const auto port = CLI::Range(0, 65535).description("");
+    command.add_option("target", target, kTargetHelp)->required();
+    command.add_option("--host", host, "The address to listen on [127.0.0.1]");
+    command.add_option("--grpc-port", grpc_port, "0 picks a free one [8001]")->check(port);
+    command.add_option("--metrics-port", metrics_port, "0 picks a free one [8002]")->check(port);
+    command.add_option("--max-message-size", max_message_size, "The largest request [64MiB]")
+        ->check([](const std::string& size) {
+          return ParseMessageSize(size) ? "" : "write a size from 1kB to under 2GiB, such as 64MiB";
+        });
+    command.add_flag("--skip-failed", skip_failed, "Serve the other models if one cannot load");
+  }
+
+  // Flags win over the manifest.
+  Manifest ToManifest() const {
+    Manifest manifest = ManifestFor(target);
+    ServerConfig& server = manifest.server;
+    server.host = host.value_or(server.host);
+    server.grpc_port = grpc_port.value_or(server.grpc_port);
+    server.metrics_port = metrics_port.value_or(server.metrics_port);
+    server.max_message_size = ParseMessageSize(max_message_size).value_or(server.max_message_size);
+    return manifest;
+  }
+};
+
+int Main(int argc, char** argv) {
+  CLI::App app("Serves PyTorch AOTInductor packages over gRPC.", "aotiserve");
+  app.set_version_flag("--version",
+                       absl::StrCat("aotiserve " AOTISERVE_VERSION ", for torch ", TorchVersion()));
+  app.require_subcommand(1);
+
+  ServeFlags flags;
+  CLI::App* serve = app.add_subcommand("serve", "Serve models until SIGINT or SIGTERM");
+  flags.AddTo(*serve);
+
+  ModelConfig model;
+  bool as_json = false;
+  CLI::App* inspect =
+      app.add_subcommand("inspect", "Show a package's inputs, outputs and batching");
+  inspect->add_option("package", model.path, "A .pt2 package")->required();
+  inspect->add_flag("--json", as_json, "Print JSON");
+  inspect->add_option("--model", model.model, "Which model, in an archive of several");
+  inspect->add_option("--sample", model.sample, "A real request for the probes, as .npz");
+  inspect->add_option("--op-library", model.op_libraries, "A library of custom operators")
+      ->allow_extra_args(false);
+
+  CLI::App* check =
+      app.add_subcommand("check", "Load and probe every model, and report all problems");
+  check->add_option("target", flags.target, kTargetHelp)->required();
+
+  CLI11_PARSE(app, argc, argv);
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
+  if (inspect->parsed()) return Inspect(model, as_json);
+  if (check->parsed()) return Check(flags.ToManifest());
+  return Serve(flags.ToManifest(), flags.skip_failed);
+}
+
+}  // namespace
+}  // namespace aotiserve
+
+int main(int argc, char** argv) try {
+  if (argc == 2 && argv[1] == aotiserve::kWorkerArgument) aotiserve::WorkerMain();
+  return aotiserve::Main(argc, argv);
+} catch (const std::exception& error) {
+  return aotiserve::Fail(error.what());
+}

@@ -1,0 +1,147 @@
+#include "server/report.h"
+
+#include <algorithm>
+#include <vector>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <nlohmann/json.hpp>
+
+namespace aotiserve {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Table = std::vector<std::vector<std::string>>;
+
+std::vector<std::string> DeviceNames(const Plan& plan) {
+  std::vector<std::string> names(plan.devices.size());
+  std::ranges::transform(plan.devices, names.begin(), &Device::ToString);
+  return names;
+}
+
+std::string DescribeDevices(const Plan& plan) {
+  return absl::StrCat(plan.instances, plan.instances == 1 ? " instance" : " instances", " on ",
+                      absl::StrJoin(DeviceNames(plan), " and on "));
+}
+
+std::string DescribeMerging(const Plan& plan) {
+  if (!plan.limits.batch_dim) return absl::StrCat("requests are not merged: ", plan.merging_reason);
+  return absl::StrCat("requests are merged up to ", plan.limits.max_batch_size,
+                      " rows: ", plan.merging_reason);
+}
+
+// Each fact of `spec` that has a source, with that source.
+std::vector<std::pair<std::string, std::string>> SourcesOf(const TensorSpec& spec) {
+  std::vector<std::pair<std::string, std::string>> sources;
+  sources.emplace_back("name", NameOf(spec.sources.name));
+  sources.emplace_back("dtype", NameOf(spec.sources.dtype));
+  sources.emplace_back("shape", NameOf(spec.sources.shape));
+  if (spec.range) sources.emplace_back("range", NameOf(spec.sources.range));
+  return sources;
+}
+
+// In characters, which UTF-8's continuation bytes are not.
+size_t Width(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+// The first row is the heading. Nothing if there is no other.
+std::string Align(const Table& table) {
+  if (table.size() == 1) return "";
+  std::vector<size_t> widths(table[0].size());
+  for (const auto& row : table) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Width(row[i]));
+  }
+  std::string text;
+  for (const auto& row : table) {
+    for (size_t i = 0; i < row.size(); ++i)
+      absl::StrAppend(&text, row[i], std::string(widths[i] - Width(row[i]) + 2, ' '));
+    absl::StripTrailingAsciiWhitespace(&text);
+    text += '\n';
+  }
+  return text + '\n';
+}
+
+std::string TensorTable(std::string heading, const Signature& signature, const TensorSpecs& specs) {
+  Table table = {{std::move(heading), "DTYPE", "SHAPE", "SOURCES"}};
+  for (const TensorSpec& spec : specs) {
+    table.push_back(
+        {spec.name,
+         absl::StrCat(NameOf(spec.dtype), spec.range ? " in " + spec.range->ToString() : ""),
+         signature.DescribeShape(spec),
+         absl::StrJoin(SourcesOf(spec), ", ", absl::PairFormatter(": "))});
+  }
+  return Align(table);
+}
+
+Json ToJson(Interval interval) {
+  return Json::array({interval.min, interval.max == INT64_MAX ? Json() : Json(interval.max)});
+}
+
+Json ToJson(const Signature& signature, const TensorSpecs& specs) {
+  Json list = Json::array();
+  for (const TensorSpec& spec : specs) {
+    Json tensor = {{"name", spec.name},
+                   {"dtype", NameOf(spec.dtype)},
+                   {"shape", spec.StaticShape()},
+                   {"formulas", Json::array()}};
+    for (const Formula& size : spec.shape) tensor["formulas"].push_back(signature.Describe(size));
+    if (spec.range) tensor["range"] = ToJson(*spec.range);
+    tensor["aliases"] = spec.aliases;
+    for (const auto& [fact, source] : SourcesOf(spec)) tensor["sources"][fact] = source;
+    list.push_back(std::move(tensor));
+  }
+  return list;
+}
+
+}  // namespace
+
+std::string Summarize(const Plan& plan) {
+  return absl::StrCat(DescribeDevices(plan), "; ", DescribeMerging(plan));
+}
+
+std::string ReportAsText(const Plan& plan) {
+  const Signature& signature = plan.signature;
+  Table dims = {{"DIM", "BOUNDS", "SOURCE"}};
+  for (const Dim& dim : signature.dims) {
+    dims.push_back({dim.name, dim.bounds.ToString(), std::string(NameOf(dim.bounds_source))});
+  }
+  std::string text = absl::StrCat(
+      TensorTable("INPUT", signature, signature.inputs),
+      TensorTable("OUTPUT", signature, signature.outputs), Align(dims),
+      "device: ", DescribeDevices(plan), "\n", "batching: ",
+      plan.problem.ok() ? DescribeMerging(plan) : "unknown, like the outputs, since it did not run",
+      "\n");
+  for (const std::string& warning : signature.warnings)
+    absl::StrAppend(&text, "warning: ", warning, "\n");
+  return text;
+}
+
+std::string ReportAsJson(const Plan& plan) {
+  const Signature& signature = plan.signature;
+  Json report = {
+      {"inputs", ToJson(signature, signature.inputs)},
+      {"outputs", nullptr},
+      {"dims", Json::array()},
+      {"devices", DeviceNames(plan)},
+      {"batching", nullptr},
+      {"warnings", signature.warnings},
+      {"problem", plan.problem.ok() ? Json() : Json(plan.problem.message())},
+      {"probes", {{"runs", plan.probe_runs}, {"seconds", absl::ToDoubleSeconds(plan.probe_time)}}}};
+  for (const Dim& dim : signature.dims) {
+    report["dims"].push_back({{"name", dim.name},
+                              {"bounds", ToJson(dim.bounds)},
+                              {"source", NameOf(dim.bounds_source)}});
+  }
+  if (plan.problem.ok()) {
+    const bool merges = plan.limits.batch_dim.has_value();
+    report["outputs"] = ToJson(signature, signature.outputs);
+    report["batching"] = {{"merges", merges},
+                          {"max_batch_size", merges ? Json(plan.limits.max_batch_size) : Json()},
+                          {"reason", plan.merging_reason}};
+  }
+  return report.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace aotiserve
