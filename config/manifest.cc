@@ -33,7 +33,7 @@ fs::path ReadPath(Value value, const fs::path& folder) {
 std::string ReadName(Value value) {
   std::string name = value.Text();
   if (!name.empty() && !IsPrintableName(name))
-    value.Expected("1 to 200 printable UTF-8 characters");
+    value.Expected("printable UTF-8, of 200 bytes at most");
   return name;
 }
 
@@ -225,8 +225,8 @@ std::optional<int> ParseMessageSize(std::string_view text) {
 }
 
 bool IsPrintableName(std::string_view name) {
-  static const LazyRE2 kName = {R"(\PC{1,200})"};
-  return RE2::FullMatch(name, *kName);
+  static const LazyRE2 kName = {R"(\PC+)"};
+  return name.size() <= 200 && RE2::FullMatch(name, *kName);
 }
 
 }  // namespace aotiserve

@@ -5,6 +5,7 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 #include <re2/re2.h>
 
 namespace aotiserve {
@@ -19,8 +20,9 @@ bool NamesRandomOperator(std::string_view text) {
   return RE2::PartialMatch(text, *kRandom);
 }
 
-// Splits at the commas that are outside parentheses.
+// Splits at the commas that are outside parentheses. A list of one is written "4L, ".
 std::vector<std::string> SplitList(std::string_view list) {
+  absl::ConsumeSuffix(&list, ", ");
   std::vector<std::string> items(list.empty() ? 0 : 1);
   int depth = 0;
   for (const char c : list) {
