@@ -1,0 +1,95 @@
+"""Turns a Python call into an InferRequest, and its reply into the call's result."""
+
+import dataclasses
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from aotiserve._messages import message
+
+_InferRequest = message("InferRequest")
+
+
+class Call:
+    """One request, whose results are torch tensors if an argument is, and else numpy arrays."""
+
+    def __init__(
+        self,
+        model: str,
+        version: int,
+        outputs: Sequence[str],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> None:
+        self.request = _InferRequest(
+            model=model, version=version, outputs=outputs, with_structure=not outputs
+        )
+        self._torch: Any = None
+        for name, value in [*((f"input_{i}", arg) for i, arg in enumerate(args)), *kwargs.items()]:
+            for leaf_name, leaf in _leaves(name, value):
+                self._add_input(leaf_name, leaf)
+
+    def result(self, response: Any) -> Any:
+        """What forward returns, or a dict of the outputs that were asked for."""
+        outputs = {tensor.name: self._decode(tensor) for tensor in response.outputs}
+        return outputs if self.request.outputs else _rebuild(response.structure, outputs)
+
+    def _add_input(self, name: str, value: Any) -> None:
+        torch = sys.modules.get("torch")  # Whoever holds a tensor has imported it.
+        if torch is not None and isinstance(value, torch.Tensor):
+            self._torch = torch
+            dtype = str(value.dtype).removeprefix("torch.")
+            dense = torch.empty(value.numel(), dtype=value.dtype)
+            dense.view(value.shape).copy_(value.detach())
+            data = dense.view(torch.uint8).numpy().tobytes()
+        elif isinstance(value, np.ndarray | np.generic):
+            dtype = value.dtype.name
+            data = np.asarray(value, value.dtype.newbyteorder("<")).tobytes()
+        else:
+            raise TypeError(
+                f"{name} is of type {type(value).__name__}, not an array or a tensor. A constant "
+                "argument was fixed at export: leave it out, or pass None in its place"
+            )
+        self.request.inputs.add(name=name, dtype=dtype, shape=value.shape, data=data)
+
+    def _decode(self, tensor: Any) -> Any:
+        shape = tuple(tensor.shape)
+        if tensor.dtype != "bfloat16":
+            array = np.frombuffer(bytearray(tensor.data), tensor.dtype).reshape(shape)
+            return self._torch.from_numpy(array) if self._torch else array
+        if not self._torch:
+            raise TypeError(f"{tensor.name} is bfloat16, which numpy lacks; pass torch tensors")
+        bits = np.frombuffer(bytearray(tensor.data), np.int16).reshape(shape)
+        return self._torch.from_numpy(bits).view(self._torch.bfloat16)
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Every leaf but None, under the name that the server gives it."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, Mapping):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif isinstance(value, list | tuple):
+        value = dict(enumerate(value))
+    if isinstance(value, Mapping):
+        for key, child in value.items():
+            yield from _leaves(f"{name}.{key}", child)
+    elif value is not None:
+        yield name, value
+
+
+def _rebuild(node: Any, outputs: Mapping[str, Any]) -> Any:
+    children = {
+        child.text if child.HasField("text") else child.number: _rebuild(child, outputs)
+        for child in node.children
+    }
+    match node.kind:
+        case node.KIND_TENSOR:
+            return outputs[node.output]
+        case node.KIND_TUPLE:
+            return tuple(children.values())
+        case node.KIND_LIST:
+            return list(children.values())
+        case node.KIND_DICT:
+            return children
+    return None
