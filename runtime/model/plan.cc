@@ -69,7 +69,7 @@ void AllowMerging(const BatchingConfig& config, Plan& plan) {
   plan.limits.batch_dim = kBatchDim;
   plan.limits.max_batch_size = std::min(wanted, bound);
   plan.limits.max_delay = config.max_delay;
-  plan.merging_reason = "in every probe, each row's result was its own";
+  plan.merging_reason = "in every probe, a row's result was its own";
 }
 
 // Fills in the outputs, and how requests may share the model.

@@ -132,6 +132,13 @@ absl::StatusOr<ShapeSolver::Solution> SolveShapes(const WrapperFacts* wrapper,
   return std::move(solver).Solve();
 }
 
+// Why the compiler may have narrowed `bounds`. On a CPU, a convolution changes kernels at 16 rows
+// and a sum at 4096 terms, and the example's size picks the side.
+std::string_view NarrowedBy(const WrapperFacts& wrapper, Interval bounds) {
+  if (wrapper.convolves && (bounds.max == 15 || bounds.min == 16)) return "convolution";
+  return bounds.max == 4096 || bounds.min == 4097 ? "sum" : "";
+}
+
 absl::Status ReviewBounds(const WrapperFacts* wrapper, Signature& signature) {
   for (const Dim& dim : signature.dims) {
     if (dim.bounds_source == Source::kDefault) {
@@ -139,15 +146,15 @@ absl::Status ReviewBounds(const WrapperFacts* wrapper, Signature& signature) {
           "nothing says which sizes of ", Quote(dim.name), " it was compiled for; add them to the ",
           "manifest, as in `dims: {", Quote(dim.name), ": [1, 64]}`"));
     }
-    // On a CPU, a convolution changes kernels at 16 rows, and the example picks the side.
-    const bool convolves = wrapper != nullptr && wrapper->convolves;
-    if (dim.bounds_source == Source::kWrapper &&
-        (dim.bounds.min > 1 || (convolves && dim.bounds.max == 15))) {
-      signature.warnings.push_back(absl::StrCat(
-          Quote(dim.name), " was compiled for ", dim.bounds.ToString(),
-          " only, and other sizes are refused",
-          convolves ? ". A convolution narrows a dim to the side of the example's size" : ""));
-    }
+    if (dim.bounds_source != Source::kWrapper) continue;
+    const std::string_view cause = NarrowedBy(*wrapper, dim.bounds);
+    if (dim.bounds.min == 1 && cause.empty()) continue;
+    signature.warnings.push_back(absl::StrCat(
+        Quote(dim.name), " was compiled for ", dim.bounds.ToString(),
+        " only, and other sizes are refused",
+        cause.empty() ? ""
+                      : absl::StrCat(". If you declared more, a ", cause,
+                                     " narrowed it to the side of the example's size")));
   }
   return absl::OkStatus();
 }

@@ -1,0 +1,18 @@
+find_package(GTest CONFIG REQUIRED)
+
+add_executable(unit_tests
+  config/manifest_test.cc
+  runtime/batching/batch_queue_test.cc
+  runtime/batching/batcher_test.cc
+  runtime/executor/cpu_quota_test.cc
+  runtime/executor/stream_executor_test.cc
+  runtime/executor/torch_error_test.cc
+  runtime/model/veto_test.cc
+  runtime/package/call_spec_test.cc
+  runtime/package/platform_test.cc
+  runtime/package/wrapper_source_test.cc
+  runtime/signature/formula_test.cc
+  runtime/signature/inputs_test.cc
+  runtime/tensor/tensor_test.cc)
+target_link_libraries(unit_tests PRIVATE aotiserve_model GTest::gmock_main)
+add_test(NAME unit_tests COMMAND unit_tests)

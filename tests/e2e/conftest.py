@@ -1,0 +1,29 @@
+import contextlib
+
+import pytest
+import torch
+
+pytest.register_assert_rewrite("tests.e2e.harness")
+
+from tests.e2e.harness import Server, write_manifest  # noqa: E402
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """serve(entry, ...) gives a ready server, which must exit cleanly when the test is over."""
+    with contextlib.ExitStack() as servers:
+        yield lambda *models, flags=(): servers.enter_context(
+            Server(write_manifest(tmp_path, *models), *flags)
+        )
+
+
+@pytest.fixture(scope="module")
+def server(request, tmp_path_factory):
+    """One server for a whole file, with the entries that the file's `models()` returns."""
+    with Server(write_manifest(tmp_path_factory.mktemp("server"), *request.module.models())) as up:
+        yield up
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)

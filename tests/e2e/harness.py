@@ -1,0 +1,170 @@
+"""Runs the real binary, and compares its answers with eager PyTorch."""
+
+import dataclasses
+import json
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+import urllib.request
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils import _pytree as pytree
+
+import aotiserve
+from tests.models.case import ROOT, Call, eager, expected, package
+
+BINARY = os.environ.get("AOTISERVE_BINARY", str(ROOT / "build/aotiserve"))
+PATIENCE = 120  # Seconds. It only keeps a broken test from hanging.
+
+
+def entry(case, device="cpu", **settings):
+    """A manifest entry that serves `case` under the name of its class."""
+    return {"name": case.__name__, "path": str(package(case, device)), **settings}
+
+
+def write_manifest(folder, *models):
+    path = folder / "manifest.yaml"
+    path.write_text(json.dumps({"models": models}, indent=2, ensure_ascii=False))
+    return path
+
+
+def run(*arguments, **options):
+    command = [BINARY, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
+
+
+def inspect(path, *flags):
+    done = run("inspect", path, "--json", *flags)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def shapes(tensors):
+    """From `inspect`'s list of tensors to [("x", "batch, 4"), ...]."""
+    return [(tensor["name"], ", ".join(tensor["formulas"])) for tensor in tensors]
+
+
+def load_error(folder, model):
+    """Why the manifest entry `model` does not load."""
+    done = run("check", write_manifest(folder, model))
+    assert done.returncode == 1, done.stdout + done.stderr
+    return done.stderr
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return result
+
+
+def refusal(model, *args, **kwargs):
+    """The error of a call that must fail, as "CODE: details"."""
+    with pytest.raises(aotiserve.Error) as error:
+        model(*args, **kwargs)
+    return str(error.value)
+
+
+def without_constants(call):
+    return Call(*pytree.tree_map(lambda x: x if isinstance(x, torch.Tensor) else None, tuple(call)))
+
+
+def as_served(result):
+    """An eager result in the containers that a client gives back."""
+    if dataclasses.is_dataclass(result) and not isinstance(result, Mapping):
+        result = vars(result)
+    if isinstance(result, Mapping):
+        return {key: as_served(value) for key, value in result.items()}
+    if isinstance(result, list | tuple):
+        return (list if isinstance(result, list) else tuple)(map(as_served, result))
+    return result if result is None else torch.as_tensor(result)
+
+
+def assert_same(actual, wanted, tolerance=1e-4):
+    actual, actual_structure = pytree.tree_flatten(actual)
+    wanted, wanted_structure = pytree.tree_flatten(as_served(wanted))
+    assert actual_structure == wanted_structure
+    for got, want in zip(actual, wanted, strict=True):
+        slack = tolerance if want is not None and want.is_floating_point() else 0
+        torch.testing.assert_close(got, want, rtol=slack, atol=slack)
+
+
+class Server:
+    """`aotiserve serve` on free ports. As a context, it is ready at first and exits 0 at last."""
+
+    def __init__(self, target, *flags, env=None):
+        self._folder = tempfile.TemporaryDirectory()
+        self._log = Path(self._folder.name, "log")
+        command = [BINARY, "serve", target, "--grpc-port=0", "--metrics-port=0", *flags]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(command, stderr=log, env=os.environ | (env or {}))
+        ports = self.wait_for_log(r"gRPC on (\S+), metrics on (\S+)\n")
+        self.address, self.metrics_url = ports.groups()
+        self.client = aotiserve.Client(self.address)
+
+    def __enter__(self):
+        self.wait_for_log(r"\] ready\n")
+        return self
+
+    def __exit__(self, *exception):
+        assert self.stop() == 0, self.log
+        self._folder.cleanup()
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def wait_for_log(self, pattern):
+        def find():
+            ended = self.process.poll() is not None
+            match = re.search(pattern, self.log)
+            assert match or not ended, self.log
+            return match
+
+        return wait_until(find)
+
+    def stop(self, signal_number=signal.SIGTERM):
+        self.client.close()
+        self.process.send_signal(signal_number)
+        try:
+            return self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
+
+    def model(self, case, **options):
+        return self.client.model(getattr(case, "__name__", case), timeout=PATIENCE, **options)
+
+    def metrics(self):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(self.metrics_url, timeout=PATIENCE) as response:
+            return response.read().decode()
+
+    def metric(self, name, case, **labels):
+        """The one sample of `aotiserve_NAME` with these labels."""
+        labels["model"] = getattr(case, "__name__", case)
+        (line,) = (
+            line
+            for line in self.metrics().splitlines()
+            if line.startswith(f"aotiserve_{name}{{")
+            and all(f'{key}="{value}"' in line for key, value in labels.items())
+        )
+        return float(line.split()[-1])
+
+    def assert_matches_eager(self, case, rows=(1, 3, 8), tolerance=1e-4):
+        """Sends a request of each size at once, so that they may share a batch."""
+        calls = [eager(case).call(count) for count in rows]
+        model = self.model(case)
+        with ThreadPoolExecutor(min(len(calls), 16)) as pool:
+            results = list(
+                pool.map(lambda c: model(*c.args, **c.kwargs), map(without_constants, calls))
+            )
+        for call, result in zip(calls, results, strict=True):
+            assert_same(result, expected(case, call), tolerance)

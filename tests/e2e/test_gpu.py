@@ -1,0 +1,46 @@
+"""The CUDA executor. This file needs only torch, pytest and the pip package's dependencies."""
+
+import pytest
+import torch
+
+from tests.e2e.harness import entry, load_error
+from tests.models import basic, merging, packaging, signatures
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="this machine has no CUDA GPU"),
+]
+TF32 = 1e-2
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *basic.ALL,
+        signatures.EveryDtype,
+        signatures.Positives,
+        signatures.Strided,
+        signatures.WritesToInput,
+        packaging.PickledWeights,
+    ],
+)
+def test_equals_eager(serve, case):
+    server = serve(entry(case, "cuda"))
+    assert "on cuda:0" in server.log
+    server.assert_matches_eager(case, rows=(1, 2, 3, 8) * 4, tolerance=TF32)
+
+
+def test_streams_that_overlap_keep_their_own_rows(serve):
+    server = serve(entry(basic.Mlp, "cuda", instances=4, batching={"max_batch_size": 8}))
+    assert "requests are merged" in server.log
+    server.assert_matches_eager(basic.Mlp, rows=(1, 2, 3, 5) * 500, tolerance=TF32)
+
+
+@pytest.mark.parametrize("case", [merging.MaxAcross, merging.GatherAcross, merging.Counter])
+def test_probes_veto_merging(serve, case):
+    assert "requests are not merged" in serve(entry(case, "cuda")).log
+
+
+def test_a_gpu_that_does_not_exist_is_explained(tmp_path):
+    model = entry(basic.Mlp, "cuda") | {"device": "cuda:99"}
+    assert "there is no cuda:99" in load_error(tmp_path, model)

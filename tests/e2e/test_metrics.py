@@ -1,0 +1,41 @@
+"""/metrics, as Prometheus reads it."""
+
+import shutil
+import subprocess
+
+import pytest
+import torch
+
+from tests.e2e.harness import entry, refusal
+from tests.models.basic import Mlp
+
+
+def test_series_count_requests_and_no_probes(serve):
+    server = serve(entry(Mlp, version=3))
+    assert server.metric("batch_size_count", Mlp) == 0
+    server.model(Mlp)(torch.ones(5, 500))
+    refusal(server.model(Mlp), torch.ones(5))
+
+    assert server.metric("requests_total", Mlp, version=3, code="OK") == 1
+    assert server.metric("requests_total", Mlp, code="INVALID_ARGUMENT") == 1
+    assert server.metric("request_duration_seconds_count", Mlp) == 2
+    assert server.metric("queue_duration_seconds_count", Mlp) == 1
+    assert server.metric("execute_duration_seconds_count", Mlp) == 1
+    assert server.metric("batch_size_sum", Mlp) == 5
+    assert server.metric("queue_depth", Mlp) == 0
+    assert server.metric("model_ready", Mlp) == 1
+
+
+def test_an_unknown_model_makes_no_series(serve):
+    server = serve(entry(Mlp))
+    assert refusal(server.model("stranger")).startswith("NOT_FOUND")
+    assert "stranger" not in server.metrics()
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not on PATH")
+def test_promtool_accepts_them_with_any_model_name(serve):
+    name = 'a "modèle" \\ {of} mine'
+    server = serve(entry(Mlp, name=name))
+    server.model(name)(torch.ones(1, 500))
+    assert r'model="a \"modèle\" \\ {of} mine"' in server.metrics()
+    subprocess.run(["promtool", "check", "metrics"], input=server.metrics().encode(), check=True)

@@ -1,0 +1,45 @@
+"""Real models serve from a name and a path. `make test` runs the first."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.e2e.harness import Server, entry, inspect, shapes
+from tests.models import pretrained
+from tests.models.case import ROOT, package
+
+pytestmark = pytest.mark.pretrained
+
+
+@pytest.mark.parametrize(
+    "case",
+    [pretrained.MiniLM, *(pytest.param(c, marks=pytest.mark.slow) for c in pretrained.ALL[1:])],
+)
+def test_merges_concurrent_requests_and_equals_eager(serve, case):
+    server = serve(entry(case, batching={"max_delay": "50ms"}))
+    assert "requests are merged" in server.log
+    server.assert_matches_eager(case, rows=(1, 1, 1, 2, 3, 5) * 4, tolerance=1e-3)
+    assert server.metric("batch_size_count", case) < 24
+
+
+@pytest.mark.slow
+def test_a_hugging_face_output_keeps_its_keys():
+    report = inspect(package(pretrained.DistilBert))
+    assert [name for name, _ in shapes(report["inputs"])] == ["input_ids", "attention_mask"]
+    assert shapes(report["outputs"]) == [("logits", "batch, 2")]
+
+
+@pytest.mark.slow
+def test_the_worked_example(tmp_path):
+    def example(script, *arguments):
+        command = [sys.executable, ROOT / "examples/minilm" / script, *arguments]
+        env = os.environ | {"PYTHONPATH": str(ROOT / "build/python")}
+        return subprocess.check_output(command, env=env, text=True)
+
+    example("export.py", tmp_path / "minilm.pt2")
+    ferry, boat, eggs = pretrained.SENTENCES[:3]
+    with Server(tmp_path / "minilm.pt2") as server:
+        ranking = example("query.py", "--address", server.address, ferry, eggs, boat)
+    assert [line[7:] for line in ranking.splitlines()] == [ferry, boat, eggs]

@@ -1,0 +1,72 @@
+"""The pip package's clients."""
+
+import asyncio
+import os
+import subprocess
+import sys
+
+import grpc
+import numpy as np
+import pytest
+import torch
+
+import aotiserve
+from tests.e2e.harness import assert_same, entry
+from tests.models.basic import Mlp
+from tests.models.case import ROOT, eager, expected
+from tests.models.signatures import Derived, Nested
+
+
+def models():
+    return [entry(Mlp), entry(Derived), entry(Nested)]
+
+
+def python(*arguments):
+    env = os.environ | {"PYTHONPATH": str(ROOT / "build/python")}
+    return subprocess.check_output([sys.executable, *arguments], env=env, text=True)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, lambda x: x.astype(">f4")])
+def test_numpy_arrays_in_give_numpy_arrays_out(server, layout):
+    call = eager(Mlp).call(3)
+    result = server.model(Mlp)(layout(call.args[0].numpy()))
+    assert result.flags.writeable
+    assert_same(torch.from_numpy(result), expected(Mlp, call))
+
+
+def test_a_constant_is_refused_since_the_server_would_ignore_it(server):
+    with pytest.raises(TypeError, match="input_1 is of type int"):
+        server.model(Nested)(None, 5)
+
+
+def test_asyncio_calls_run_together(server):
+    calls = [eager(Mlp).call(2) for _ in range(10)]
+
+    async def main():
+        async with aotiserve.AsyncClient(server.address) as client:
+            assert len(await client.models()) == 3
+            model = client.model("Mlp")
+            assert (await model.signature()).max_batch_size == 64
+            with pytest.raises(aotiserve.Error) as error:
+                await client.model("nothing")()
+            assert error.value.code == grpc.StatusCode.NOT_FOUND
+            return await asyncio.gather(*(model(*call.args) for call in calls))
+
+    for call, result in zip(calls, asyncio.run(main()), strict=True):
+        assert_same(result, expected(Mlp, call))
+
+
+def test_a_timeout_is_the_deadline(serve):
+    model = serve(entry(Mlp, batching={"max_delay": "1h"})).client.model("Mlp", timeout=0.05)
+    with pytest.raises(aotiserve.Error, match="DEADLINE_EXCEEDED"):
+        model(torch.ones(1, 500))
+
+
+def test_the_client_does_not_import_torch():
+    assert python("-c", "import aotiserve, sys; print('torch' in sys.modules)") == "False\n"
+
+
+def test_the_command_that_make_run_prints_calls_every_model(server):
+    printed = python(ROOT / "examples/first_call.py", server.address)
+    assert "Mlp(input_0=ones[1, 500]) =\ntensor(" in printed
+    assert "Derived(input_0=ones[1, 4], input_1=ones[1, 1], input_2=ones[1, 2]," in printed

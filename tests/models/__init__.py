@@ -1,0 +1,1 @@
+"""The models that the tests serve, and their cached packages."""

@@ -1,0 +1,143 @@
+#include "config/manifest.h"
+
+#include <cstdlib>
+
+#include <absl/strings/str_cat.h>
+#include <gmock/gmock.h>
+
+namespace aotiserve {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+Manifest Parse(const std::string& text) { return ParseManifest(text, "conf/m.yaml"); }
+
+// A manifest whose model has `line` as its line 4.
+Manifest ParseWith(std::string_view line) {
+  return Parse(absl::StrCat("models:\n  - name: a\n    path: a.pt2\n    ", line, "\n"));
+}
+
+TEST(Manifest, NeedsOnlyANameAndAPath) {
+  const Manifest manifest = ParseWith("");
+  ASSERT_THAT(manifest.problems, IsEmpty());
+  const ModelConfig& model = manifest.models.at(0);
+  EXPECT_EQ(model.path, "conf/a.pt2");
+  EXPECT_EQ(model.version, 1);
+  EXPECT_TRUE(model.batching.enabled);
+  EXPECT_EQ(model.batching.max_delay, absl::ZeroDuration());
+  EXPECT_EQ(manifest.server.host, "127.0.0.1");
+}
+
+TEST(Manifest, ReadsEveryKey) {
+  const Manifest manifest = Parse(R"(
+server: {host: "::", grpc_port: 1, metrics_port: 2, max_message_size: 1.5 MiB}
+models:
+  - name: bert
+    path: /models/bert.pt2
+    version: 3
+    model: encoder
+    device: [cuda, CUDA:2]
+    instances: 4
+    batching: {max_batch_size: 32, max_delay: 1.5 ms, max_queue: 9}
+    dims: {batch: [2, 64]}
+    inputs:
+      input_0: {name: ids, dtype: int64, shape: [batch, 4*k], range: [-1, 30521]}
+    outputs:
+      output_0: {name: logits}
+    sample: one.npz
+    op_libraries: ops.so
+)");
+  ASSERT_THAT(manifest.problems, IsEmpty());
+  EXPECT_EQ(manifest.server.max_message_size, 3 << 19);
+  const ModelConfig& model = manifest.models.at(0);
+  EXPECT_EQ(model.path, "/models/bert.pt2");
+  EXPECT_EQ(model.model, "encoder");
+  EXPECT_THAT(model.devices,
+              ElementsAre(Device{Device::Kind::kCuda, 0}, Device{Device::Kind::kCuda, 2}));
+  EXPECT_EQ(model.instances, 4);
+  EXPECT_EQ(model.batching.max_batch_size, 32);
+  EXPECT_EQ(model.batching.max_delay, absl::Microseconds(1500));
+  EXPECT_EQ(model.batching.max_queue, 9);
+  EXPECT_EQ(model.dims.at(0).bounds, (Interval{2, 64}));
+  EXPECT_THAT(model.inputs.at(0).shape, testing::Optional(ElementsAre("batch", "4*k")));
+  EXPECT_EQ(model.inputs.at(0).range, (Interval{-1, 30521}));
+  EXPECT_EQ(model.outputs.at(0).name, "logits");
+  EXPECT_EQ(model.sample, "conf/one.npz");
+  EXPECT_THAT(model.op_libraries, ElementsAre("conf/ops.so"));
+}
+
+TEST(Manifest, ReadsAFileAsWindowsSavesIt) {
+  const Manifest manifest = Parse(
+      "\xef\xbb\xbf# Ours\r\nmodels:\r\n  - name: é # why\r\n    path: mes modèles/é.pt2\r\n");
+  ASSERT_THAT(manifest.problems, IsEmpty());
+  EXPECT_EQ(manifest.models.at(0).name, "é");
+  EXPECT_EQ(manifest.models.at(0).path, "conf/mes modèles/é.pt2");
+}
+
+TEST(Manifest, TakesEverySpellingOfOff) {
+  for (const char* off : {"off", "Off", "OFF", "false", "no", "'off'"}) {
+    EXPECT_FALSE(ParseWith(absl::StrCat("batching: ", off)).models.at(0).batching.enabled) << off;
+  }
+}
+
+TEST(Manifest, TakesATildeForTheDefaultOrTheHomeFolder) {
+  setenv("HOME", "/home/me", 1);
+  EXPECT_TRUE(ParseWith("batching: ~").models.at(0).batching.enabled);
+  EXPECT_EQ(ParseWith("sample: ~/a.npz").models.at(0).sample, "/home/me/a.npz");
+}
+
+TEST(Manifest, MergesAnchorsUnderAModelsOwnKeys) {
+  const Manifest manifest = Parse(R"(
+x-common: &common {path: a.pt2, instances: 2}
+models:
+  - {<<: *common, name: a}
+  - {instances: 3, <<: *common, name: b}
+)");
+  ASSERT_THAT(manifest.problems, IsEmpty());
+  EXPECT_EQ(manifest.models.at(0).instances, 2);
+  EXPECT_EQ(manifest.models.at(1).instances, 3);
+}
+
+TEST(Manifest, SaysWhereAValueIsWrongAndWhatToWrite) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"batching: {max_batchsize: 4}", R"(did you mean "max_batch_size"?)"},
+      {"batching: {max_delay: 2}", "a duration with its unit"},
+      {"batching: {max_delay: -2ms}", "a duration with its unit"},
+      {"batching: 32", "off, or settings such as"},
+      {"path: b.pt2", "is already set on line 3"},
+      {"instances: 0", "from 1 to 64"},
+      {"version: 1.5", "a whole number"},
+      {"device: gpu", "cpu, cuda or cuda:N"},
+      {"dims: {batch: [64, 1]}", "from 64 up"},
+      {"outputs: {y: {range: [0, 1]}}", R"(unknown key "range")"},
+  };
+  for (const auto& [line, advice] : cases) {
+    EXPECT_THAT(
+        ParseWith(line).problems,
+        ElementsAre(testing::AllOf(testing::StartsWith("conf/m.yaml:4: "), HasSubstr(advice))));
+  }
+}
+
+TEST(Manifest, RefusesANameThatIsUsedTwiceOrCannotBePrinted) {
+  EXPECT_THAT(Parse("models:\n- {name: a, path: x}\n- {name: a, path: y}").problems,
+              ElementsAre(HasSubstr(R"(:3: the name "a" is already used at conf/m.yaml:2)")));
+  EXPECT_THAT(Parse(R"(models: [{name: "a\nb", path: x}])").problems,
+              ElementsAre(HasSubstr(R"(not "a\nb")")));
+}
+
+TEST(Manifest, ExplainsAFileWithNoModels) {
+  EXPECT_THAT(Parse("").problems, ElementsAre(HasSubstr("there are no models")));
+  EXPECT_THAT(Parse("models:\n\t- name: a").problems, ElementsAre(HasSubstr("indent with spaces")));
+  EXPECT_THAT(Parse("models: {name: a}").problems, ElementsAre(HasSubstr("`- name:`")));
+}
+
+TEST(Manifest, EndsOnAnAnchorThatMergesItselfAndOnEndlessNesting) {
+  EXPECT_THAT(Parse("models: [&a {<<: *a, name: a, path: x}]").problems,
+              ElementsAre(HasSubstr("mappings are merged")));
+  EXPECT_THAT(Parse(std::string(100'000, '[')).problems, ElementsAre(HasSubstr("not valid YAML")));
+}
+
+}  // namespace
+}  // namespace aotiserve

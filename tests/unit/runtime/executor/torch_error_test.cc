@@ -1,0 +1,29 @@
+#include "runtime/executor/torch_error.h"
+
+#include "tests/unit/support.h"
+
+namespace aotiserve {
+namespace {
+
+using testing::HasSubstr;
+
+TEST(ExplainRunError, KeepsOnlyTheFirstLine) {
+  EXPECT_EQ(Outcome(ExplainRunError("index out of bounds\nException raised from /src/a.cpp")),
+            "INVALID_ARGUMENT: the model failed: index out of bounds");
+}
+
+TEST(ExplainRunError, BlamesNoRequestForTheDevice) {
+  EXPECT_TRUE(absl::IsResourceExhausted(ExplainRunError("CUDA out of memory. Tried to allocate")));
+  EXPECT_TRUE(absl::IsInternal(ExplainRunError("CUDA error: device-side assert triggered")));
+}
+
+TEST(ExplainLoadError, TellsAMissingOperatorFromANewerTorch) {
+  EXPECT_THAT(
+      Outcome(ExplainLoadError("Could not find schema for tensorrt::execute_engine.", "2.11")),
+      HasSubstr("op_libraries"));
+  EXPECT_THAT(Outcome(ExplainLoadError("Could not find schema for aten::novelty.", "2.11")),
+              HasSubstr("export it with torch 2.11 or older"));
+}
+
+}  // namespace
+}  // namespace aotiserve

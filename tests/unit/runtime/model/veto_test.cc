@@ -1,0 +1,85 @@
+#include "runtime/model/veto.h"
+
+#include <cmath>
+
+#include "tests/unit/support.h"
+
+namespace aotiserve {
+namespace {
+
+using testing::HasSubstr;
+
+// Element i of the output, from the whole input.
+using Element = std::function<double(const Tensor& x, size_t i)>;
+using Accepts = std::function<bool(const Tensor& x)>;
+
+// "merges", or the reason not to.
+std::string Verdict(const Element& element, const Accepts& accepts = nullptr) {
+  const Signature signature = RowsSignature();
+  const ProbeInputs inputs(signature, std::nullopt);
+  const ProbeTarget target = {
+      .run = [&](const ValidInputs& request) -> absl::StatusOr<Outputs> {
+        const Tensor& x = request.tensors[0];
+        if (accepts && !accepts(x)) return absl::AbortedError("it crashed");
+        return Outputs{Tensor::Generate(x.dtype, x.shape, [&](size_t i) { return element(x, i); })};
+      },
+      .digest_weights = [] { return ""; }};
+  const absl::StatusOr<Findings> findings = Probe(signature, inputs, target);
+  if (!findings.ok()) return Outcome(findings);
+  if (findings->unrepeatable) return "unrepeatable";
+  return VetoByProbes(signature, inputs, target, *findings, false).value_or("merges");
+}
+
+double Twice(const Tensor& x, size_t i) { return 2 * x.At(i); }
+
+TEST(Veto, LetsIndependentRowsMerge) { EXPECT_EQ(Verdict(Twice), "merges"); }
+
+TEST(Veto, SeesANeighbourThatMattersOnlyAsNaN) {
+  EXPECT_THAT(Verdict([](const Tensor& x, size_t i) { return x.At(i) + 0 * x.At(0); }),
+              HasSubstr("other rows"));
+}
+
+TEST(Veto, SeesALeakInEitherDirection) {
+  EXPECT_THAT(Verdict([](const Tensor& x, size_t) { return x.At(0); }), HasSubstr("other rows"));
+  EXPECT_THAT(Verdict([](const Tensor& x, size_t) { return x.At(x.size() - 1); }),
+              HasSubstr("other rows"));
+}
+
+TEST(Veto, SeesAResultThatFollowsTheBatchSize) {
+  EXPECT_THAT(
+      Verdict([](const Tensor& x, size_t i) { return x.At(i) / static_cast<double>(x.shape[0]); }),
+      HasSubstr("the size of its batch"));
+}
+
+TEST(Veto, AllowsLastBitsThatChangeFromRunToRun) {
+  int calls = 0;
+  EXPECT_EQ(Verdict([&](const Tensor& x, size_t i) { return x.At(i) * (1 + ++calls % 5 * 1e-7); }),
+            "merges");
+  EXPECT_EQ(Verdict([&](const Tensor&, size_t) { return ++calls; }), "unrepeatable");
+}
+
+TEST(Veto, SkipsAKindOfProbeThatTheModelFailsOn) {
+  const auto tame = [](const Tensor& x) {
+    return std::ranges::all_of(Values(x), [](double value) { return std::abs(value) <= 1; });
+  };
+  EXPECT_EQ(Verdict(Twice, tame), "merges");
+}
+
+TEST(Veto, DoesNotMergeWithoutEvidence) {
+  const auto only_ones = [](const Tensor& x) {
+    return std::ranges::all_of(Values(x), [](double value) { return value == 1; });
+  };
+  EXPECT_THAT(Verdict(Twice, only_ones), HasSubstr("no probe could show"));
+  EXPECT_THAT(Verdict([](const Tensor&, size_t) { return NAN; }), HasSubstr("no probe could show"));
+}
+
+TEST(Veto, RefusesAnOutputThatGrowsWithTheBatchTwice) {
+  Signature signature = RowsSignature();
+  EXPECT_EQ(VetoByShape(signature), std::nullopt);
+  signature.outputs = {"output",
+                       {{.name = "y", .shape = {Formula::Symbol(0), Formula::Symbol(0)}}}};
+  EXPECT_THAT(VetoByShape(signature), testing::Optional(HasSubstr("[batch, batch]")));
+}
+
+}  // namespace
+}  // namespace aotiserve

@@ -1,0 +1,59 @@
+#include "runtime/package/wrapper_source.h"
+
+#include <absl/strings/str_cat.h>
+#include <gmock/gmock.h>
+
+namespace aotiserve {
+namespace {
+
+// The lines that matter of a wrapper with one input and one buffer, whose model is `body`.
+WrapperFacts Read(std::string_view body) {
+  const std::string source = absl::StrCat(R"source(
+AOTInductorModel::AOTInductorModel(Constants constants)
+    : AOTInductorModelBase(1, 1, 1, device, folder, true) {
+    inputs_info_[0].name = "arg1_1";
+    constants_info_[0].name = "cache_k";
+    constants_info_[0].original_fqn = "cache.k";
+    in_spec_ = R"(in)";
+    out_spec_ = R"(out)";
+}
+static void check_input_0(Handles handles) {
+    int32_t arg1_1_expected_dtype = aoti_torch_dtype_int64();
+    if (arg1_1_size[0] < 2) {
+    }
+    if (arg1_1_size[0] > 64) {
+    }
+}
+void AOTInductorModel::run_impl(Handles handles) {
+)source",
+                                          body, "\n} // AOTInductorModel::run_impl\n");
+  return ReadWrapperSource(source).value_or(WrapperFacts());
+}
+
+TEST(WrapperSource, ReadsAVectorsDTypeBoundsAndFormula) {
+  const WrapperFacts facts = Read(R"(assert_size_stride(arg1_1, {4L*s7, }, {1L, }, "input");)");
+  const CompiledInput& input = facts.inputs.at(0);
+  EXPECT_EQ(input.dtype, "int64");
+  ASSERT_EQ(input.axes.size(), 1);
+  EXPECT_EQ(input.axes[0].min, 2);
+  EXPECT_EQ(input.axes[0].max, 64);
+  EXPECT_EQ(input.axes[0].size_formula, "4L*s7");
+}
+
+TEST(WrapperSource, TellsAWrittenBufferFromARead) {
+  EXPECT_EQ(Read("kernel((const float*)(cache_k.data_ptr()));").mutated_constant, "");
+  EXPECT_EQ(Read("kernel((float*)(cache_k.data_ptr()));").mutated_constant, "cache.k");
+}
+
+TEST(WrapperSource, FindsDataDependenceAndRandomnessInCodeAlone) {
+  EXPECT_TRUE(Read("auto u0 = buf0.sizes()[0];").data_dependent);
+  EXPECT_TRUE(Read("aoti_torch_cpu_randint_low_out(buf0);").random);
+  EXPECT_FALSE(Read("// aten::rand was folded away").random);
+}
+
+TEST(WrapperSource, GivesNothingForAnotherForm) {
+  EXPECT_FALSE(ReadWrapperSource("int main() {}").has_value());
+}
+
+}  // namespace
+}  // namespace aotiserve

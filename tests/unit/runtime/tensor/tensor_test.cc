@@ -1,0 +1,42 @@
+#include "runtime/tensor/tensor.h"
+
+#include "tests/unit/support.h"
+
+namespace aotiserve {
+namespace {
+
+using testing::ElementsAre;
+
+TEST(ByteCount, IsNothingWhereItWouldWrap) {
+  EXPECT_EQ(ByteCount(DType::kFloat32, {}), 4);
+  EXPECT_EQ(ByteCount(DType::kFloat16, {3, 5}), 30);
+  EXPECT_EQ(ByteCount(DType::kFloat32, {int64_t{1} << 62}), std::nullopt);
+  EXPECT_EQ(ByteCount(DType::kBool, {int64_t{1} << 32, int64_t{1} << 32}), std::nullopt);
+  EXPECT_EQ(ByteCount(DType::kBool, {-1, -1}), std::nullopt);
+}
+
+TEST(Tensor, ReadsBackWhatItGeneratedInEveryDType) {
+  for (const DType dtype : kDTypes) {
+    const double top = dtype == DType::kBool ? 1 : 96;
+    const Tensor tensor = Tensor::Generate(dtype, {2}, [&](size_t i) { return i == 0 ? 0 : top; });
+    EXPECT_THAT(Values(tensor), ElementsAre(0, top)) << NameOf(dtype);
+  }
+}
+
+TEST(Tensor, RowsOutliveTheTensorThatTheyView) {
+  const Tensor rows =
+      Tensor::Generate(DType::kInt16, {3, 2}, [](size_t i) { return i; }).Rows(1, 2);
+  EXPECT_THAT(rows.shape, ElementsAre(2, 2));
+  EXPECT_THAT(Values(rows), ElementsAre(2, 3, 4, 5));
+}
+
+TEST(FindOutside, IsExactWhereADoubleIsNot) {
+  constexpr int64_t kLarge = int64_t{1} << 60;
+  const std::array<int64_t, 2> values = {kLarge, kLarge + 1};
+  const Tensor tensor = Tensor::CopyOf(DType::kInt64, {2}, std::as_bytes(std::span(values)));
+  EXPECT_EQ(FindOutside(tensor, {0, kLarge}), 1);
+  EXPECT_EQ(FindOutside(tensor, {0, kLarge + 1}), std::nullopt);
+}
+
+}  // namespace
+}  // namespace aotiserve

@@ -1,0 +1,41 @@
+// What several unit tests share.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+#include <gmock/gmock.h>
+
+#include "runtime/signature/validate.h"
+
+namespace aotiserve {
+
+// "OK", or "INVALID_ARGUMENT: why".
+inline std::string Outcome(const absl::Status& status) { return status.ToString(); }
+template <typename T>
+std::string Outcome(const absl::StatusOr<T>& result) {
+  return Outcome(result.status());
+}
+
+inline std::vector<double> Values(const Tensor& tensor) {
+  std::vector<double> values(tensor.size());
+  for (size_t i = 0; i < values.size(); ++i) values[i] = tensor.At(i);
+  return values;
+}
+
+// One float32 input and one output, both [batch, length].
+inline Signature RowsSignature() {
+  const std::vector shape = {Formula::Symbol(0), Formula::Symbol(1)};
+  return {.dims = {{"batch", {1, 64}}, {"length", {1, 100}}},
+          .inputs = {"input", {{.name = "x", .shape = shape}}},
+          .outputs = {"output", {{.name = "y", .shape = shape}}}};
+}
+
+// A request for RowsSignature in which every element is `value`.
+inline ValidInputs Rows(int64_t rows, int64_t length = 1, double value = 0) {
+  return {{Tensor::Generate(DType::kFloat32, {rows, length}, [&](size_t) { return value; })},
+          {rows, length}};
+}
+
+}  // namespace aotiserve
