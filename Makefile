@@ -1,12 +1,14 @@
 # Every target installs what it needs under the user's cache folder, without root.
 #
-#   make run [MODEL=my.pt2] [ARGS='--grpc-port 9001']   serve the example, or your own package
-#   make test [PYTEST='-k batching']                    unit and end-to-end tests
+#   make run [MODEL=my.pt2] [GRPC_PORT=8001] [METRICS_PORT=8002]
+#   make test [PYTEST='-k batching']   unit and end-to-end tests
 #   make test-models | test-compat | test-asan | test-gpu
 #   make build | lint | format | bench | package | clean
 
 TORCH_VERSION ?= 2.16.0
 SANITIZE ?=
+GRPC_PORT ?= 8001
+METRICS_PORT ?= 8002
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
@@ -40,12 +42,14 @@ python-package: environment
 	@uv pip install --quiet --python $(PYTHON) --target build/python --no-deps --no-build-isolation \
 		--reinstall ./python
 
-run: build python-package
-ifeq ($(MODEL),)
-	@PYTHONPATH=build/python $(PYTHON) examples/mlp.py build/models/mlp.pt2
-endif
-	@$(PYTHON) examples/first_call.py "$${MODEL:-build/models/mlp.pt2}" $(ARGS)
-	@exec build/aotiserve serve "$${MODEL:-config/example.yaml}" $(ARGS)
+build/models/mlp.pt2: examples/mlp.py | environment
+	$(PYTHON) examples/mlp.py $@
+
+run: build python-package $(if $(MODEL),,build/models/mlp.pt2)
+	@printf '\nOnce the log says "ready", paste this into another terminal, in this folder:\n\n'
+	@printf '  PYTHONPATH=build/python $(PYTHON) examples/first_call.py 127.0.0.1:$(GRPC_PORT)\n\n'
+	@model=$${MODEL:-config/example.yaml}; exec build/aotiserve serve "$${model/#\~/$$HOME}" \
+		--grpc-port $(GRPC_PORT) --metrics-port $(METRICS_PORT)
 
 test: build python-package
 	cmake --build $(OUT) --target unit_tests
@@ -83,7 +87,7 @@ bench: build python-package
 	PYTHONPATH=build/python:. $(PYTHON) bench/load_time.py
 
 package: build
-	scripts/package.sh $(OUT)/aotiserve $(TORCH_VERSION)
+	$(PYTHON) scripts/package.py $(OUT)/aotiserve
 
 clean:
 	rm -rf build

@@ -25,6 +25,7 @@ dependencies:
   - cuda-cudart-dev_linux-64=13.0  # headers only: the runtime comes with torch
   - cuda-crt-dev_linux-64=13.0
   # Lint, and the clients that the tests use
+  - clang-22  # the built-in headers that clang-tidy reads
   - clang-format=22.1
   - clang-tools=22.1
   - shellcheck=0.11

@@ -32,8 +32,9 @@ fs::path ReadPath(Value value, const fs::path& folder) {
 
 std::string ReadName(Value value) {
   std::string name = value.Text();
-  if (!name.empty() && !IsPrintableName(name))
+  if (!name.empty() && !IsPrintableName(name)) {
     value.Expected("printable UTF-8, of 200 bytes at most");
+  }
   return name;
 }
 
@@ -42,8 +43,9 @@ absl::Duration ReadDelay(Value value) {
   const std::string text = absl::StrReplaceAll(value.Text(), {{" ", ""}, {"µ", "u"}});
   const bool valid =
       absl::ParseDuration(text, &delay) && delay >= absl::ZeroDuration() && delay <= absl::Hours(1);
-  if (!valid && !text.empty())
+  if (!valid && !text.empty()) {
     value.Expected("a duration with its unit, up to 1h (500us, 2ms, 1s)");
+  }
   return delay;
 }
 

@@ -19,7 +19,7 @@ def smallest_inputs(signature: Any) -> dict[str, torch.Tensor]:
         # Otherwise it is a number, or of the form 4*k+1.
         match = re.fullmatch(r"(?:(\d+)\*)?(.+?)([+-]\d+)?", formula)
         assert match
-        return int(match[1] or 1) * int(lowest.get(match[2], match[2])) + int(match[3] or 0)
+        return int(match[1] or 1) * int(lowest.get(match[2]) or match[2]) + int(match[3] or 0)
 
     return {
         spec.name: torch.ones([size(f) for f in spec.formulas], dtype=getattr(torch, spec.dtype))
@@ -30,7 +30,7 @@ def smallest_inputs(signature: Any) -> dict[str, torch.Tensor]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("address", nargs="?", default="127.0.0.1:8001")
-    torch.set_printoptions(threshold=8)
+    torch.set_printoptions(threshold=8)  # type: ignore[no-untyped-call]
     with aotiserve.Client(parser.parse_args().address) as client:
         for listed in client.models():
             model = client.model(listed.name, version=listed.version)

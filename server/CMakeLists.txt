@@ -5,4 +5,3 @@ target_compile_definitions(aotiserve PRIVATE AOTISERVE_VERSION="${PROJECT_VERSIO
 target_link_libraries(aotiserve PRIVATE
   aotiserve_model aotiserve_proto absl::log_initialize CLI11::CLI11 gRPC::grpc++_reflection
   prometheus-cpp::pull)
-install(TARGETS aotiserve)

@@ -62,8 +62,9 @@ absl::Status Endpoints::OpenGrpc(const ServerConfig& config, Registry& registry)
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   server_ = builder.BuildAndStart();
-  if (server_ == nullptr)
+  if (server_ == nullptr) {
     return CannotListen(Address(config.host, config.grpc_port), "--grpc-port");
+  }
   SetReady(false);
   server_->GetHealthCheckService()->SetServingStatus("liveness", true);
   grpc_address_ = Address(config.host, port);

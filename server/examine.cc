@@ -11,8 +11,9 @@ int Inspect(const ModelConfig& model, bool as_json) {
   const absl::StatusOr<Plan> plan = MakePlan(model);
   if (!plan.ok()) return Fail(plan.status().message());
   std::cout << (as_json ? ReportAsJson(*plan) : ReportAsText(*plan));
-  if (!plan->problem.ok())
+  if (!plan->problem.ok()) {
     std::cerr << "cannot be served here: " << plan->problem.message() << '\n';
+  }
   return 0;
 }
 

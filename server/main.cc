@@ -25,7 +25,8 @@ struct ServeFlags {
   void AddTo(CLI::App& command) {
     const auto port = CLI::Range(0, 65535).description("");
     command.add_option("target", target, kTargetHelp)->required();
-    command.add_option("--host", host, "The address to listen on [127.0.0.1]");
+    command.add_option("--host", host, "The address to listen on [127.0.0.1]")
+        ->envname("AOTISERVE_HOST");
     command.add_option("--grpc-port", grpc_port, "0 picks a free one [8001]")->check(port);
     command.add_option("--metrics-port", metrics_port, "0 picks a free one [8002]")->check(port);
     command.add_option("--max-message-size", max_message_size, "The largest request [64MiB]")

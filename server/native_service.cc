@@ -72,8 +72,9 @@ void EncodeReply(const v1::InferRequest& request, const InferReply& reply,
     output.mutable_shape()->Assign(tensor.shape.begin(), tensor.shape.end());
     output.set_data(AsChars(tensor.bytes));
   }
-  if (request.with_structure())
+  if (request.with_structure()) {
     StructureEncoder::Encode(*reply.signature, *response.mutable_structure());
+  }
 }
 
 void EncodeInterval(Interval interval, v1::Interval& to) {
@@ -93,10 +94,12 @@ void EncodeSignature(const Registry::Listing& listing, v1::GetSignatureResponse&
   const Signature& signature = listing.model->signature();
   response.set_model(listing.name);
   response.set_version(listing.version);
-  for (const TensorSpec& spec : signature.inputs)
+  for (const TensorSpec& spec : signature.inputs) {
     EncodeSpec(signature, spec, *response.add_inputs());
-  for (const TensorSpec& spec : signature.outputs)
+  }
+  for (const TensorSpec& spec : signature.outputs) {
     EncodeSpec(signature, spec, *response.add_outputs());
+  }
   for (const Dim& dim : signature.dims) {
     v1::Dim& encoded = *response.add_dims();
     encoded.set_name(dim.name);

@@ -55,8 +55,9 @@ std::string Align(const Table& table) {
   }
   std::string text;
   for (const auto& row : table) {
-    for (size_t i = 0; i < row.size(); ++i)
+    for (size_t i = 0; i < row.size(); ++i) {
       absl::StrAppend(&text, row[i], std::string(widths[i] - Width(row[i]) + 2, ' '));
+    }
     absl::StripTrailingAsciiWhitespace(&text);
     text += '\n';
   }
@@ -113,8 +114,9 @@ std::string ReportAsText(const Plan& plan) {
       "device: ", DescribeDevices(plan), "\n", "batching: ",
       plan.problem.ok() ? DescribeMerging(plan) : "unknown, like the outputs, since it did not run",
       "\n");
-  for (const std::string& warning : signature.warnings)
+  for (const std::string& warning : signature.warnings) {
     absl::StrAppend(&text, "warning: ", warning, "\n");
+  }
   return text;
 }
 

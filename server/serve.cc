@@ -38,8 +38,9 @@ absl::Status LoadModels(const Manifest& manifest, bool skip_failed, Registry& re
     ++loaded;
     LOG(INFO) << config.name << ": version " << config.version << " has "
               << Summarize((*model)->plan());
-    for (const std::string& warning : (*model)->signature().warnings)
+    for (const std::string& warning : (*model)->signature().warnings) {
       LOG(WARNING) << config.name << ": " << warning;
+    }
   }
   return loaded > 0 ? absl::OkStatus() : absl::FailedPreconditionError("no model could be loaded");
 }

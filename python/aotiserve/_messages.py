@@ -6,7 +6,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 # A pool of our own, so that a program may also import stubs generated from the same file.
-_POOL = descriptor_pool.DescriptorPool()
+_POOL: Any = descriptor_pool.DescriptorPool()
 _FILES = resources.files("aotiserve").joinpath("inference.binpb").read_bytes()
 _POOL.Add(descriptor_pb2.FileDescriptorSet.FromString(_FILES).file[0])
 

@@ -41,8 +41,9 @@ class CudaStream final : public Stream {
 
   absl::Status CopyIn(std::span<const StagedInput> inputs) override {
     return OnStream([&] {
-      for (const StagedInput& input : inputs)
+      for (const StagedInput& input : inputs) {
         arguments_.push_back(ToTorch(input, stream_.device()));
+      }
     });
   }
 

@@ -52,8 +52,9 @@ absl::StatusOr<Outputs> WorkerExecutor::Run(std::span<const StagedInput> inputs)
   Outputs outputs;
   for (const Placement& out : answer.tensors) {
     outputs.emplace_back();
-    if (out.present)
+    if (out.present) {
       outputs.back() = Tensor::CopyOf(out.dtype, out.shape, shared.subspan(out.offset));
+    }
   }
   return outputs;
 }

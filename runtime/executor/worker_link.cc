@@ -76,8 +76,9 @@ bool Send(int socket, const Message& message) {
 
 std::optional<Message> Receive(int socket) try {
   uint32_t length = 0;
-  if (!TransferAll(recv, socket, std::as_writable_bytes(std::span(&length, 1))))
+  if (!TransferAll(recv, socket, std::as_writable_bytes(std::span(&length, 1)))) {
     return std::nullopt;
+  }
   std::vector<uint8_t> body(length);
   if (!TransferAll(recv, socket, std::as_writable_bytes(std::span(body)))) return std::nullopt;
   const json fields = json::from_msgpack(body);

@@ -30,8 +30,9 @@ absl::StatusOr<pid_t> Spawn(const std::array<int, kWorkerOutputs>& fds, bool che
   const absl::Cleanup destroy = [&] { posix_spawn_file_actions_destroy(&actions); };
   // In two steps, since a descriptor may now have the number that another one needs.
   const int spare = std::max(std::ranges::max(fds), kWorkerOutputs) + 1;
-  for (int i = 0; i < kWorkerOutputs; ++i)
+  for (int i = 0; i < kWorkerOutputs; ++i) {
     posix_spawn_file_actions_adddup2(&actions, fds[i], spare + i);
+  }
   for (int i = 0; i < kWorkerOutputs; ++i) {
     posix_spawn_file_actions_adddup2(&actions, spare + i, i + 1);
     posix_spawn_file_actions_addclose(&actions, spare + i);
@@ -119,7 +120,7 @@ absl::StatusOr<Message> WorkerProcess::Ask(const Message& command, absl::Duratio
   std::optional<Message> answer = Receive(socket_);
   if (answer && answer->status.ok()) return *std::move(answer);
 
-  const absl::Status status = answer ? answer->status : absl::AbortedError(DescribeDeath(Reap()));
+  absl::Status status = answer ? answer->status : absl::AbortedError(DescribeDeath(Reap()));
   if (stop.stop_requested()) return absl::CancelledError("the server is stopping");
   const std::string logged = LoggedError();
   if (absl::StrContains(status.message(), logged)) return status;

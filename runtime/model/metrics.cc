@@ -52,8 +52,9 @@ ModelMetrics::ModelMetrics(prometheus::Registry& registry, const ModelConfig& mo
                  .Add(labels_)) {
   // A counter that first appears at 1 hides that event from rate().
   using enum absl::StatusCode;
-  for (const auto code : {kInvalidArgument, kResourceExhausted, kUnavailable, kInternal})
+  for (const auto code : {kInvalidArgument, kResourceExhausted, kUnavailable, kInternal}) {
     Requests(code);
+  }
 }
 
 prometheus::Counter& ModelMetrics::Requests(absl::StatusCode code) {

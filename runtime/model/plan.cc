@@ -17,8 +17,9 @@ constexpr int64_t kBatchSizeWhereUnbounded = 64;
 
 absl::StatusOr<std::vector<Device>> PickDevices(const ModelConfig& config,
                                                 const BuiltFor& built_for) {
-  if (built_for.device.empty())
+  if (built_for.device.empty()) {
     return config.devices.empty() ? std::vector{Device{}} : config.devices;
+  }
   if (built_for.device != "cpu" && built_for.device != "cuda") {
     return absl::InvalidArgumentError(absl::StrCat("it was compiled for the device ",
                                                    Quote(built_for.device),
@@ -125,8 +126,9 @@ absl::StatusOr<Plan> ReadAndProbe(const ModelConfig& config, std::stop_token sto
   ASSIGN_OR_RETURN(plan.package, OpenPackage(config.path, config.model));
   Library& library = plan.package.library;
   // An absolute path keeps dlopen from searching for a bare name.
-  for (const auto& file : config.op_libraries)
+  for (const auto& file : config.op_libraries) {
     library.op_libraries.push_back(std::filesystem::absolute(file));
+  }
   ASSIGN_OR_RETURN(plan.devices, PickDevices(config, library.built_for));
   plan.instances = config.instances.value_or(plan.devices[0].kind == Device::Kind::kCuda ? 2 : 1);
   plan.limits.max_queue = config.batching.max_queue;

@@ -55,8 +55,9 @@ Tensor Integers(const TensorSpec& spec, const Shape& shape, Fill fill, std::mt19
   return Tensor::Make(spec.dtype, shape, [&](std::span<std::byte> to) {
     for (size_t i = 0; i < to.size() / width; ++i) {
       int64_t value = varies ? uniform(random) : constant;
-      if (varies && row > 1 && i % row == 0)
+      if (varies && row > 1 && i % row == 0) {
         value = range.max;  // A mask must not hide a whole row.
+      }
       std::copy_n(reinterpret_cast<const std::byte*>(&value), width, &to[i * width]);
     }
   });
@@ -93,8 +94,9 @@ absl::StatusOr<ValidInputs> ReadSample(const Signature& signature,
   std::vector<NamedTensor> given;
   for (auto& [name, array] : arrays) {
     // numpy.savez numbers the arrays that it is given without a name.
-    if (name.starts_with("arr_") && !signature.inputs.Find(name).ok())
+    if (name.starts_with("arr_") && !signature.inputs.Find(name).ok()) {
       name.replace(0, 4, "input__");
+    }
     ASSIGN_OR_RETURN(const size_t i, signature.inputs.Find(name));
     // Numpy has no bfloat16.
     if (signature.inputs[i].dtype == DType::kBFloat16 && array.dtype == DType::kFloat32) {

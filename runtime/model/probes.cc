@@ -101,8 +101,9 @@ class Prober {
     if (std::ranges::count(findings_.observations, dims, &Observation::dims) > 0) return false;
     const absl::StatusOr<ValidInputs> inputs = inputs_.Make(dims, findings_.fill);
     absl::StatusOr<Outputs> outputs = inputs.ok() ? target_.run(*inputs) : inputs.status();
-    if (outputs.ok()) findings_.observations.push_back({dims, *std::move(outputs)});
-    return outputs.ok();
+    if (!outputs.ok()) return false;
+    findings_.observations.push_back({dims, *std::move(outputs)});
+    return true;
   }
 
   // Each dim alone, and far enough to show a stride or a slice. Then all together, which checks the

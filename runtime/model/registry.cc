@@ -11,8 +11,9 @@ namespace {
 absl::Status CheckReady(Registry::State state) {
   using enum Registry::State;
   if (state == kLoading) return absl::UnavailableError("the model is still loading");
-  if (state == kFailed)
+  if (state == kFailed) {
     return absl::UnavailableError("the model failed to load; see the server's log");
+  }
   if (state == kStopping) return absl::UnavailableError("the server is shutting down");
   return absl::OkStatus();
 }
@@ -82,8 +83,9 @@ void Registry::SetState(const std::string& name, int64_t version, State state,
 
 void Registry::Drain() {
   const std::vector<Listing> listings = List();
-  for (const Listing& listing : listings)
+  for (const Listing& listing : listings) {
     SetState(listing.name, listing.version, State::kStopping, listing.model);
+  }
   for (const Listing& listing : listings) {
     if (listing.model != nullptr) listing.model->batcher().Drain();
   }
@@ -112,8 +114,9 @@ absl::StatusOr<std::pair<Registry::Listing, ModelMetrics*>> Registry::Lookup(
   for (const auto& [number, entry] : model->second) {
     if (version != 0 && version != number) continue;
     if (best == nullptr || best->listing.state != State::kReady ||
-        entry.listing.state == State::kReady)
+        entry.listing.state == State::kReady) {
       best = &entry;
+    }
   }
   if (best == nullptr) {
     return absl::NotFoundError(absl::StrCat(name, ": there is no version ", version,

@@ -65,8 +65,9 @@ class RowProber {
   // `count` rows of the base, from `first` on and wrapping around.
   std::vector<Row> Take(int64_t first, int64_t count) const {
     std::vector<Row> rows;
-    for (int64_t i = 0; i < count; ++i)
+    for (int64_t i = 0; i < count; ++i) {
       rows.push_back({&base_, (first + i) % base_.dims[kBatchDim]});
+    }
     return rows;
   }
 
@@ -129,8 +130,9 @@ std::optional<RowProber> FindBase(const Signature& signature, const ProbeInputs&
 // `made`, with the base's values in the inputs that `fill` is not about: they are known to work.
 ValidInputs Blend(ValidInputs made, const ValidInputs& base, Fill fill) {
   for (size_t i = 0; fill >= Fill::kHuge && i < made.tensors.size(); ++i) {
-    if (IsFloat(made.tensors[i].dtype) == (fill == Fill::kHugeIntegers))
+    if (IsFloat(made.tensors[i].dtype) == (fill == Fill::kHugeIntegers)) {
       made.tensors[i] = base.tensors[i];
+    }
   }
   return made;
 }
@@ -171,7 +173,7 @@ Veto VetoByShape(const Signature& signature) {
 
 Veto VetoByProbes(const Signature& signature, const ProbeInputs& inputs, const ProbeTarget& target,
                   const Findings& findings, bool try_huge_integers) {
-  const std::string unproven =
+  std::string unproven =
       "no probe could show that its rows are independent; a `sample` with several real rows may "
       "help";
   std::optional<RowProber> prober = FindBase(signature, inputs, target, findings);

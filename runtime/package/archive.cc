@@ -34,7 +34,7 @@ absl::StatusOr<Archive> Archive::Open(const fs::path& file) {
   if (opened == nullptr) {
     zip_error_t error;
     zip_error_init_with_code(&error, code);
-    const absl::Status status = Damaged(zip_error_strerror(&error));
+    absl::Status status = Damaged(zip_error_strerror(&error));
     zip_error_fini(&error);
     return status;
   }
@@ -107,8 +107,9 @@ absl::Status Archive::Extract(const Entry& entry, const fs::path& to) const {
   std::ofstream file(to, std::ios::binary);
   RETURN_IF_ERROR(Stream(entry, [&](std::string_view chunk) { file << chunk; }));
   file.close();
-  if (!file)
+  if (!file) {
     return absl::ErrnoToStatus(errno, "cannot unpack it; set TMPDIR to a folder with room");
+  }
   return absl::OkStatus();
 }
 

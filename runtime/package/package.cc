@@ -46,7 +46,7 @@ absl::Status MissingWeights(std::string_view which) {
 
 // Each weight file is a torch.save of one tensor. We take its storage and leave its pickle unread.
 absl::StatusOr<fs::path> ExtractStorage(const fs::path& saved) {
-  const fs::path storage = saved.string() + ".storage";
+  fs::path storage = saved.string() + ".storage";
   if (fs::exists(storage)) return storage;  // Tied weights share one.
   if (!fs::exists(saved)) return MissingWeights(Quote(saved.filename().string()));
   ASSIGN_OR_RETURN(const Archive archive, Archive::Open(saved));

@@ -137,8 +137,9 @@ absl::Status Unpack(const fs::path& file, std::string_view model, const fs::path
   }
   if (head.starts_with("PK")) return UnpackArchive(file, model, folder);
   if (!head.starts_with("\177ELF")) return NotAPackage("neither a zip file nor a library");
-  if (!model.empty())
+  if (!model.empty()) {
     return absl::InvalidArgumentError("a library holds one model; remove `model:`");
+  }
   return CopyLibrary(file, folder);
 }
 

@@ -72,7 +72,7 @@ std::vector<int> Formula::Symbols() const {
 std::optional<Formula> Formula::SolveFor(int symbol) const {
   const auto lone = terms_.find({symbol});
   if (lone == terms_.end()) return std::nullopt;
-  const Formula solution = Symbol(symbol) - *this * Formula(1 / lone->second);
+  Formula solution = Symbol(symbol) - *this * Formula(1 / lone->second);
   for (const auto& [symbols, coefficient] : solution.terms_) {
     const bool shrinks = !symbols.empty() && coefficient < 0;
     if (shrinks || coefficient != std::round(coefficient) ||

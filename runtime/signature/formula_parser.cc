@@ -17,7 +17,7 @@ class Parser {
       : rest_(text), symbol_(symbol) {}
 
   std::optional<Formula> Parse() {
-    const Formula formula = Sum();
+    Formula formula = Sum();
     if (failed_ || !absl::StripAsciiWhitespace(rest_).empty()) return std::nullopt;
     return formula;
   }

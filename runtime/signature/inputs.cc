@@ -50,8 +50,9 @@ absl::StatusOr<Specs> NameTensors(const CallSpec& call, const WrapperFacts* wrap
     const size_t count = wrapper != nullptr ? wrapper->inputs.size() : leaves.size();
     for (const Declaration& declaration : declarations) {
       const auto outside = [&](const DeclaredInput& input) { return input.leaf >= leaf_count; };
-      if (declaration.inputs.size() == count && std::ranges::none_of(declaration.inputs, outside))
+      if (declaration.inputs.size() == count && std::ranges::none_of(declaration.inputs, outside)) {
         continue;
+      }
       return absl::InvalidArgumentError(absl::StrCat(
           "the ", NameOf(declaration.source),
           " in it describes another call than its compiled model takes (",

@@ -185,8 +185,9 @@ absl::Status ShapeSolver::TieSilentAxes() {
   for (const std::vector<Axis>& axes : axes_) {
     for (size_t a = 0; a < axes.size(); ++a) {
       if (axes[a].knowledge != Axis::kStated || axes[a].size.AsConstant()) continue;
-      for (const int symbol : equations_.Resolve(axes[a].size).Symbols())
+      for (const int symbol : equations_.Resolve(axes[a].size).Symbols()) {
         stated_symbols.insert(symbol);
+      }
       stated_by_bounds.emplace(std::pair(axes[a].compiled.min, axes[a].compiled.max),
                                std::pair(a, axes[a].size));
     }

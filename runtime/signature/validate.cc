@@ -122,8 +122,9 @@ absl::StatusOr<std::vector<size_t>> SelectOutputs(const Signature& signature,
   std::iota(selected.begin(), selected.end(), 0);
   for (const std::string& name : names) {
     ASSIGN_OR_RETURN(const size_t i, signature.outputs.Find(name));
-    if (std::ranges::count(selected, i) > 0)
+    if (std::ranges::count(selected, i) > 0) {
       return Invalid(signature.outputs, i, "is asked for twice");
+    }
     selected.push_back(i);
   }
   return selected;

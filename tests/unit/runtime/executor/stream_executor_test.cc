@@ -33,7 +33,7 @@ class LazyStream final : public Stream {
 
   absl::StatusOr<Outputs> CopyOut() override {
     const auto host = std::make_shared<std::vector<std::byte>>(input_.bytes.size());
-    const absl::Status status =
+    absl::Status status =
         Enqueue("out", [this, host] { std::ranges::copy(result_, host->begin()); });
     if (!status.ok()) return status;
     return Outputs{Tensor{input_.dtype, input_.shape, *host, host}};
