@@ -1,0 +1,69 @@
+"""Writes a relocatable archive of the stripped binary and its libraries, without torch's."""
+
+import argparse
+import json
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+TOOLS = (ROOT / "build/tools").resolve()
+
+
+def bundled_libraries(binary: Path) -> list[Path]:
+    """Those from our environment. The system has glibc, and torch has its own OpenMP."""
+    linked = re.findall(r"=> (.+) \(0x", subprocess.check_output(["ldd", binary], text=True))
+    paths = (Path(path) for path in linked if "libgomp" not in path)
+    return [path for path in paths if path.is_relative_to(TOOLS)]
+
+
+def copy_stripped(source: Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    strip = TOOLS / "bin/x86_64-conda-linux-gnu-strip"
+    subprocess.run([strip, "--strip-unneeded", "-o", destination, source], check=True)
+    # An RPATH comes before LD_LIBRARY_PATH, and also serves the packages that the server loads.
+    subprocess.run(
+        ["patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", destination], check=True
+    )
+
+
+def copy_licences(libraries: list[Path], folder: Path) -> None:
+    files = {str(library.resolve().relative_to(TOOLS)) for library in libraries}
+    for record in TOOLS.glob("conda-meta/*.json"):
+        package = json.loads(record.read_text())
+        if files.isdisjoint(package["files"]):
+            continue
+        own = folder / f"{package['name']}-{package['version']}"
+        own.mkdir(parents=True)
+        (own / "SPDX").write_text(f"{package['license']}\n")
+        for text in Path(package["extracted_package_dir"]).glob("info/licenses"):
+            shutil.copytree(text, own, dirs_exist_ok=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary", type=Path)
+    binary = parser.parse_args().binary
+    banner = subprocess.check_output([binary, "--version"], text=True)
+    version, torch_version = re.findall(r"\d+\.\d+\.\d+", banner)
+    libraries = bundled_libraries(binary)
+
+    with tempfile.TemporaryDirectory() as staging:
+        home = Path(staging, "aotiserve")
+        copy_stripped(binary, home / "libexec/aotiserve")
+        for library in libraries:
+            copy_stripped(library, home / "lib" / library.name)
+        copy_licences(libraries, home / "licenses")
+        (home / "bin").mkdir()
+        shutil.copy(ROOT / "scripts/launcher.sh", home / "bin/aotiserve")
+        shutil.copy(ROOT / "LICENSE", home)
+        (home / "torch_version").write_text(torch_version)
+        name = ROOT / f"build/aotiserve-{version}-torch{torch_version}-linux-x86_64"
+        archive = Path(shutil.make_archive(str(name), "gztar", staging, home.name))
+    print(f"{archive.relative_to(ROOT)}: {archive.stat().st_size / 1e6:.1f} MB")
+
+
+if __name__ == "__main__":
+    main()
