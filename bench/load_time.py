@@ -46,7 +46,8 @@ def compare_loaders() -> None:
         probes = statistics.median(run[2]["seconds"] for run in runs)
         print(
             f"| {case.__name__} | {file.stat().st_size / 1e6:.0f} MB | {theirs:.2f} s | "
-            f"{ours:.2f} s | {runs[0][2]['runs']} | {probes:.2f} s | {ours - theirs - probes:+.2f} s |",
+            f"{ours:.2f} s | {runs[0][2]['runs']} | {probes:.2f} s | "
+            f"{ours - theirs - probes:+.2f} s |",
             flush=True,
         )
 
