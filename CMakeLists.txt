@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(aotiserve VERSION 0.1.0 LANGUAGES CXX)
 
-option(BUILD_TESTING "Build the unit tests" ON)
+option(BUILD_TESTING "Build the unit tests and benchmarks" ON)
 set(AOTISERVE_SANITIZE "" CACHE STRING "Sanitizers for our own code, as -fsanitize takes them")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -55,4 +55,5 @@ add_subdirectory(server)
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests/unit)
+  add_subdirectory(bench)
 endif()

@@ -2,7 +2,7 @@
 #
 #   make run [MODEL=my.pt2] [GRPC_PORT=8001] [METRICS_PORT=8002]
 #   make test [PYTEST='-k batching']   unit and end-to-end tests
-#   make test-models | test-compat | test-asan | test-gpu
+#   make test-models | test-compat | test-asan | test-tsan | test-gpu
 #   make build | lint | format | bench | package | clean
 
 TORCH_VERSION ?= 2.16.0
@@ -10,11 +10,12 @@ SANITIZE ?=
 GRPC_PORT ?= 8001
 METRICS_PORT ?= 8002
 
+COMMA := ,
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
 
-OUT := build/torch-$(TORCH_VERSION)$(if $(SANITIZE),-sanitized)
+OUT := build/torch-$(TORCH_VERSION)$(if $(SANITIZE),-$(firstword $(subst $(COMMA), ,$(SANITIZE))))
 PYTHON := build/env/bin/python
 FILES = git ls-files --cached --others --exclude-standard
 
@@ -23,8 +24,8 @@ export CCACHE_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/aotiserve/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 export MODEL
 
-.PHONY: build run test test-models test-compat test-asan test-gpu lint format bench package clean \
-	environment configure python-package
+.PHONY: build run test test-models test-compat test-asan test-tsan test-gpu lint format bench \
+	package clean unit-test environment configure python-package
 
 build: configure
 	cmake --build $(OUT) --target aotiserve
@@ -51,9 +52,11 @@ run: build python-package $(if $(MODEL),,build/models/mlp.pt2)
 	@model=$${MODEL:-config/example.yaml}; exec build/aotiserve serve "$${model/#\~/$$HOME}" \
 		--grpc-port $(GRPC_PORT) --metrics-port $(METRICS_PORT)
 
-test: build python-package
+unit-test: configure
 	cmake --build $(OUT) --target unit_tests
 	$(OUT)/unit_tests --gtest_brief=1
+
+test: build python-package unit-test
 	pytest $(PYTEST)
 
 test-models: build python-package
@@ -68,6 +71,9 @@ test-gpu: build python-package
 test-asan:
 	$(MAKE) test SANITIZE=address,undefined PYTEST="-m sanitized"
 	$(MAKE) build
+
+test-tsan:
+	$(MAKE) unit-test SANITIZE=thread
 
 lint: configure python-package
 	$(FILES) '*.h' '*.cc' '*.proto' | xargs clang-format --dry-run --Werror
@@ -84,6 +90,9 @@ format: environment
 	ruff check --fix
 
 bench: build python-package
+	cmake --build $(OUT) --target load_generator scheduling_cost
+	$(OUT)/scheduling_cost
+	PYTHONPATH=build/python:. $(PYTHON) bench/batching.py $(OUT)/load_generator
 	PYTHONPATH=build/python:. $(PYTHON) bench/load_time.py
 
 package: build

@@ -49,6 +49,31 @@ absl::Duration ReadDelay(Value value) {
   return delay;
 }
 
+std::optional<int64_t> ParseSize(std::string_view text) {
+  static const LazyRE2 kSize = {R"((?i)(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?)"};
+  double size = 0;
+  std::string prefix;
+  std::string binary;
+  if (!RE2::FullMatch(text, *kSize, &size, &prefix, &binary)) return std::nullopt;
+  if (!prefix.empty()) {
+    const size_t power = std::string_view("kmgt").find(absl::AsciiStrToLower(prefix)) + 1;
+    size *= std::pow(binary.empty() ? 1000 : 1024, power);
+  }
+  if (size < 1 || size > 1e18) return std::nullopt;
+  return static_cast<int64_t>(size);
+}
+
+int64_t ReadSize(Value value) {
+  const std::optional<int64_t> size = ParseSize(value.Text());
+  if (!size) value.Expected("a size such as 512MiB");
+  return size.value_or(0);
+}
+
+bool ReadBool(Value value) {
+  if (!value.AsBool()) value.Expected("true or false");
+  return value.AsBool().value_or(false);
+}
+
 Interval ReadInterval(Value value, int64_t lowest) {
   const std::vector<YamlValue> ends = value.Items();
   if (ends.size() != 2) {
@@ -87,9 +112,11 @@ BatchingConfig ReadBatching(Value value) {
     value.Expected("off, or settings such as {max_batch_size: 32}");
   } else {
     value.ReadFields({
+        {"enabled", [&](Value v) { batching.enabled = ReadBool(v); }},
         {"max_batch_size", [&](Value v) { batching.max_batch_size = v.Integer(1, INT_MAX); }},
         {"max_delay", [&](Value v) { batching.max_delay = ReadDelay(v); }},
         {"max_queue", [&](Value v) { batching.max_queue = v.Integer(1, INT_MAX); }},
+        {"max_queue_bytes", [&](Value v) { batching.max_queue_bytes = ReadSize(v); }},
     });
   }
   return batching;
@@ -113,6 +140,7 @@ std::vector<TensorConfig> ReadTensors(Value value) {
     };
     if (value.key() == "inputs") {
       fields.emplace_back("range", [&](Value v) { tensor.range = ReadInterval(v, INT64_MIN); });
+      fields.emplace_back("pad", [&](Value v) { tensor.pad = v.Number(); });
     }
     if (!entry.IsNull()) entry.ReadFields(fields);
     tensors.push_back(std::move(tensor));
@@ -213,17 +241,9 @@ Manifest ParseManifest(const std::string& text, const fs::path& file) {
 }
 
 std::optional<int> ParseMessageSize(std::string_view text) {
-  static const LazyRE2 kSize = {R"((?i)(\d+(?:\.\d+)?) ?(?:([kmg])(i?))?b?)"};
-  double size = 0;
-  std::string prefix;
-  std::string binary;
-  if (!RE2::FullMatch(text, *kSize, &size, &prefix, &binary)) return std::nullopt;
-  if (!prefix.empty()) {
-    const size_t power = std::string_view("kmg").find(absl::AsciiStrToLower(prefix)) + 1;
-    size *= std::pow(binary.empty() ? 1000 : 1024, power);
-  }
-  if (size < 1000 || size > INT_MAX) return std::nullopt;
-  return static_cast<int>(size);
+  const std::optional<int64_t> size = ParseSize(text);
+  if (!size || *size < 1000 || *size > INT_MAX) return std::nullopt;
+  return static_cast<int>(*size);
 }
 
 bool IsPrintableName(std::string_view name) {

@@ -36,6 +36,7 @@ struct BatchingConfig {
   std::optional<int64_t> max_batch_size;  // Default: the package's bound, or 64 where it has none.
   absl::Duration max_delay = absl::ZeroDuration();
   int64_t max_queue = 1024;
+  int64_t max_queue_bytes = int64_t{1} << 30;
 };
 
 // An entry of `inputs` or `outputs`. Only the package can say whether it is right, so it keeps its
@@ -47,6 +48,7 @@ struct TensorConfig {
   std::optional<std::string> dtype;
   std::optional<std::vector<std::string>> shape;  // Each a size, -1, a name or a formula: 4*k.
   std::optional<Interval> range;
+  std::optional<double> pad;
 };
 
 // An entry of `dims`.

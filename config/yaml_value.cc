@@ -93,6 +93,13 @@ int64_t YamlValue::Integer(int64_t min, int64_t max) const {
   return min;
 }
 
+double YamlValue::Number() const {
+  if (const std::optional<bool> flag = AsBool()) return *flag ? 1 : 0;
+  double value = 0;
+  if (!YAML::convert<double>::decode(node_, value)) Expected("a number, such as 0, -1.5 or -.inf");
+  return value;
+}
+
 std::vector<YamlValue> YamlValue::Items() const {
   if (!IsList()) return {*this};
   std::vector<YamlValue> items;

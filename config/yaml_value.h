@@ -37,6 +37,7 @@ class YamlValue {
   std::string Text() const;
   std::optional<bool> AsBool() const;  // Records nothing.
   int64_t Integer(int64_t min, int64_t max) const;
+  double Number() const;  // A bool counts as 0 or 1.
   // The items of a list. Any other value is a list of one.
   std::vector<YamlValue> Items() const;
   // The values of a mapping, with `<<` merged in. A key that is written twice is a problem.

@@ -103,11 +103,11 @@ void EncodeSignature(const Registry::Listing& listing, v1::GetSignatureResponse&
   for (const Dim& dim : signature.dims) {
     v1::Dim& encoded = *response.add_dims();
     encoded.set_name(dim.name);
-    EncodeInterval(dim.bounds, *encoded.mutable_bounds());
+    EncodeInterval(dim.Accepted(), *encoded.mutable_bounds());
   }
   StructureEncoder::Encode(signature, *response.mutable_structure());
   const BatchLimits& limits = listing.model->plan().limits;
-  response.set_max_batch_size(limits.batch_dim ? limits.max_batch_size : 0);
+  response.set_max_batch_size(signature.RowsDim() ? limits.max_batch_size : 0);
 }
 
 v1::ListModelsResponse::Model::State EncodeState(Registry::State state) {
@@ -124,16 +124,14 @@ class NativeService final : public v1::Inference::CallbackService {
   grpc::ServerUnaryReactor* Infer(grpc::CallbackServerContext* context,
                                   const v1::InferRequest* request,
                                   v1::InferResponse* response) override {
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    registry_.Infer({request->model(),
-                     request->version(),
-                     DecodeInputs(*request),
-                     {request->outputs().begin(), request->outputs().end()}},
-                    [=](const absl::StatusOr<InferReply>& reply) {
-                      if (reply.ok()) EncodeReply(*request, *reply, *response);
-                      reactor->Finish(ToGrpc(reply.status()));
-                    });
-    return reactor;
+    InferCall call = {request->model(),
+                      request->version(),
+                      DecodeInputs(*request),
+                      {request->outputs().begin(), request->outputs().end()},
+                      {.priority = request->priority()}};
+    return InferReactor::Start(*context, registry_, std::move(call), [=](const InferReply& reply) {
+      EncodeReply(*request, reply, *response);
+    });
   }
 
   grpc::ServerUnaryReactor* ListModels(grpc::CallbackServerContext* context,

@@ -122,6 +122,24 @@ absl::StatusOr<std::vector<NamedTensor>> DecodeInputs(const inference::ModelInfe
   return inputs;
 }
 
+// 0 if it is absent.
+absl::StatusOr<uint64_t> DecodeCount(const Parameters& parameters, std::string_view key) {
+  const auto found = parameters.find(key);
+  if (found == parameters.end()) return 0;
+  const inference::InferParameter& value = found->second;
+  if (value.has_uint64_param()) return value.uint64_param();
+  if (value.has_int64_param() && value.int64_param() >= 0) return value.int64_param();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the parameter ", Quote(key), " must be an int64 or a uint64 of 0 or more"));
+}
+
+absl::Status DecodeUrgency(const Parameters& parameters, Urgency& urgency) {
+  ASSIGN_OR_RETURN(urgency.priority, DecodeCount(parameters, "priority"));
+  ASSIGN_OR_RETURN(const uint64_t timeout, DecodeCount(parameters, "timeout"));
+  if (timeout > 0 && timeout <= INT64_MAX) urgency.timeout = absl::Microseconds(timeout);
+  return absl::OkStatus();
+}
+
 // Metadata and replies describe a tensor with the same three fields.
 void Describe(std::string_view name, DType dtype, const Shape& shape, auto& to) {
   to.set_name(name);
@@ -142,6 +160,8 @@ absl::StatusOr<InferCall> DecodeCall(const inference::ModelInferRequest& request
   ASSIGN_OR_RETURN(const int64_t version, DecodeVersion(request.model_version()));
   InferCall call{request.model_name(), version, DecodeInputs(request)};
   for (const auto& output : request.outputs()) call.outputs.push_back(output.name());
+  if (absl::Status status = DecodeUrgency(request.parameters(), call.urgency); !status.ok())
+    call.inputs = std::move(status);
   return call;
 }
 

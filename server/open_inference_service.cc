@@ -63,12 +63,9 @@ class OpenInferenceService final : public inference::GRPCInferenceService::Callb
                       inference::ModelInferResponse* response) override {
     absl::StatusOr<InferCall> call = DecodeCall(*request);
     if (!call.ok()) return Finish(context, call.status());
-    Reactor* reactor = context->DefaultReactor();
-    registry_.Infer(*std::move(call), [=](const absl::StatusOr<InferReply>& reply) {
-      if (reply.ok()) EncodeReply(*request, *reply, *response);
-      reactor->Finish(ToGrpc(reply.status()));
+    return InferReactor::Start(*context, registry_, *std::move(call), [=](const InferReply& reply) {
+      EncodeReply(*request, reply, *response);
     });
-    return reactor;
   }
 
  private:

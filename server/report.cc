@@ -26,7 +26,8 @@ std::string DescribeDevices(const Plan& plan) {
 }
 
 std::string DescribeMerging(const Plan& plan) {
-  if (!plan.limits.batch_dim) return absl::StrCat("requests are not merged: ", plan.merging_reason);
+  if (!plan.signature.RowsDim())
+    return absl::StrCat("requests are not merged: ", plan.merging_reason);
   return absl::StrCat("requests are merged up to ", plan.limits.max_batch_size,
                       " rows: ", plan.merging_reason);
 }
@@ -103,7 +104,7 @@ std::string Summarize(const Plan& plan) {
 }
 
 std::string ReportAsText(const Plan& plan) {
-  const Signature& signature = plan.signature;
+  const Signature& signature = plan.compiled;
   Table dims = {{"DIM", "BOUNDS", "SOURCE"}};
   for (const Dim& dim : signature.dims) {
     dims.push_back({dim.name, dim.bounds.ToString(), std::string(NameOf(dim.bounds_source))});
@@ -114,21 +115,28 @@ std::string ReportAsText(const Plan& plan) {
       "device: ", DescribeDevices(plan), "\n", "batching: ",
       plan.problem.ok() ? DescribeMerging(plan) : "unknown, like the outputs, since it did not run",
       "\n");
-  for (const std::string& warning : signature.warnings) {
+  for (const Dim& dim : plan.signature.dims) {
+    if (!dim.widened || dim.Accepted() == dim.bounds) continue;
+    absl::StrAppend(
+        &text, "accepted: ", dim.name, " of ", dim.Accepted().ToString(),
+        dim.role == Dim::Role::kRows ? ", by filling and splitting\n" : ", by padding\n");
+  }
+  for (const std::string& warning : plan.signature.warnings) {
     absl::StrAppend(&text, "warning: ", warning, "\n");
   }
   return text;
 }
 
 std::string ReportAsJson(const Plan& plan) {
-  const Signature& signature = plan.signature;
+  const Signature& signature = plan.compiled;
   Json report = {
       {"inputs", ToJson(signature, signature.inputs)},
       {"outputs", nullptr},
       {"dims", Json::array()},
       {"devices", DeviceNames(plan)},
       {"batching", nullptr},
-      {"warnings", signature.warnings},
+      {"accepted", Json::object()},
+      {"warnings", plan.signature.warnings},
       {"problem", plan.problem.ok() ? Json() : Json(plan.problem.message())},
       {"probes", {{"runs", plan.probe_runs}, {"seconds", absl::ToDoubleSeconds(plan.probe_time)}}}};
   for (const Dim& dim : signature.dims) {
@@ -137,11 +145,13 @@ std::string ReportAsJson(const Plan& plan) {
                               {"source", NameOf(dim.bounds_source)}});
   }
   if (plan.problem.ok()) {
-    const bool merges = plan.limits.batch_dim.has_value();
+    const bool merges = plan.signature.RowsDim().has_value();
     report["outputs"] = ToJson(signature, signature.outputs);
     report["batching"] = {{"merges", merges},
                           {"max_batch_size", merges ? Json(plan.limits.max_batch_size) : Json()},
                           {"reason", plan.merging_reason}};
+    for (const Dim& dim : plan.signature.dims)
+      report["accepted"][dim.name] = ToJson(dim.Accepted());
   }
   return report.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + '\n';
 }

@@ -20,11 +20,16 @@ class Call:
         model: str,
         version: int,
         outputs: Sequence[str],
+        priority: int,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
     ) -> None:
         self.request = _InferRequest(
-            model=model, version=version, outputs=outputs, with_structure=not outputs
+            model=model,
+            version=version,
+            outputs=outputs,
+            with_structure=not outputs,
+            priority=priority,
         )
         self._torch: Any = None
         for name, value in [*((f"input_{i}", arg) for i, arg in enumerate(args)), *kwargs.items()]:

@@ -43,6 +43,7 @@ class _Handle:
     version: int
     outputs: Sequence[str]
     timeout: float | None
+    priority: int
 
     def __post_init__(self) -> None:
         self._infer = method(self._channel, "Infer")
@@ -56,7 +57,7 @@ class Model(_Handle):
     """Call it as you would call forward. Threads may share it."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = Call(self.name, self.version, self.outputs, args, kwargs)
+        call = Call(self.name, self.version, self.outputs, self.priority, args, kwargs)
         with _plain_errors():
             return call.result(self._infer(call.request, timeout=self.timeout))
 
@@ -70,7 +71,7 @@ class AsyncModel(_Handle):
     """A Model whose calls are awaited."""
 
     async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = Call(self.name, self.version, self.outputs, args, kwargs)
+        call = Call(self.name, self.version, self.outputs, self.priority, args, kwargs)
         with _plain_errors():
             return call.result(await self._infer(call.request, timeout=self.timeout))
 
@@ -93,12 +94,14 @@ class Client:
         version: int = 0,
         outputs: Sequence[str] = (),
         timeout: float | None = None,
+        priority: int = 0,
     ) -> Model:
         """Version 0 is the highest ready one. With `outputs`, calls return a dict of only those.
 
-        `timeout` is each call's deadline, in seconds.
+        `timeout` is each call's deadline, in seconds. `priority` runs from 1, the most urgent, to
+        9, and the default counts as 5.
         """
-        return Model(self._channel, name, version, outputs, timeout)
+        return Model(self._channel, name, version, outputs, timeout, priority)
 
     def models(self, timeout: float | None = None) -> list[Any]:
         """The name, version and state of each model."""
@@ -129,9 +132,10 @@ class AsyncClient:
         version: int = 0,
         outputs: Sequence[str] = (),
         timeout: float | None = None,
+        priority: int = 0,
     ) -> AsyncModel:
         """See Client.model."""
-        return AsyncModel(self._channel, name, version, outputs, timeout)
+        return AsyncModel(self._channel, name, version, outputs, timeout, priority)
 
     async def models(self, timeout: float | None = None) -> list[Any]:
         """The name, version and state of each model."""

@@ -1,1 +1,3 @@
-aotiserve_library(batching SOURCES batch_queue.cc batcher.cc gather.cc USES aotiserve_signature)
+aotiserve_library(batching
+  SOURCES batcher.cc gather.cc job.cc job_queue.cc run_batch.cc run_times.cc scheduler.cc
+  USES aotiserve_signature)

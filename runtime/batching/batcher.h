@@ -1,60 +1,62 @@
-// Queues one model's requests and runs them in batches.
+// Gives one model's scheduler a clock, a lock and threads.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <memory>
-#include <optional>
-#include <span>
+#include <string>
 #include <thread>
 #include <vector>
 
-#include "runtime/batching/batch_queue.h"
+#include <absl/functional/function_ref.h>
+
 #include "runtime/batching/mutex.h"
+#include "runtime/batching/scheduler.h"
 #include "runtime/executor/executor.h"
 
 namespace aotiserve {
 
-// Called from any thread, at times under the batcher's lock, so each call must be quick.
-class BatchObserver {
- public:
-  virtual ~BatchObserver() = default;
-  virtual void OnQueueDepth(int64_t requests) = 0;
-  virtual void OnDequeued(absl::Duration waited) = 0;
-  virtual void OnRun(int64_t rows, absl::Duration took) = 0;
-};
-
 // Each executor has a thread that takes the next batch whenever it is free, so a batch forms at the
-// last moment and no thread waits for a single request. Thread-safe.
+// last moment and no thread waits for a single request. One more thread expires requests while the
+// others are busy. Thread-safe.
 class Batcher {
  public:
-  // `signature` and `observer` must outlive this.
+  // `signature` and `observer` must outlive this. `padding_hint` is logged once, unless it is
+  // empty, if differing shapes keep requests apart.
   Batcher(const Signature& signature, BatchLimits limits,
-          std::vector<std::unique_ptr<Executor>> executors, BatchObserver& observer);
+          std::vector<std::unique_ptr<Executor>> executors, BatchObserver& observer,
+          std::string padding_hint = "");
   Batcher(const Batcher&) = delete;
   Batcher& operator=(const Batcher&) = delete;
   ~Batcher() { Drain(); }
 
-  // Completes `request` on an executor's thread, or at once if it is refused.
-  void Submit(Request request);
+  // Completes `request` on another thread, or at once if it is refused.
+  Ticket Submit(Request request);
+  // Completes that request now if it still waits, and does nothing otherwise.
+  void Cancel(Ticket ticket);
 
   // Refuses new requests, and returns when all others are complete. One caller at a time.
   void Drain();
 
  private:
-  // Nothing once it has drained.
-  std::optional<Batch> WaitForBatch();
-  void Run(Executor& executor, std::span<Request> batch);
+  // Calls `change` under the lock, and then completes the requests that it settled.
+  void Update(absl::FunctionRef<void(Scheduler&)> change);
+  void Work(Executor& executor);
+  void ExpireRequests(const std::stop_token& stop);
 
   const Signature& signature_;
-  const int64_t max_queue_;
   BatchObserver& observer_;
+  const std::string padding_hint_;
+  std::atomic<int64_t> batches_kept_apart_ = 0;
 
   Mutex mutex_;
-  std::condition_variable_any changed_;
-  BatchQueue queue_ ABSL_GUARDED_BY(mutex_);
-  bool draining_ ABSL_GUARDED_BY(mutex_) = false;
+  Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);
+  absl::Time timer_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();  // When the expirer wakes.
+  std::condition_variable_any work_changed_;
+  std::condition_variable_any timer_changed_;
 
-  std::vector<std::jthread> threads_;
+  std::vector<std::jthread> workers_;
+  std::jthread expirer_;
 };
 
 }  // namespace aotiserve

@@ -5,32 +5,37 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 
+#include "runtime/tensor/resize.h"
+
 namespace aotiserve {
 namespace {
 
-using Requests = std::span<const ValidInputs* const>;
-
-int64_t TotalRows(Requests requests) {
-  int64_t rows = 0;
-  for (const ValidInputs* request : requests) rows += RowsOf(*request);
-  return rows;
-}
-
-size_t BytesOfInput(Requests requests, size_t input) {
-  size_t bytes = 0;
-  for (const ValidInputs* request : requests) bytes += request->tensors[input].bytes.size();
-  return bytes;
-}
-
-void Join(Requests requests, size_t input, const StagedInput& staged) {
-  auto end = staged.bytes.begin();
+void Stage(Requests requests, size_t input, const std::optional<Tensor>& pad, bool by_rows,
+           const StagedInput& staged) {
+  std::span<std::byte> rest = staged.bytes;
+  const size_t row_bytes = by_rows ? rest.size() / staged.shape[0] : 0;
   for (const ValidInputs* request : requests) {
-    const std::span<const std::byte> bytes = request->tensors[input].bytes;
-    end = std::copy(bytes.begin(), bytes.end(), end);
+    const Tensor& tensor = request->tensors[input];
+    Shape shape = staged.shape;
+    if (by_rows) shape[0] = tensor.shape[0];
+    const size_t size = by_rows ? row_bytes * shape[0] : rest.size();
+    CopyResized(tensor, shape, pad, rest.first(size));
+    rest = rest.subspan(size);
+  }
+  for (; !rest.empty(); rest = rest.subspan(row_bytes)) {
+    std::copy_n(rest.data() - row_bytes, row_bytes, rest.data());
   }
   if (staged.dtype != DType::kBool) return;
   // Clients may send any byte for true. Kernels assume 1.
   for (std::byte& flag : staged.bytes) flag = std::byte{flag != std::byte{0}};
+}
+
+// `predicted`, with the sizes of `actual` where it has none.
+Shape Complete(Shape predicted, const Shape& actual) {
+  for (size_t axis = 0; axis < std::min(predicted.size(), actual.size()); ++axis) {
+    if (predicted[axis] < 0) predicted[axis] = actual[axis];
+  }
+  return predicted;
 }
 
 }  // namespace
@@ -40,50 +45,81 @@ int64_t RowsOf(const ValidInputs& request) {
   return has_rows ? request.tensors[0].shape[0] : 1;
 }
 
+int64_t BytesOf(const ValidInputs& request) {
+  int64_t bytes = 0;
+  for (const Tensor& tensor : request.tensors) bytes += std::ssize(tensor.bytes);
+  return bytes;
+}
+
+std::vector<int64_t> RunDims(const Signature& signature, Requests requests) {
+  std::vector<int64_t> dims(signature.dims.size());
+  for (size_t i = 0; i < dims.size(); ++i) {
+    const bool adds_up = signature.dims[i].role == Dim::Role::kRows;
+    for (const ValidInputs* request : requests) {
+      dims[i] = adds_up ? dims[i] + request->dims[i] : std::max(dims[i], request->dims[i]);
+    }
+    dims[i] = signature.dims[i].RoundUp(dims[i]);
+  }
+  return dims;
+}
+
+int64_t InputBytes(const Signature& signature, std::span<const int64_t> dims) {
+  int64_t bytes = 0;
+  for (const TensorSpec& spec : signature.inputs) {
+    bytes += ByteCount(spec.dtype, spec.ShapeAt(dims)).value_or(0);
+  }
+  return bytes;
+}
+
 absl::StatusOr<Outputs> GatherAndRun(Executor& executor, const Signature& signature,
                                      Requests requests) {
-  std::vector<int64_t> dims = requests[0]->dims;
-  if (requests.size() > 1) {
-    dims.at(signature.inputs[0].shape[0].AsSymbol().value_or(-1)) = TotalRows(requests);
-  }
+  const std::vector<int64_t> dims = RunDims(signature, requests);
+  std::vector<StagedInput> inputs;
   size_t total = 0;
-  for (size_t i = 0; i < signature.inputs.size(); ++i) total += AlignUp(BytesOfInput(requests, i));
-  ASSIGN_OR_RETURN(std::span<std::byte> staging, executor.Reserve(total));
-
-  std::vector<StagedInput> inputs(signature.inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const TensorSpec& spec = signature.inputs[i];
-    StagedInput& input = inputs[i];
-    input.dtype = spec.dtype;
-    for (const Formula& size : spec.shape) input.shape.push_back(size.Evaluate(dims));
+  for (const TensorSpec& spec : signature.inputs) {
+    StagedInput& input = inputs.emplace_back(spec.dtype, spec.ShapeAt(dims));
     for (const Formula& stride : spec.strides) input.strides.push_back(stride.Evaluate(dims));
-    input.bytes = staging.first(BytesOfInput(requests, i));
-    staging = staging.subspan(AlignUp(input.bytes.size()));
-    Join(requests, i, input);
+    total += AlignUp(ByteCount(input.dtype, input.shape).value_or(0));
+  }
+  ASSIGN_OR_RETURN(std::span<std::byte> staging, executor.Reserve(total));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    inputs[i].bytes = staging.first(ByteCount(inputs[i].dtype, inputs[i].shape).value_or(0));
+    staging = staging.subspan(AlignUp(inputs[i].bytes.size()));
+    Stage(requests, i, signature.inputs[i].pad, signature.RowsDim().has_value(), inputs[i]);
   }
   return executor.Run(inputs);
+}
+
+Tensor Trim(const TensorSpec& spec, const Tensor& output, std::span<const int64_t> dims) {
+  if (output.shape.size() != spec.shape.size()) return output;
+  return Resized(output, Complete(spec.ShapeAt(dims), output.shape));
 }
 
 absl::StatusOr<std::vector<std::vector<Tensor>>> Scatter(const Signature& signature,
                                                          const Outputs& outputs,
                                                          Requests requests) {
-  const int64_t rows = TotalRows(requests);
+  const std::vector<int64_t> dims = RunDims(signature, requests);
+  const bool as_sent = requests.size() == 1 && requests[0]->dims == dims;
   std::vector<std::vector<Tensor>> results(requests.size());
   for (size_t i = 0; i < signature.outputs.size(); ++i) {
-    const std::optional<Tensor>& output = outputs[signature.outputs[i].leaf];
+    const TensorSpec& spec = signature.outputs[i];
+    const std::optional<Tensor>& output = outputs[spec.leaf];
     if (!output) return absl::InternalError(absl::StrCat(signature.outputs.Label(i), " is None"));
-    if (requests.size() == 1) {
+    if (as_sent) {
       results[0].push_back(*output);
       continue;
     }
-    if (output->shape.empty() || output->shape[0] != rows) {
+    if (Complete(spec.ShapeAt(dims), output->shape) != output->shape) {
       return absl::OutOfRangeError(absl::StrCat(signature.outputs.Label(i), " has shape ",
-                                                ToString(output->shape), " for ", rows, " rows"));
+                                                ToString(output->shape), ", not the predicted ",
+                                                ToString(spec.ShapeAt(dims))));
     }
     int64_t first = 0;
     for (size_t r = 0; r < requests.size(); ++r) {
-      results[r].push_back(output->Rows(first, RowsOf(*requests[r])));
-      first += RowsOf(*requests[r]);
+      const int64_t rows = RowsOf(*requests[r]);
+      const Tensor own = signature.RowsDim() ? output->Rows(first, rows) : *output;
+      results[r].push_back(Trim(spec, own, requests[r]->dims));
+      first += rows;
     }
   }
   return results;

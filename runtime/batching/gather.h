@@ -1,26 +1,41 @@
-// Joins requests along dim 0, and splits their results again.
+// Joins requests into a shape that the model can run, and splits their results again.
 #pragma once
 
 #include <span>
 #include <vector>
+
+#include <absl/status/statusor.h>
 
 #include "runtime/executor/executor.h"
 #include "runtime/signature/validate.h"
 
 namespace aotiserve {
 
+// They differ only in the dims whose role allows it, and together they are within the upper bounds.
+using Requests = std::span<const ValidInputs* const>;
+
 // Dim 0 of the first input, or 1 if it has none.
 int64_t RowsOf(const ValidInputs& request);
+int64_t BytesOf(const ValidInputs& request);
+
+// The dims at which `requests` run together: their rows in all, their greatest lengths, and each
+// rounded up to a size that was compiled.
+std::vector<int64_t> RunDims(const Signature& signature, Requests requests);
+
+// The size of all inputs at `dims`.
+int64_t InputBytes(const Signature& signature, std::span<const int64_t> dims);
 
 // Copies `requests` into the executor's staging buffer, which is the only copy of their bytes, and
-// runs them. If there are several, they differ only in dim 0, which is one dim of every input.
+// runs them. Filler repeats the last real row.
 absl::StatusOr<Outputs> GatherAndRun(Executor& executor, const Signature& signature,
-                                     std::span<const ValidInputs* const> requests);
+                                     Requests requests);
 
-// Each request's outputs in the signature's order, as views. Fails rather than guess whose rows are
-// whose, if several requests ran and an output does not have their rows.
-absl::StatusOr<std::vector<std::vector<Tensor>>> Scatter(
-    const Signature& signature, const Outputs& outputs,
-    std::span<const ValidInputs* const> requests);
+// The part of `output` that a request with `dims` would get by itself.
+Tensor Trim(const TensorSpec& spec, const Tensor& output, std::span<const int64_t> dims);
+
+// Each request's outputs in the signature's order, without filler and padding. Fails with
+// OUT_OF_RANGE rather than guess what is whose, if an output does not have the predicted shape.
+absl::StatusOr<std::vector<std::vector<Tensor>>> Scatter(const Signature& signature,
+                                                         const Outputs& outputs, Requests requests);
 
 }  // namespace aotiserve

@@ -1,6 +1,7 @@
 // A validated request on its way through the batcher.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 #include <vector>
@@ -37,9 +38,24 @@ class Completion {
   absl::AnyInvocable<void(Result)> callback_;
 };
 
+struct Urgency {
+  static constexpr int kLevels = 9;
+
+  absl::Time deadline = absl::InfiniteFuture();       // For the reply.
+  absl::Duration timeout = absl::InfiniteDuration();  // For the wait in the queue.
+  uint64_t priority = 0;
+
+  // From 0, for priority 1, to kLevels - 1. The default is in the middle.
+  int Level() const {
+    return priority == 0 ? kLevels / 2
+                         : static_cast<int>(std::min<uint64_t>(priority, kLevels)) - 1;
+  }
+};
+
 struct Request {
   ValidInputs inputs;  // Never written to, so a retry starts from what the client sent.
   absl::Time arrival;
+  Urgency urgency;
   Completion done;
 };
 

@@ -23,8 +23,11 @@ at::Tensor EmptyPinned(at::IntArrayRef sizes, at::ScalarType dtype) {
 class CudaStream final : public Stream {
  public:
   // The current device must be `device`.
-  CudaStream(std::shared_ptr<Runner> runner, c10::DeviceIndex device)
-      : runner_(std::move(runner)), stream_(c10::cuda::getStreamFromPool(false, device)) {
+  CudaStream(std::shared_ptr<Runner> runner, c10::DeviceIndex device,
+             std::vector<size_t> cpu_inputs)
+      : runner_(std::move(runner)),
+        cpu_inputs_(std::move(cpu_inputs)),
+        stream_(c10::cuda::getStreamFromPool(false, device)) {
     // A blocking event lets the waiting thread sleep, where the default spins a core.
     C10_CUDA_CHECK(
         cudaEventCreateWithFlags(&done_, cudaEventBlockingSync | cudaEventDisableTiming));
@@ -42,7 +45,8 @@ class CudaStream final : public Stream {
   absl::Status CopyIn(std::span<const StagedInput> inputs) override {
     return OnStream([&] {
       for (const StagedInput& input : inputs) {
-        arguments_.push_back(ToTorch(input, stream_.device()));
+        const bool on_cpu = std::ranges::count(cpu_inputs_, arguments_.size()) > 0;
+        arguments_.push_back(ToTorch(input, on_cpu ? c10::Device(at::kCPU) : stream_.device()));
       }
     });
   }
@@ -72,7 +76,8 @@ class CudaStream final : public Stream {
     arguments_.clear();
     results_.clear();
     on_host_.clear();
-    return status;
+    // An error that outlasts the run has broken the context, so no retry can help.
+    return status.ok() ? status : absl::InternalError(status.message());
   }
 
  private:
@@ -87,6 +92,7 @@ class CudaStream final : public Stream {
   }
 
   std::shared_ptr<Runner> runner_;
+  std::vector<size_t> cpu_inputs_;
   c10::cuda::CUDAStream stream_;
   cudaEvent_t done_ = nullptr;
   at::Tensor staging_;
@@ -128,8 +134,8 @@ absl::StatusOr<LoadedLibrary> LoadOnCuda(const Library& library, int device, int
   // Weights travel on the default stream, which the instances' streams do not wait for.
   c10::cuda::getDefaultCUDAStream(gpu.index()).synchronize();
   for (int i = 0; i < instances; ++i) {
-    loaded.instances.push_back(
-        std::make_unique<StreamExecutor>(std::make_unique<CudaStream>(runner, gpu.index())));
+    loaded.instances.push_back(std::make_unique<StreamExecutor>(
+        std::make_unique<CudaStream>(runner, gpu.index(), library.cpu_inputs)));
   }
   return loaded;
 }

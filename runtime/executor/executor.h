@@ -37,8 +37,8 @@ class Executor {
   // At least `bytes` of aligned staging memory, valid until the next call.
   virtual absl::StatusOr<std::span<std::byte>> Reserve(size_t bytes) = 0;
 
-  // Blocks until the outputs are on the host. INVALID_ARGUMENT if the model raised an error, and
-  // RESOURCE_EXHAUSTED if it ran out of memory.
+  // Blocks until the outputs are on the host. INVALID_ARGUMENT if the model raised an error,
+  // RESOURCE_EXHAUSTED if it ran out of memory, and INTERNAL if the device has failed.
   virtual absl::StatusOr<Outputs> Run(std::span<const StagedInput> inputs) = 0;
 };
 

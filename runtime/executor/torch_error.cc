@@ -52,9 +52,7 @@ absl::Status ExplainLoadError(std::string_view what, std::string_view torch_vers
 
 absl::Status ExplainRunError(std::string_view what) {
   if (IsOutOfMemory(what)) return absl::ResourceExhaustedError("the model ran out of memory");
-  const std::string message = absl::StrCat("the model failed: ", FirstLine(what));
-  return absl::StrContains(what, "CUDA error") ? absl::InternalError(message)
-                                               : absl::InvalidArgumentError(message);
+  return absl::InvalidArgumentError(absl::StrCat("the model failed: ", FirstLine(what)));
 }
 
 }  // namespace aotiserve

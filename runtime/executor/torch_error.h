@@ -9,7 +9,7 @@ namespace aotiserve {
 
 absl::Status ExplainLoadError(std::string_view what, std::string_view torch_version);
 
-// The codes are those of Executor::Run, or INTERNAL if the GPU failed.
+// The codes are those of Executor::Run.
 absl::Status ExplainRunError(std::string_view what);
 
 }  // namespace aotiserve

@@ -18,7 +18,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BuiltFor, device, machine, cpu_isa, compute_c
                                    cubins_only)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredWeight, name, file, shape, strides, offset)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Library, file, built_for, kernel_folder, weights_blob, weights,
-                                   op_libraries)
+                                   cpu_inputs, op_libraries)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, present, dtype, shape, strides, offset, size)
 
 namespace {

@@ -18,10 +18,9 @@ Buckets Seconds() {
 
 Buckets Rows() { return {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024}; }
 
-// The registry gives the same family for the same name.
-auto& Family(auto builder, prometheus::Registry& registry, const char* name, const char* help) {
-  return builder.Name(name).Help(help).Register(registry);
-}
+// In the order of Refusal.
+constexpr std::array kReasons = {"queue_full", "queue_bytes", "too_late",
+                                 "expired",    "cancelled",   "stopping"};
 
 }  // namespace
 
@@ -29,60 +28,87 @@ ModelMetrics::ModelMetrics(prometheus::Registry& registry, const ModelConfig& mo
     : registry_(registry),
       labels_{{"model", model.name}, {"version", absl::StrCat(model.version)}},
       requests_ok_(Requests(absl::StatusCode::kOk)),
-      request_duration_(Family(prometheus::BuildHistogram(), registry,
-                               "aotiserve_request_duration_seconds",
-                               "Time from a request's arrival to its result.")
-                            .Add(labels_, Seconds())),
-      queue_duration_(Family(prometheus::BuildHistogram(), registry,
-                             "aotiserve_queue_duration_seconds",
-                             "Time from a request's arrival to the start of its batch.")
-                          .Add(labels_, Seconds())),
-      execute_duration_(Family(prometheus::BuildHistogram(), registry,
-                               "aotiserve_execute_duration_seconds",
-                               "Time of one run of the model, with its copies in and out.")
-                            .Add(labels_, Seconds())),
-      batch_size_(Family(prometheus::BuildHistogram(), registry, "aotiserve_batch_size",
-                         "Rows in one run of the model.")
-                      .Add(labels_, Rows())),
-      queue_depth_(Family(prometheus::BuildGauge(), registry, "aotiserve_queue_depth",
-                          "Requests that wait for a batch.")
-                       .Add(labels_)),
-      ready_(Family(prometheus::BuildGauge(), registry, "aotiserve_model_ready",
-                    "1 while the model accepts requests.")
-                 .Add(labels_)) {
+      request_duration_(Histogram("aotiserve_request_duration_seconds",
+                                  "Time from a request's arrival to its result.", Seconds())),
+      queue_duration_(Histogram("aotiserve_queue_duration_seconds",
+                                "Time from a request's arrival to the start of its batch.",
+                                Seconds())),
+      execute_duration_(Histogram("aotiserve_execute_duration_seconds",
+                                  "Time of one run, with its copies in and out.", Seconds())),
+      batch_size_(Histogram("aotiserve_batch_size", "Callers' rows in one run.", Rows())),
+      filler_rows_(
+          Counter("aotiserve_filler_rows_total", "Rows run only to reach a compiled size.")),
+      input_bytes_(Counter("aotiserve_input_bytes_total", "Callers' input bytes that were run.")),
+      padding_bytes_(Counter("aotiserve_padding_bytes_total", "Padding added to callers' rows.")),
+      queue_depth_(Gauge("aotiserve_queue_depth", "Requests that wait for a batch.")),
+      queue_bytes_(Gauge("aotiserve_queue_bytes", "Input bytes of the requests that wait.")),
+      in_flight_(Gauge("aotiserve_requests_in_flight", "Requests that wait or run.")),
+      busy_instances_(Gauge("aotiserve_busy_instances", "Instances that are running a batch.")),
+      instances_(Gauge("aotiserve_instances", "Instances on all devices.")),
+      ready_(Gauge("aotiserve_model_ready", "1 while the model accepts requests.")) {
   // A counter that first appears at 1 hides that event from rate().
   using enum absl::StatusCode;
-  for (const auto code : {kInvalidArgument, kResourceExhausted, kUnavailable, kInternal}) {
+  for (const auto code : {kCancelled, kInvalidArgument, kDeadlineExceeded, kResourceExhausted,
+                          kUnavailable, kInternal})
     Requests(code);
+  for (const char* reason : kReasons) {
+    refusals_.push_back(&Counter("aotiserve_refusals_total",
+                                 "Valid requests that were not run, by reason.",
+                                 {{"reason", reason}}));
   }
 }
 
+// The registry gives the same family for the same name, and the same series for the same labels.
+prometheus::Counter& ModelMetrics::Counter(const char* name, const char* help,
+                                           prometheus::Labels more) {
+  more.insert(labels_.begin(), labels_.end());
+  return prometheus::BuildCounter().Name(name).Help(help).Register(registry_).Add(more);
+}
+
+prometheus::Gauge& ModelMetrics::Gauge(const char* name, const char* help) {
+  return prometheus::BuildGauge().Name(name).Help(help).Register(registry_).Add(labels_);
+}
+
+prometheus::Histogram& ModelMetrics::Histogram(const char* name, const char* help,
+                                               const Buckets& buckets) {
+  return prometheus::BuildHistogram().Name(name).Help(help).Register(registry_).Add(labels_,
+                                                                                    buckets);
+}
+
 prometheus::Counter& ModelMetrics::Requests(absl::StatusCode code) {
-  prometheus::Labels labels = labels_;
-  labels["code"] = absl::StatusCodeToString(code);
-  return Family(prometheus::BuildCounter(), registry_, "aotiserve_requests_total",
-                "Inference requests that were answered, by gRPC status code.")
-      .Add(labels);
+  return Counter("aotiserve_requests_total",
+                 "Inference requests that were answered, by gRPC status code.",
+                 {{"code", absl::StatusCodeToString(code)}});
 }
 
 void ModelMetrics::SetReady(bool ready) { ready_.Set(ready ? 1 : 0); }
+
+void ModelMetrics::SetInstances(int count) { instances_.Set(count); }
 
 void ModelMetrics::OnReply(absl::StatusCode code, absl::Duration took) {
   (code == absl::StatusCode::kOk ? requests_ok_ : Requests(code)).Increment();
   request_duration_.Observe(absl::ToDoubleSeconds(took));
 }
 
-void ModelMetrics::OnQueueDepth(int64_t requests) {
-  queue_depth_.Set(static_cast<double>(requests));
+void ModelMetrics::OnLoad(const Load& load) {
+  queue_depth_.Set(static_cast<double>(load.queued));
+  queue_bytes_.Set(static_cast<double>(load.queued_bytes));
+  in_flight_.Set(static_cast<double>(load.in_flight));
+  busy_instances_.Set(static_cast<double>(load.busy_instances));
 }
+
+void ModelMetrics::OnRefusal(Refusal why) { refusals_[static_cast<size_t>(why)]->Increment(); }
 
 void ModelMetrics::OnDequeued(absl::Duration waited) {
   queue_duration_.Observe(absl::ToDoubleSeconds(waited));
 }
 
-void ModelMetrics::OnRun(int64_t rows, absl::Duration took) {
-  batch_size_.Observe(static_cast<double>(rows));
-  execute_duration_.Observe(absl::ToDoubleSeconds(took));
+void ModelMetrics::OnRun(const RunReport& run) {
+  batch_size_.Observe(static_cast<double>(run.rows));
+  execute_duration_.Observe(absl::ToDoubleSeconds(run.took));
+  filler_rows_.Increment(static_cast<double>(run.filler_rows));
+  input_bytes_.Increment(static_cast<double>(run.bytes));
+  padding_bytes_.Increment(static_cast<double>(run.padding_bytes));
 }
 
 }  // namespace aotiserve

@@ -1,11 +1,13 @@
 // The Prometheus series of one version of a model. docs/metrics.md describes them.
 #pragma once
 
+#include <vector>
+
 #include <absl/status/status.h>
 #include <prometheus/labels.h>
 
 #include "config/manifest.h"
-#include "runtime/batching/batcher.h"
+#include "runtime/batching/observer.h"
 
 namespace prometheus {
 class Counter;
@@ -23,13 +25,19 @@ class ModelMetrics final : public BatchObserver {
   ModelMetrics(prometheus::Registry& registry, const ModelConfig& model);
 
   void SetReady(bool ready);
+  void SetInstances(int count);
   void OnReply(absl::StatusCode code, absl::Duration took);
 
-  void OnQueueDepth(int64_t requests) override;
+  void OnLoad(const Load& load) override;
+  void OnRefusal(Refusal why) override;
   void OnDequeued(absl::Duration waited) override;
-  void OnRun(int64_t rows, absl::Duration took) override;
+  void OnRun(const RunReport& run) override;
 
  private:
+  prometheus::Counter& Counter(const char* name, const char* help, prometheus::Labels more = {});
+  prometheus::Gauge& Gauge(const char* name, const char* help);
+  prometheus::Histogram& Histogram(const char* name, const char* help,
+                                   const std::vector<double>& buckets);
   prometheus::Counter& Requests(absl::StatusCode code);
 
   prometheus::Registry& registry_;
@@ -39,8 +47,16 @@ class ModelMetrics final : public BatchObserver {
   prometheus::Histogram& queue_duration_;
   prometheus::Histogram& execute_duration_;
   prometheus::Histogram& batch_size_;
+  prometheus::Counter& filler_rows_;
+  prometheus::Counter& input_bytes_;
+  prometheus::Counter& padding_bytes_;
   prometheus::Gauge& queue_depth_;
+  prometheus::Gauge& queue_bytes_;
+  prometheus::Gauge& in_flight_;
+  prometheus::Gauge& busy_instances_;
+  prometheus::Gauge& instances_;
   prometheus::Gauge& ready_;
+  std::vector<prometheus::Counter*> refusals_;  // By Refusal.
 };
 
 }  // namespace aotiserve

@@ -28,7 +28,7 @@ absl::StatusOr<std::vector<std::unique_ptr<Executor>>> StartInstances(const Plan
 
 Model::Model(Plan plan, std::vector<std::unique_ptr<Executor>> executors, BatchObserver& observer)
     : plan_(std::move(plan)),
-      batcher_(plan_.signature, plan_.limits, std::move(executors), observer) {}
+      batcher_(plan_.signature, plan_.limits, std::move(executors), observer, plan_.padding_hint) {}
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Load(const ModelConfig& config,
                                                    BatchObserver& observer, std::stop_token stop) {
@@ -36,6 +36,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(const ModelConfig& config,
   // Stopping fails the remaining probes, so the plan is worthless.
   if (stop.stop_requested()) return absl::CancelledError("the server is stopping");
   RETURN_IF_ERROR(plan.problem);
+  if (!plan.padding_hint.empty()) plan.padding_hint.insert(0, config.name + ": ");
   ASSIGN_OR_RETURN(auto executors, StartInstances(plan), WithContext(config.path.string(), _));
   return std::unique_ptr<Model>(new Model(std::move(plan), std::move(executors), observer));
 }

@@ -7,13 +7,12 @@
 #include "runtime/batching/gather.h"
 #include "runtime/executor/cpu_quota.h"
 #include "runtime/executor/worker_executor.h"
-#include "runtime/model/veto.h"
+#include "runtime/model/reshaping.h"
 #include "runtime/signature/inputs.h"
+#include "runtime/signature/widen.h"
 
 namespace aotiserve {
 namespace {
-
-constexpr int64_t kBatchSizeWhereUnbounded = 64;
 
 absl::StatusOr<std::vector<Device>> PickDevices(const ModelConfig& config,
                                                 const BuiltFor& built_for) {
@@ -59,18 +58,16 @@ std::optional<std::string> FindState(const WrapperFacts& wrapper, const Findings
   return std::nullopt;
 }
 
-void AllowMerging(const BatchingConfig& config, Plan& plan) {
-  const int64_t bound = plan.signature.dims[kBatchDim].bounds.max;
-  const int64_t wanted =
-      config.max_batch_size.value_or(bound == INT64_MAX ? kBatchSizeWhereUnbounded : bound);
-  if (wanted > bound) {
-    plan.signature.warnings.push_back(absl::StrCat(
-        "max_batch_size is ", wanted, ", but the model takes ", bound, " rows at most"));
-  }
-  plan.limits.batch_dim = kBatchDim;
-  plan.limits.max_batch_size = std::min(wanted, bound);
-  plan.limits.max_delay = config.max_delay;
-  plan.merging_reason = "in every probe, a row's result was its own";
+// Leaves other bytes behind the inputs of each run. As floats they are far from 0 and 1.
+absl::StatusOr<Outputs> RunProbe(WorkerExecutor& worker, const ValidInputs& request, Plan& plan) {
+  constexpr size_t kTail = 4096;
+  const absl::Time start = MonotonicNow();
+  ASSIGN_OR_RETURN(const std::span<std::byte> staging,
+                   worker.Reserve(BytesOf(request) + kAlignment * request.tensors.size() + kTail));
+  std::ranges::fill(staging, static_cast<std::byte>(0x41 + plan.probe_runs++ % 7));
+  absl::StatusOr<Outputs> outputs = GatherAndRun(worker, plan.signature, std::array{&request});
+  plan.probe_time += MonotonicNow() - start;
+  return outputs;
 }
 
 // Fills in the outputs, and how requests may share the model.
@@ -83,14 +80,7 @@ absl::Status RunProbes(const ModelConfig& config, WorkerExecutor& worker, Plan& 
   }
   const ProbeInputs inputs(signature, std::move(sample));
   const ProbeTarget target = {
-      .run =
-          [&](const ValidInputs& request) {
-            const absl::Time start = MonotonicNow();
-            absl::StatusOr<Outputs> outputs = GatherAndRun(worker, signature, std::array{&request});
-            ++plan.probe_runs;
-            plan.probe_time += MonotonicNow() - start;
-            return outputs;
-          },
+      .run = [&](const ValidInputs& request) { return RunProbe(worker, request, plan); },
       .digest_weights = [&] { return worker.DigestWeights(); },
       .slack = plan.devices[0].kind == Device::Kind::kCuda ? Slack::kTF32 : Slack::kRounding};
 
@@ -98,26 +88,29 @@ absl::Status RunProbes(const ModelConfig& config, WorkerExecutor& worker, Plan& 
   if (!plan.package.wrapper) {
     RETURN_IF_ERROR(ProbeBounds(signature, inputs, target, findings));
   }
-  const WrapperFacts wrapper = plan.package.wrapper.value_or(WrapperFacts{.checks_indexes = true});
+  const WrapperFacts wrapper = plan.package.wrapper.value_or(WrapperFacts());
   const bool data_dependent = wrapper.data_dependent || findings.data_dependent;
   ASSIGN_OR_RETURN(signature.outputs,
                    InferOutputs(signature, findings.observations, data_dependent, config.outputs));
 
-  if (const std::optional<std::string> state = FindState(wrapper, findings)) {
-    plan.merging_reason = absl::StrCat(*state, ", so it serves one request at a time");
+  std::optional<std::string> veto = FindState(wrapper, findings);
+  plan.repeatable = !veto;
+  if (veto) {
+    absl::StrAppend(&*veto, ", so it serves one request at a time");
     plan.devices.resize(1);
     plan.instances = 1;
-    return absl::OkStatus();
+  } else if (veto = ProbeOverreads(inputs, target, findings, signature); veto) {
+    signature.warnings.push_back(absl::StrCat(*veto,
+                                              ", and such a request gets a meaningless reply; rule "
+                                              "those sizes out with `shape` or `dims`"));
   }
-  plan.warm_up = findings.inputs;
-
-  std::optional<std::string> veto;
-  if (!config.batching.enabled) veto = "the manifest turns batching off";
+  if (!veto && !config.batching.enabled) veto = "the manifest turns batching off";
   if (!veto && data_dependent) veto = "a size or a check in it depends on the data";
-  if (!veto) veto = VetoByShape(signature);
-  if (!veto) veto = VetoByProbes(signature, inputs, target, findings, !wrapper.checks_indexes);
-  plan.merging_reason = veto.value_or("");
-  if (!veto) AllowMerging(config.batching, plan);
+
+  plan.compiled = signature;
+  PlanMerging(config, inputs, target, findings, std::move(veto), plan);
+  RETURN_IF_ERROR(PlanPadding(config, inputs, target, findings, plan));
+  if (plan.repeatable) plan.warm_up = Rebind(signature, findings.inputs);
   return absl::OkStatus();
 }
 
@@ -132,6 +125,7 @@ absl::StatusOr<Plan> ReadAndProbe(const ModelConfig& config, std::stop_token sto
   ASSIGN_OR_RETURN(plan.devices, PickDevices(config, library.built_for));
   plan.instances = config.instances.value_or(plan.devices[0].kind == Device::Kind::kCuda ? 2 : 1);
   plan.limits.max_queue = config.batching.max_queue;
+  plan.limits.max_queue_bytes = config.batching.max_queue_bytes;
 
   const WrapperFacts* wrapper = plan.package.wrapper ? &*plan.package.wrapper : nullptr;
   const auto worker = WorkerExecutor::Start({.library = library,
@@ -144,7 +138,10 @@ absl::StatusOr<Plan> ReadAndProbe(const ModelConfig& config, std::stop_token sto
                                       : ParseCallSpec((*worker)->in_spec(), (*worker)->out_spec()));
   ASSIGN_OR_RETURN(plan.signature, ReadInputs(call, wrapper, plan.package.declarations, config));
   WarnOfSlowKernels(plan.package, plan.signature.warnings);
+  plan.compiled = plan.signature;
   plan.problem = worker.ok() ? RunProbes(config, **worker, plan) : worker.status();
+  std::ranges::move(WarnOfBounds(plan.signature, plan.convolves()),
+                    std::back_inserter(plan.signature.warnings));
   return plan;
 }
 

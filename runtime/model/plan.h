@@ -9,7 +9,7 @@
 #include <absl/status/statusor.h>
 
 #include "config/manifest.h"
-#include "runtime/batching/batch_queue.h"
+#include "runtime/batching/scheduler.h"
 #include "runtime/package/package.h"
 #include "runtime/signature/validate.h"
 
@@ -17,7 +17,8 @@ namespace aotiserve {
 
 struct Plan {
   Package package;
-  Signature signature;
+  Signature compiled;   // What can run.
+  Signature signature;  // What is accepted, with filling, splitting and padding.
   std::vector<Device> devices;
   int instances = 1;  // On each device.
 
@@ -25,10 +26,14 @@ struct Plan {
   absl::Status problem;
 
   BatchLimits limits;
-  std::string merging_reason;          // Why requests are merged, or are not.
-  std::optional<ValidInputs> warm_up;  // An input that it ran on. Nothing if a run leaves a trace.
+  std::string merging_reason;  // Why requests are merged, or are not.
+  std::string padding_hint;    // The manifest lines that would merge more. Empty if none would.
+  bool repeatable = false;     // It has no state or randomness.
+  std::optional<ValidInputs> warm_up;  // An input that it ran on, if it is repeatable.
   int probe_runs = 0;
   absl::Duration probe_time;
+
+  bool convolves() const { return package.wrapper && package.wrapper->convolves; }
 };
 
 // Reads the package, and probes it in a worker process: none of its code runs in this one. Every

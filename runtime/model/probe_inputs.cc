@@ -34,6 +34,7 @@ Tensor Floats(DType dtype, const Shape& shape, Fill fill, std::mt19937_64& rando
   std::uniform_real_distribution<double> uniform(0.01, 0.99);
   return Tensor::Generate(dtype, shape, [&](size_t) -> double {
     if (fill == Fill::kUniform) return uniform(random);
+    if (fill == Fill::kNegative) return -uniform(random);
     if (fill == Fill::kHuge) return huge * uniform(random);
     if (fill == Fill::kHugeNegative) return -huge * uniform(random);
     if (fill == Fill::kNaN) return NAN;
@@ -42,22 +43,25 @@ Tensor Floats(DType dtype, const Shape& shape, Fill fill, std::mt19937_64& rando
 }
 
 Tensor Integers(const TensorSpec& spec, const Shape& shape, Fill fill, std::mt19937_64& random) {
-  Interval range = spec.range.value_or(Interval{0, 1});
-  if (fill == Fill::kHugeIntegers && !spec.range) {
-    range = {std::max<int64_t>(LimitsOf(spec.dtype).min, -1'000'000),
-             std::min<int64_t>(LimitsOf(spec.dtype).max, 1'000'000)};
-  }
-  const bool varies = fill == Fill::kUniform || fill == Fill::kHugeIntegers;
+  const Interval limits = LimitsOf(spec.dtype);
+  const Interval huge = spec.range.value_or(Interval{std::max<int64_t>(limits.min, -1'000'000),
+                                                     std::min<int64_t>(limits.max, 1'000'000)});
+  const Interval range = spec.range.value_or(Interval{0, 1});
   const int64_t constant = std::clamp<int64_t>(fill == Fill::kZeros ? 0 : 1, range.min, range.max);
-  std::uniform_int_distribution<int64_t> uniform(range.min, range.max);
-  const size_t width = SizeOf(spec.dtype);
+  // Random values keep off the ends of a wide range, so that a neighbour can exceed them.
+  const int64_t margin = range.max / 4 - range.min / 4;
+  std::uniform_int_distribution<int64_t> uniform(range.min + margin, range.max - margin);
   const size_t row = shape.size() > 1 ? shape.back() : 1;
+  const auto element = [&](size_t i) {
+    if (fill == Fill::kHugeIntegers) return i % 2 == 0 ? huge.max : huge.min;
+    if (fill != Fill::kUniform && fill != Fill::kNegative) return constant;
+    const bool may_be_mask = range == Interval{0, 1};  // It must not hide a whole row.
+    return may_be_mask && row > 1 && i % row == 0 ? 1 : uniform(random);
+  };
+  const size_t width = SizeOf(spec.dtype);
   return Tensor::Make(spec.dtype, shape, [&](std::span<std::byte> to) {
     for (size_t i = 0; i < to.size() / width; ++i) {
-      int64_t value = varies ? uniform(random) : constant;
-      if (varies && row > 1 && i % row == 0) {
-        value = range.max;  // A mask must not hide a whole row.
-      }
+      const int64_t value = element(i);
       std::copy_n(reinterpret_cast<const std::byte*>(&value), width, &to[i * width]);
     }
   });
@@ -71,8 +75,7 @@ absl::StatusOr<ValidInputs> ProbeInputs::Make(const std::vector<int64_t>& dims, 
   std::mt19937_64 random(seed);
   size_t total = 0;
   for (const TensorSpec& spec : signature_.inputs) {
-    Shape shape;
-    for (const Formula& size : spec.shape) shape.push_back(size.Evaluate(dims));
+    const Shape shape = spec.ShapeAt(dims);
     total += ByteCount(spec.dtype, shape).value_or(kMostBytes + 1);
     if (total > kMostBytes) {
       return absl::ResourceExhaustedError(
@@ -86,6 +89,10 @@ absl::StatusOr<ValidInputs> ProbeInputs::Make(const std::vector<int64_t>& dims, 
     }
   }
   return inputs;
+}
+
+ValidInputs Rebind(const Signature& signature, const ValidInputs& inputs) {
+  return {inputs.tensors, BindDims(signature, inputs.tensors).value()};
 }
 
 absl::StatusOr<ValidInputs> ReadSample(const Signature& signature,

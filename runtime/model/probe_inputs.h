@@ -18,11 +18,12 @@ enum class Fill : uint8_t {
   kOnes,
   kUniform,  // Floats in (0, 1).
   kZeros,
+  kNegative,  // As kUniform, with floats in (-1, 0).
   // These change only one kind of input, and leave the others as kOnes.
   kHuge,
   kHugeNegative,
   kNaN,
-  kHugeIntegers,  // Those that have no range.
+  kHugeIntegers,  // Or the ends of their range.
 };
 
 class ProbeInputs {
@@ -42,6 +43,10 @@ class ProbeInputs {
   const Signature& signature_;
   std::optional<ValidInputs> sample_;
 };
+
+// `inputs`, which were valid before `signature` gained or changed dims, with the values of its
+// dims.
+ValidInputs Rebind(const Signature& signature, const ValidInputs& inputs);
 
 // Reads the manifest's `sample`, which must be a valid request.
 absl::StatusOr<ValidInputs> ReadSample(const Signature& signature,

@@ -23,6 +23,12 @@ Dims Near(const Signature& signature, int64_t first, int64_t others) {
   return dims;
 }
 
+// A size for dim `i` that is well away from the base's.
+int64_t Far(const Signature& signature, const Dims& base, size_t i) {
+  return std::min(std::max<int64_t>(i == 0 ? 8 : 67, 2 * base[i] + 1),
+                  signature.dims[i].bounds.max);
+}
+
 bool AllPairs(const Outputs& a, const Outputs& b, auto agree) {
   return std::ranges::equal(a, b, [&](const auto& x, const auto& y) {
     return x && y ? agree(*x, *y) : x.has_value() == y.has_value();
@@ -31,11 +37,6 @@ bool AllPairs(const Outputs& a, const Outputs& b, auto agree) {
 
 bool SameOutputs(const Outputs& a, const Outputs& b, Slack slack) {
   return AllPairs(a, b, [&](const Tensor& x, const Tensor& y) { return Same(x, y, slack); });
-}
-
-bool HasOnlyNaNs(const Outputs& outputs) {
-  return std::ranges::any_of(outputs,
-                             [](const auto& output) { return output && IsAllNaN(*output); });
 }
 
 class Prober {
@@ -110,12 +111,11 @@ class Prober {
   // formulas that those runs suggest.
   void VarySizes() {
     const Dims base = findings_.inputs.dims;
-    const Dims far = Near(signature_, 8, 67);
     Dims next = base;
     for (size_t i = 0; i < base.size(); ++i) {
       const Interval bounds = signature_.dims[i].bounds;
       next[i] = base[i] < bounds.max ? base[i] + 1 : std::max(base[i] - 1, bounds.min);
-      for (const int64_t size : {far[i], next[i], bounds.min}) {
+      for (const int64_t size : {Far(signature_, base, i), next[i], bounds.min}) {
         Dims dims = base;
         dims[i] = size;
         if (Observe(dims)) break;
@@ -134,9 +134,46 @@ class Prober {
 
 }  // namespace
 
+bool HasOnlyNaNs(const Outputs& outputs) {
+  return std::ranges::any_of(outputs,
+                             [](const auto& output) { return output && IsAllNaN(*output); });
+}
+
 absl::StatusOr<Findings> Probe(const Signature& signature, const ProbeInputs& inputs,
                                const ProbeTarget& target) {
   return Prober(signature, inputs, target).Probe();
+}
+
+std::optional<std::string> ProbeOverreads(const ProbeInputs& inputs, const ProbeTarget& target,
+                                          const Findings& findings, Signature& signature) {
+  const auto overreads = [&](size_t dim, int64_t size) {
+    Dims dims = findings.inputs.dims;
+    dims[dim] = size;
+    const absl::StatusOr<ValidInputs> made = inputs.Make(dims, findings.fill);
+    const absl::StatusOr<Outputs> first = made.ok() ? target.run(*made) : made.status();
+    const absl::StatusOr<Outputs> second = first.ok() ? target.run(*made) : first.status();
+    return second.ok() && !SameOutputs(*first, *second, target.slack);
+  };
+  std::optional<std::string> where;
+  for (int i = 0; i < std::ssize(signature.dims); ++i) {
+    const int64_t far = Far(signature, findings.inputs.dims, i);
+    if (signature.dims.size() > 1 && overreads(i, far)) {
+      where = absl::StrCat("it reads past its inputs when ", Quote(signature.dims[i].name), " is ",
+                           far, " and other dims are small");
+    }
+  }
+  for (int i = 0; !where && i < std::ssize(signature.dims); ++i) {
+    if (signature.dims[i].bounds.Contains(1) && overreads(i, 1)) RefuseSizeOne(i, signature);
+  }
+  return where;
+}
+
+void RefuseSizeOne(int dim, Signature& signature) {
+  signature.dims[dim].bounds.min = 2;
+  signature.dims[dim].bounds_source = Source::kProbe;
+  signature.warnings.push_back(absl::StrCat("it reads past a row when ",
+                                            Quote(signature.dims[dim].name),
+                                            " is 1, so it never runs at that size"));
 }
 
 absl::Status ProbeBounds(const Signature& signature, const ProbeInputs& inputs,

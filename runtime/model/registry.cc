@@ -2,6 +2,7 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
 
 #include "config/text.h"
 
@@ -18,6 +19,24 @@ absl::Status CheckReady(Registry::State state) {
   return absl::OkStatus();
 }
 
+absl::Status CheckReplySize(double bytes) {
+  constexpr double kLargestReply = (2048 - 1) << 20;  // Protobuf's limit, less names and shapes.
+  if (bytes <= kLargestReply) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "the outputs take %.0f bytes, and a reply holds under 2 GiB; send fewer rows", bytes));
+}
+
+// Of the outputs whose sizes are known. A request that is split could otherwise ask for any amount.
+double PredictReplySize(const Signature& signature, const ValidInputs& inputs,
+                        std::span<const size_t> selected) {
+  double bytes = 0;
+  for (const size_t i : selected) {
+    const TensorSpec& spec = signature.outputs[i];
+    bytes += static_cast<double>(ByteCount(spec.dtype, spec.ShapeAt(inputs.dims)).value_or(0));
+  }
+  return bytes;
+}
+
 struct Admitted {
   ValidInputs inputs;
   std::vector<size_t> outputs;
@@ -30,11 +49,9 @@ absl::StatusOr<Admitted> Admit(const Registry::Listing& listing, InferCall& call
   Admitted admitted;
   ASSIGN_OR_RETURN(admitted.inputs, ValidateInputs(signature, *std::move(call.inputs)));
   ASSIGN_OR_RETURN(admitted.outputs, SelectOutputs(signature, call.outputs));
+  RETURN_IF_ERROR(CheckReplySize(PredictReplySize(signature, admitted.inputs, admitted.outputs)));
   return admitted;
 }
-
-// Protobuf cannot write 2 GiB. The margin is for names and shapes.
-constexpr size_t kLargestReply = (size_t{2} << 30) - (1 << 20);
 
 absl::StatusOr<std::vector<NamedTensor>> Select(const Signature& signature, Result result,
                                                 std::span<const size_t> selected,
@@ -47,9 +64,8 @@ absl::StatusOr<std::vector<NamedTensor>> Select(const Signature& signature, Resu
     outputs.push_back({names.empty() ? signature.outputs[i].name : names[outputs.size()],
                        std::move((*result)[i])});
   }
-  if (bytes <= kLargestReply) return outputs;
-  return absl::ResourceExhaustedError(absl::StrCat(
-      "the outputs take ", bytes, " bytes, and a reply holds under 2 GiB; send fewer rows"));
+  RETURN_IF_ERROR(CheckReplySize(static_cast<double>(bytes)));
+  return outputs;
 }
 
 }  // namespace
@@ -78,6 +94,9 @@ void Registry::SetState(const std::string& name, int64_t version, State state,
   Entry& entry = entries_[name][version];
   entry.listing.state = state;
   entry.listing.model = std::move(model);
+  if (const Model* loaded = entry.listing.model.get()) {
+    entry.metrics->SetInstances(loaded->plan().instances * std::ssize(loaded->plan().devices));
+  }
   entry.metrics->SetReady(state == State::kReady);
 }
 
@@ -131,10 +150,17 @@ absl::StatusOr<Registry::Listing> Registry::Find(std::string_view name, int64_t 
   return found.first;
 }
 
-void Registry::Infer(InferCall call, ReplyCallback reply) {
+void PendingCall::Cancel() const {
+  if (const std::shared_ptr<Model> alive = model.lock()) alive->batcher().Cancel(ticket);
+}
+
+PendingCall Registry::Infer(InferCall call, ReplyCallback reply) {
   const absl::Time arrival = MonotonicNow();
   const auto found = Lookup(call.model, call.version);
-  if (!found.ok()) return reply(found.status());
+  if (!found.ok()) {
+    reply(found.status());
+    return {};
+  }
   const Listing& listing = found->first;
   auto finish = [reply = std::move(reply), name = listing.name, metrics = found->second,
                  arrival](const absl::StatusOr<InferReply>& result) mutable {
@@ -143,7 +169,10 @@ void Registry::Infer(InferCall call, ReplyCallback reply) {
   };
 
   absl::StatusOr<Admitted> admitted = Admit(listing, call);
-  if (!admitted.ok()) return finish(admitted.status());
+  if (!admitted.ok()) {
+    finish(admitted.status());
+    return {};
+  }
   // The model outlives the completion, since its batcher drains before it goes.
   Completion done([finish = std::move(finish), &signature = listing.model->signature(),
                    version = listing.version, selected = std::move(admitted->outputs),
@@ -152,7 +181,8 @@ void Registry::Infer(InferCall call, ReplyCallback reply) {
     if (!outputs.ok()) return finish(outputs.status());
     finish(InferReply{version, *std::move(outputs), &signature});
   });
-  listing.model->batcher().Submit({std::move(admitted->inputs), arrival, std::move(done)});
+  return {listing.model, listing.model->batcher().Submit({std::move(admitted->inputs), arrival,
+                                                          call.urgency, std::move(done)})};
 }
 
 }  // namespace aotiserve

@@ -23,6 +23,7 @@ struct InferCall {
   // They may borrow their bytes until the reply. An error here is counted against the model.
   absl::StatusOr<std::vector<NamedTensor>> inputs;
   std::vector<std::string> outputs;  // Empty for all.
+  Urgency urgency;
 };
 
 struct InferReply {
@@ -32,6 +33,15 @@ struct InferReply {
 };
 
 using ReplyCallback = absl::AnyInvocable<void(const absl::StatusOr<InferReply>&)>;
+
+// Lets a caller who has left give up a request's place in the queue. Any thread may use it, even
+// after the reply.
+struct PendingCall {
+  std::weak_ptr<Model> model;
+  Ticket ticket = 0;
+
+  void Cancel() const;
+};
 
 // Thread-safe. Loading never stalls a request for another model.
 class Registry {
@@ -60,7 +70,7 @@ class Registry {
   absl::StatusOr<Listing> Find(std::string_view name, int64_t version) const;
 
   // Calls `reply` exactly once, on any thread.
-  void Infer(InferCall call, ReplyCallback reply);
+  PendingCall Infer(InferCall call, ReplyCallback reply);
 
  private:
   struct Entry {

@@ -1,25 +1,27 @@
 #include "runtime/model/veto.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include <absl/strings/str_cat.h>
+
+#include "runtime/batching/gather.h"
 
 namespace aotiserve {
 namespace {
 
-using Veto = std::optional<std::string>;
+// Keeps the probe of the largest batch affordable.
+constexpr int64_t kMostProbeBytes = 256 << 20;
 
-Veto VetoTensors(const Signature& signature, const TensorSpecs& specs) {
+Veto VetoTensors(const Signature& signature, const TensorSpecs& specs, std::optional<int> batch) {
   for (size_t i = 0; i < specs.size(); ++i) {
     const std::vector<Formula>& shape = specs[i].shape;
     const std::string has =
         absl::StrCat(specs.Label(i), " has shape ", signature.DescribeShape(specs[i]));
-    if (shape.empty() || shape[0].AsSymbol() != kBatchDim) {
-      return absl::StrCat(has, ", whose dim 0 is not a dynamic batch that all tensors share");
+    if (!batch || shape.empty() || shape[0].AsSymbol() != batch) {
+      return absl::StrCat(has, ", whose dim 0 is not a batch that all tensors share");
     }
     for (const Formula& size : std::span(shape).subspan(1)) {
-      if (std::ranges::count(size.Symbols(), kBatchDim) == 0) continue;
+      if (std::ranges::count(size.Symbols(), *batch) == 0) continue;
       return absl::StrCat(has, ", so its rows grow with the batch");
     }
   }
@@ -32,9 +34,9 @@ struct Row {
   int64_t index;
 };
 
-ValidInputs Stack(std::span<const Row> rows) {
+ValidInputs Stack(std::span<const Row> rows, int batch) {
   ValidInputs stacked = *rows[0].of;
-  stacked.dims[kBatchDim] = std::ssize(rows);
+  stacked.dims[batch] = std::ssize(rows);
   for (size_t i = 0; i < stacked.tensors.size(); ++i) {
     Shape shape = stacked.tensors[i].shape;
     shape[0] = std::ssize(rows);
@@ -52,21 +54,18 @@ ValidInputs Stack(std::span<const Row> rows) {
 // Runs rows of one base batch in other company, and compares each with its result in the base.
 class RowProber {
  public:
-  RowProber(const Signature& signature, const ProbeTarget& target, ValidInputs base,
-            Outputs results)
-      : signature_(signature),
-        target_(target),
-        base_(std::move(base)),
-        results_(std::move(results)) {}
+  RowProber(const RowProbes& probes, ValidInputs base, Outputs results)
+      : probes_(probes), base_(std::move(base)), results_(std::move(results)) {}
 
+  int64_t count() const { return base_.dims[probes_.batch]; }
   const ValidInputs& base() const { return base_; }
   const Veto& veto() const { return veto_; }
 
-  // `count` rows of the base, from `first` on and wrapping around.
-  std::vector<Row> Take(int64_t first, int64_t count) const {
+  // `size` rows of the base, from `first` on and wrapping around.
+  std::vector<Row> Take(int64_t first, int64_t size) const {
     std::vector<Row> rows;
-    for (int64_t i = 0; i < count; ++i) {
-      rows.push_back({&base_, (first + i) % base_.dims[kBatchDim]});
+    for (int64_t i = 0; i < size; ++i) {
+      rows.push_back({&base_, (first + i) % count()});
     }
     return rows;
   }
@@ -74,12 +73,13 @@ class RowProber {
   // False if the model failed. If a base row's result moved, the veto says it moved with `cause`.
   bool Try(std::span<const Row> rows, Slack slack, std::string_view cause) {
     if (veto_) return true;
-    const absl::StatusOr<Outputs> outputs = target_.run(Stack(rows));
+    const absl::StatusOr<Outputs> outputs = probes_.target.run(Stack(rows, probes_.batch));
     if (!outputs.ok()) return false;
-    for (size_t i = 0; i < signature_.outputs.size() && !veto_; ++i) {
-      const size_t leaf = signature_.outputs[i].leaf;
+    for (size_t i = 0; i < probes_.signature.outputs.size() && !veto_; ++i) {
+      const size_t leaf = probes_.signature.outputs[i].leaf;
       if (!Agrees(results_[leaf], (*outputs)[leaf], rows, slack)) {
-        veto_ = absl::StrCat("a row of ", signature_.outputs.Label(i), " changes with ", cause);
+        veto_ =
+            absl::StrCat("a row of ", probes_.signature.outputs.Label(i), " changes with ", cause);
       }
     }
     return true;
@@ -88,10 +88,10 @@ class RowProber {
  private:
   bool Agrees(const std::optional<Tensor>& expected, const std::optional<Tensor>& actual,
               std::span<const Row> rows, Slack slack) const {
-    const auto has_rows = [](const Tensor& t, int64_t count) {
-      return !t.shape.empty() && t.shape[0] == count;
+    const auto has_rows = [](const Tensor& t, int64_t size) {
+      return !t.shape.empty() && t.shape[0] == size;
     };
-    if (!expected || !actual || !has_rows(*expected, base_.dims[kBatchDim]) ||
+    if (!expected || !actual || !has_rows(*expected, count()) ||
         !has_rows(*actual, std::ssize(rows))) {
       return false;
     }
@@ -102,100 +102,104 @@ class RowProber {
     return true;
   }
 
-  const Signature& signature_;
-  const ProbeTarget& target_;
+  const RowProbes& probes_;
   const ValidInputs base_;
   const Outputs results_;
   Veto veto_;
 };
 
 // A small batch with real numbers in its results. Random rows show more than equal ones do.
-std::optional<RowProber> FindBase(const Signature& signature, const ProbeInputs& inputs,
-                                  const ProbeTarget& target, const Findings& findings) {
-  const Interval bounds = signature.dims[kBatchDim].bounds;
-  std::vector<int64_t> dims = findings.inputs.dims;
-  dims[kBatchDim] = std::clamp<int64_t>(3, bounds.min, bounds.max);
-  for (const Fill fill : {inputs.sample() ? Fill::kSample : Fill::kUniform, findings.fill}) {
-    absl::StatusOr<ValidInputs> base = inputs.Make(dims, fill);
-    absl::StatusOr<Outputs> results = base.ok() ? target.run(*base) : base.status();
-    const auto is_void = [](const std::optional<Tensor>& result) {
-      return result && IsAllNaN(*result);
-    };
-    if (!results.ok() || std::ranges::any_of(*results, is_void)) continue;
-    return RowProber(signature, target, *std::move(base), *std::move(results));
+std::optional<RowProber> FindBase(const RowProbes& probes, std::vector<int64_t> dims) {
+  const Interval bounds = probes.signature.dims[probes.batch].bounds;
+  dims[probes.batch] = std::clamp<int64_t>(3, bounds.min, bounds.max);
+  for (const Fill fill :
+       {probes.inputs.sample() ? Fill::kSample : Fill::kUniform, probes.findings.fill}) {
+    absl::StatusOr<ValidInputs> base = probes.inputs.Make(dims, fill);
+    absl::StatusOr<Outputs> results = base.ok() ? probes.target.run(*base) : base.status();
+    if (!results.ok() || HasOnlyNaNs(*results)) continue;
+    return RowProber(probes, *std::move(base), *std::move(results));
   }
   return std::nullopt;
 }
 
-// `made`, with the base's values in the inputs that `fill` is not about: they are known to work.
-ValidInputs Blend(ValidInputs made, const ValidInputs& base, Fill fill) {
-  for (size_t i = 0; fill >= Fill::kHuge && i < made.tensors.size(); ++i) {
-    if (IsFloat(made.tensors[i].dtype) == (fill == Fill::kHugeIntegers)) {
-      made.tensors[i] = base.tensors[i];
-    }
+// Other rows for the base. An extreme fill keeps the base's values, which are known to work, in the
+// inputs that it is not about. Huge integers go into one input at a time, since any may be an
+// index.
+std::vector<ValidInputs> Strangers(const ProbeInputs& inputs, const ValidInputs& base, Fill fill) {
+  const absl::StatusOr<ValidInputs> made = inputs.Make(base.dims, fill, /*seed=*/1);
+  if (!made.ok()) return {};
+  if (fill < Fill::kHuge) return {*made};
+  std::vector<ValidInputs> all(fill == Fill::kHugeIntegers ? 0 : 1, base);
+  for (size_t i = 0; i < base.tensors.size(); ++i) {
+    if (IsFloat(base.tensors[i].dtype) == (fill == Fill::kHugeIntegers)) continue;
+    if (fill == Fill::kHugeIntegers) all.push_back(base);
+    all.back().tensors[i] = made->tensors[i];
   }
-  return made;
+  return all;
 }
 
 // Keeps the first row, then the last, and replaces all the others. False if no such pair ran.
-bool TryNeighbours(RowProber& prober, const ProbeInputs& inputs, std::span<const Fill> fills,
-                   Slack slack) {
+bool TryNeighbours(const RowProbes& probes, RowProber& prober, const std::vector<Fill>& fills) {
   const ValidInputs& base = prober.base();
-  const int64_t count = base.dims[kBatchDim];
+  const Slack slack = probes.findings.noisy ? probes.target.slack : Slack::kNone;
   bool completed = false;
   for (const Fill fill : fills) {
-    absl::StatusOr<ValidInputs> made = inputs.Make(base.dims, fill, /*seed=*/1);
-    if (!made.ok()) continue;
-    const ValidInputs others = Blend(*std::move(made), base, fill);
-    const auto same = [](const Tensor& a, const Tensor& b) { return Same(a, b, Slack::kNone); };
-    if (std::ranges::equal(base.tensors, others.tensors, same)) continue;
-    completed |= std::ranges::all_of(std::array<int64_t, 2>{0, count - 1}, [&](int64_t kept) {
-      std::vector<Row> rows;
-      for (int64_t i = 0; i < count; ++i) rows.push_back({i == kept ? &base : &others, i});
-      return prober.Try(rows, slack, "the other rows of its batch");
-    });
+    for (const ValidInputs& others : Strangers(probes.inputs, base, fill)) {
+      const auto same = [](const Tensor& a, const Tensor& b) { return Same(a, b, Slack::kNone); };
+      if (std::ranges::equal(base.tensors, others.tensors, same)) continue;
+      completed |=
+          std::ranges::all_of(std::array<int64_t, 2>{0, prober.count() - 1}, [&](int64_t kept) {
+            std::vector<Row> rows;
+            for (int64_t i = 0; i < prober.count(); ++i)
+              rows.push_back({i == kept ? &base : &others, i});
+            return prober.Try(rows, slack, "the other rows of its batch");
+          });
+    }
   }
   return completed;
 }
 
 }  // namespace
 
-Veto VetoByShape(const Signature& signature) {
+Veto VetoByShape(const Signature& signature, std::optional<int> batch) {
   if (signature.inputs.size() == 0) return "it takes no tensor";
-  if (Veto veto = VetoTensors(signature, signature.inputs)) return veto;
-  const Interval bounds = signature.dims[kBatchDim].bounds;
-  if (bounds.max / 2 < bounds.min) {
-    return absl::StrCat("its batch is ", bounds.ToString(),
-                        " rows, which two requests never fit in");
-  }
-  return VetoTensors(signature, signature.outputs);
+  if (Veto veto = VetoTensors(signature, signature.inputs, batch)) return veto;
+  if (signature.dims[*batch].bounds.max == 1) return "it takes one row at most";
+  return VetoTensors(signature, signature.outputs, batch);
 }
 
-Veto VetoByProbes(const Signature& signature, const ProbeInputs& inputs, const ProbeTarget& target,
-                  const Findings& findings, bool try_huge_integers) {
+Veto VetoByProbes(const RowProbes& probes, int64_t most_rows) {
   std::string unproven =
       "no probe could show that its rows are independent; a `sample` with several real rows may "
       "help";
-  std::optional<RowProber> prober = FindBase(signature, inputs, target, findings);
+  std::optional<RowProber> prober =
+      FindBase(probes, Rebind(probes.signature, probes.findings.inputs).dims);
   if (!prober) return unproven;
 
-  std::vector fills = {Fill::kUniform, Fill::kOnes,         Fill::kZeros,
-                       Fill::kHuge,    Fill::kHugeNegative, Fill::kNaN};
-  if (inputs.sample()) fills.push_back(Fill::kSample);
-  if (try_huge_integers) fills.push_back(Fill::kHugeIntegers);
-  const bool neighbours =
-      TryNeighbours(*prober, inputs, fills, findings.noisy ? target.slack : Slack::kNone);
+  const Slack slack = probes.target.slack;
+  const int64_t count = prober->count();
+  std::vector fills = {Fill::kUniform,      Fill::kOnes, Fill::kZeros,       Fill::kHuge,
+                       Fill::kHugeNegative, Fill::kNaN,  Fill::kHugeIntegers};
+  if (probes.inputs.sample()) fills.push_back(Fill::kSample);
+  const bool neighbours = TryNeighbours(probes, *prober, fills);
+  const bool position = prober->Try(prober->Take(1, count), slack, "its position in the batch");
 
-  const int64_t count = prober->base().dims[kBatchDim];
-  const bool position =
-      prober->Try(prober->Take(1, count), target.slack, "its position in the batch");
-
-  const Interval bounds = signature.dims[kBatchDim].bounds;
-  for (const int64_t size : {bounds.min, std::min(count + 5, bounds.max)}) {
-    if (size != count) prober->Try(prober->Take(0, size), target.slack, "the size of its batch");
+  const int64_t fewest = probes.signature.dims[probes.batch].bounds.min;
+  const int64_t affordable = kMostProbeBytes * count / BytesOf(prober->base());
+  for (const int64_t size : {fewest, std::min(most_rows, affordable)}) {
+    if (size != count && size >= fewest)
+      prober->Try(prober->Take(0, size), slack, "the size of its batch");
   }
   if (prober->veto() || (neighbours && position)) return prober->veto();
   return unproven;
+}
+
+bool RowsLeakAtSizeOne(const RowProbes& probes, int dim) {
+  if (probes.signature.dims[dim].bounds.min > 1) return false;
+  std::vector<int64_t> dims = Rebind(probes.signature, probes.findings.inputs).dims;
+  dims[dim] = 1;
+  std::optional<RowProber> prober = FindBase(probes, dims);
+  return prober && TryNeighbours(probes, *prober, {Fill::kUniform, Fill::kZeros}) && prober->veto();
 }
 
 }  // namespace aotiserve

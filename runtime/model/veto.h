@@ -8,18 +8,25 @@
 
 namespace aotiserve {
 
-// Each of these gives the reason not to merge, or nothing.
+// The reason not to merge, or nothing.
+using Veto = std::optional<std::string>;
 
-// Dim 0 of every input and output must be the first dim, which must appear nowhere else.
-std::optional<std::string> VetoByShape(const Signature& signature);
+// Dim 0 of every input and output must be the dim `batch`, which must appear nowhere else.
+Veto VetoByShape(const Signature& signature, std::optional<int> batch);
 
-// A row's result must not move with its neighbours, its position or the size of its batch. Call it
-// only if the shapes allow merging. `try_huge_integers` is for models whose integers index nothing.
-std::optional<std::string> VetoByProbes(const Signature& signature, const ProbeInputs& inputs,
-                                        const ProbeTarget& target, const Findings& findings,
-                                        bool try_huge_integers);
+// A model whose shapes allow merging.
+struct RowProbes {
+  const Signature& signature;
+  int batch;
+  const ProbeInputs& inputs;
+  const ProbeTarget& target;
+  const Findings& findings;
+};
 
-// The dim that VetoByShape has found to be the batch.
-inline constexpr int kBatchDim = 0;
+// A row's result must not move with its neighbours, its position or the size of its batch.
+Veto VetoByProbes(const RowProbes& probes, int64_t most_rows);
+
+// Torch compiles a dim as 2 or more. A model that relies on that reads the next row at a size of 1.
+bool RowsLeakAtSizeOne(const RowProbes& probes, int dim);
 
 }  // namespace aotiserve

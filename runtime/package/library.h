@@ -24,6 +24,7 @@ struct Library {
   std::string kernel_folder;  // Empty if the library knows where its GPU kernels are.
   std::string weights_blob;   // Empty if there is none.
   std::vector<StoredWeight> weights;
+  std::vector<size_t> cpu_inputs;         // Those that stay there when the model is on a GPU.
   std::vector<std::string> op_libraries;  // Loaded first.
 };
 

@@ -119,7 +119,12 @@ absl::StatusOr<Package> OpenPackage(const fs::path& file, std::string_view model
   ASSIGN_OR_RETURN(const std::string proxied, ReadText(Find(folder, ".wrapper.json")));
   ASSIGN_OR_RETURN(const std::string kernels, ReadText(Find(folder, ".kernel.cpp")));
   package.wrapper = ReadWrapperSource(source);
-  if (package.wrapper) ReadSideFiles(kernels, proxied, *package.wrapper);
+  if (package.wrapper) {
+    ReadSideFiles(kernels, proxied, *package.wrapper);
+    for (size_t i = 0; i < package.wrapper->inputs.size(); ++i) {
+      if (package.wrapper->inputs[i].on_cpu) package.library.cpu_inputs.push_back(i);
+    }
+  }
   RETURN_IF_ERROR(ReadMetadata(folder, package));
   RETURN_IF_ERROR(FindWeights(folder, package));
   return package;

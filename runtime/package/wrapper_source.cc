@@ -11,8 +11,6 @@
 namespace aotiserve {
 namespace {
 
-constexpr std::string_view kIndexCheck = "index out of bounds";
-
 bool NamesRandomOperator(std::string_view text) {
   static const LazyRE2 kRandom = {
       R"((aoti_torch_(cpu|cuda)_|aten::)_?(rand|randn|randint|randperm|random|bernoulli|normal|)"
@@ -63,6 +61,7 @@ class WrapperReader {
   void ReadCheck(std::string_view line) {
     static const LazyRE2 kDType = {
         R"(int32_t arg(\d+)_1_expected_dtype = aoti_torch_dtype_(\w+)\(\);)"};
+    static const LazyRE2 kOnCpu = {R"(int32_t arg(\d+)_1_expected_device_type = 0;)"};
     static const LazyRE2 kStatic = {R"(if \((\d+) != arg(\d+)_1_(size|stride)\[(\d\d?)\]\) \{)"};
     static const LazyRE2 kBound = {R"(if \(arg(\d+)_1_size\[(\d\d?)\] ([<>]) (\d+)\) \{)"};
     int argument = 0;
@@ -71,6 +70,8 @@ class WrapperReader {
     std::string word;
     if (RE2::FullMatch(line, *kDType, &argument, &word)) {
       Input(argument).dtype = word;
+    } else if (RE2::FullMatch(line, *kOnCpu, &argument)) {
+      Input(argument).on_cpu = true;
     } else if (RE2::FullMatch(line, *kStatic, &value, &argument, &word, &axis)) {
       (word == "size" ? Axis(argument, axis).size : Axis(argument, axis).stride) = value;
     } else if (RE2::FullMatch(line, *kBound, &argument, &axis, &word, &value)) {
@@ -189,14 +190,12 @@ std::optional<WrapperFacts> ReadWrapperSource(std::string_view source) {
   WrapperFacts facts = std::move(reader).Finish();
   if (!found_run || facts.inputs.size() != inputs || facts.in_spec.empty()) return std::nullopt;
   facts.needs_weights = constants > 0 && !weights_left_out.empty();
-  facts.checks_indexes = absl::StrContains(source, kIndexCheck);
   return facts;
 }
 
 void ReadSideFiles(std::string_view kernels, std::string_view proxied, WrapperFacts& facts) {
   static const LazyRE2 kThreads = {R"(#pragma omp parallel num_threads\((\d+)\))"};
   RE2::PartialMatch(kernels, *kThreads, &facts.fixed_threads);
-  facts.checks_indexes |= absl::StrContains(kernels, kIndexCheck);
   facts.random |= NamesRandomOperator(proxied);
 }
 

@@ -24,6 +24,7 @@ struct CompiledInput {
   std::string dtype;  // Torch's name. Empty if the input is no tensor.
   std::vector<CompiledAxis> axes;
   bool used = false;
+  bool on_cpu = false;  // A CUDA model may take some inputs there.
 };
 
 // `int64_t symbol = formula;`
@@ -43,7 +44,6 @@ struct WrapperFacts {
   bool random = false;
   bool data_dependent = false;  // Some size or branch depends on the values in a tensor.
   bool convolves = false;       // The choice of convolution kernel narrows bounds.
-  bool checks_indexes = false;  // Some value is used as an index, so a large one is an error.
   int fixed_threads = 0;        // The OpenMP thread count, if it is compiled in.
 };
 

@@ -8,6 +8,13 @@
 #include <absl/strings/str_join.h>
 
 namespace aotiserve {
+namespace {
+
+std::string Number(double value) {
+  return value == std::round(value) ? absl::StrCat(std::llround(value)) : absl::StrCat(value);
+}
+
+}  // namespace
 
 Formula::Formula(double constant) { Add({}, constant); }
 
@@ -53,7 +60,7 @@ std::optional<int64_t> Formula::AsConstant() const {
 std::optional<Formula::Affine> Formula::AsAffine() const {
   if (terms_.size() != (ConstantTerm() == 0 ? 1 : 2)) return std::nullopt;
   const auto& [symbols, scale] = *terms_.rbegin();
-  if (symbols.size() != 1 || scale < 1) return std::nullopt;
+  if (symbols.size() != 1 || scale < 1 || scale != std::round(scale)) return std::nullopt;
   return Affine{symbols[0], std::llround(scale), std::llround(ConstantTerm())};
 }
 
@@ -100,7 +107,7 @@ int64_t Formula::Evaluate(std::span<const int64_t> values) const {
     for (const int symbol : symbols) term *= static_cast<double>(values[symbol]);
     sum += term;
   }
-  return std::llround(sum);
+  return std::llround(std::ceil(sum - 1e-6));
 }
 
 std::string Formula::ToString(absl::FunctionRef<std::string(int)> name) const {
@@ -108,13 +115,13 @@ std::string Formula::ToString(absl::FunctionRef<std::string(int)> name) const {
   for (const auto& [symbols, coefficient] : terms_) {
     if (symbols.empty()) continue;
     std::vector<std::string> factors;
-    if (coefficient != 1) factors.push_back(absl::StrCat(std::llround(coefficient)));
+    if (coefficient != 1) factors.push_back(Number(coefficient));
     for (const int symbol : symbols) factors.push_back(name(symbol));
     absl::StrAppend(&text, text.empty() ? "" : "+", absl::StrJoin(factors, "*"));
   }
-  const int64_t constant = std::llround(ConstantTerm());
+  const double constant = ConstantTerm();
   if (text.empty() || constant != 0) {
-    absl::StrAppend(&text, text.empty() || constant < 0 ? "" : "+", constant);
+    absl::StrAppend(&text, text.empty() || constant < 0 ? "" : "+", Number(constant));
   }
   return text;
 }

@@ -13,7 +13,7 @@
 
 namespace aotiserve {
 
-// A polynomial over numbered symbols. Coefficients can be fractions while an equation is solved.
+// A polynomial over numbered symbols. Coefficients can be fractions.
 class Formula {
  public:
   // scale * symbol + offset
@@ -43,7 +43,7 @@ class Formula {
   std::optional<Formula> SolveFor(int symbol) const;
   double ConstantTerm() const;
   Formula Substitute(absl::FunctionRef<Formula(int)> replacement) const;
-  int64_t Evaluate(std::span<const int64_t> values) const;
+  int64_t Evaluate(std::span<const int64_t> values) const;  // Rounds up.
   std::string ToString(absl::FunctionRef<std::string(int)> name) const;
 
  private:

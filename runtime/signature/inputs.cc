@@ -1,6 +1,7 @@
 #include "runtime/signature/inputs.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include <absl/status/status_macros.h>
@@ -96,6 +97,21 @@ absl::Status SetRange(TensorSpec& spec, const std::optional<Interval>& range, So
   return absl::OkStatus();
 }
 
+absl::Status SetPad(TensorSpec& spec, std::optional<double> pad) {
+  if (!pad) return absl::OkStatus();
+  if (!IsFloat(spec.dtype)) {
+    constexpr int64_t kExact = int64_t{1} << 53;
+    const bool whole = std::abs(*pad) <= kExact && *pad == std::round(*pad);
+    if (!whole || !LimitsOf(spec.dtype).Contains(std::llround(*pad))) {
+      return absl::InvalidArgumentError(absl::StrCat("input ", Quote(spec.name), " is ",
+                                                     NameOf(spec.dtype),
+                                                     ", which cannot hold the pad ", *pad));
+    }
+  }
+  spec.pad = Tensor::Generate(spec.dtype, {}, [&](size_t) { return *pad; });
+  return absl::OkStatus();
+}
+
 absl::StatusOr<ShapeSolver::Solution> SolveShapes(const WrapperFacts* wrapper,
                                                   std::span<const Declaration> declarations,
                                                   const ModelConfig& config, const Configs& configs,
@@ -113,6 +129,7 @@ absl::StatusOr<ShapeSolver::Solution> SolveShapes(const WrapperFacts* wrapper,
     if (const TensorConfig* entry = configs[i]) {
       RETURN_IF_ERROR(
           WithContext(entry->origin, SetRange(specs[i], entry->range, Source::kManifest)));
+      RETURN_IF_ERROR(WithContext(entry->origin, SetPad(specs[i], entry->pad)));
       if (const auto& shape = entry->shape) {
         RETURN_IF_ERROR(WithContext(entry->origin, solver.Declare(i, *shape, Source::kManifest)));
         specs[i].sources.shape = Source::kManifest;
@@ -133,31 +150,12 @@ absl::StatusOr<ShapeSolver::Solution> SolveShapes(const WrapperFacts* wrapper,
   return std::move(solver).Solve();
 }
 
-// Why the compiler may have narrowed `bounds`. On a CPU, a convolution changes kernels at 16 rows
-// and a sum at 4096 terms, and the example's size picks the side.
-std::string_view NarrowedBy(const WrapperFacts& wrapper, Interval bounds) {
-  if (wrapper.convolves && (bounds.max == 15 || bounds.min == 16)) return "convolution";
-  return bounds.max == 4096 || bounds.min == 4097 ? "sum" : "";
-}
-
-absl::Status ReviewBounds(const WrapperFacts* wrapper, Signature& signature) {
-  for (const Dim& dim : signature.dims) {
-    if (dim.bounds_source == Source::kDefault) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "nothing says which sizes of ", Quote(dim.name), " it was compiled for; add them to the ",
-          "manifest, as in `dims: {", Quote(dim.name), ": [1, 64]}`"));
-    }
-    if (dim.bounds_source != Source::kWrapper) continue;
-    const std::string_view cause = NarrowedBy(*wrapper, dim.bounds);
-    if (dim.bounds.min == 1 && cause.empty()) continue;
-    signature.warnings.push_back(absl::StrCat(
-        Quote(dim.name), " was compiled for ", dim.bounds.ToString(),
-        " only, and other sizes are refused",
-        cause.empty() ? ""
-                      : absl::StrCat(". If you declared more, a ", cause,
-                                     " narrowed it to the side of the example's size")));
-  }
-  return absl::OkStatus();
+absl::Status RequireBounds(const Signature& signature) {
+  const auto dim = std::ranges::find(signature.dims, Source::kDefault, &Dim::bounds_source);
+  if (dim == signature.dims.end()) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "nothing says which sizes of ", Quote(dim->name), " it was compiled for; add them to the ",
+      "manifest, as in `dims: {", Quote(dim->name), ": [1, 64]}`"));
 }
 
 }  // namespace
@@ -182,8 +180,7 @@ absl::StatusOr<Signature> ReadInputs(const CallSpec& call, const WrapperFacts* w
   }
   signature.dims = std::move(solution.dims);
   signature.inputs = TensorSpecs("input", std::move(specs));
-  std::ranges::move(solution.warnings, std::back_inserter(signature.warnings));
-  RETURN_IF_ERROR(ReviewBounds(wrapper, signature));
+  RETURN_IF_ERROR(RequireBounds(signature));
   return signature;
 }
 

@@ -69,7 +69,8 @@ absl::Status InferShape(const Signature& signature, std::span<const Observation>
   return absl::OkStatus();
 }
 
-// The manifest may fill in a size that probes could not tell, and may not contradict one.
+// The manifest may fill in a size that probes could not tell, or say that one varies where the
+// probes' few sizes did not show it. It may not give another number or rank.
 absl::Status ApplyShape(const Signature& signature, const TensorConfig& config, TensorSpec& spec) {
   if (!config.shape) return absl::OkStatus();
   const std::vector<std::string>& declared = *config.shape;
@@ -80,6 +81,9 @@ absl::Status ApplyShape(const Signature& signature, const TensorConfig& config, 
     if (!absl::SimpleAtoi(declared[axis], &size)) size = -1;
     if (spec.shape[axis].AsSymbol() == kUnknownDim && size >= 0) {
       spec.shape[axis] = Formula(static_cast<double>(size));
+      spec.sources.shape = Source::kManifest;
+    } else if (size < 0 && known[axis] >= 0 && !signature.dims.empty()) {
+      spec.shape[axis] = Formula::Symbol(kUnknownDim);
       spec.sources.shape = Source::kManifest;
     } else {
       agrees = size == known[axis];

@@ -307,14 +307,14 @@ absl::Status ShapeSolver::ApplyConstraints(Solution& solution) const {
     const Interval wanted = Invert(*affine, bounds);
     const Interval both = {std::max(wanted.min, dim.bounds.min),
                            std::min(wanted.max, dim.bounds.max)};
-    const std::string so_far = absl::StrCat("the ", NameOf(dim.bounds_source), " limits ",
-                                            Quote(dim.name), " to ", dim.bounds.ToString());
-    if (both.min > both.max) return contradiction(so_far);
-    const bool wider = std::max<int64_t>(wanted.min, 1) < both.min || wanted.max > both.max;
-    if (wider && source > Source::kWrapper && dim.bounds_source == Source::kWrapper) {
-      solution.warnings.push_back(absl::StrCat("the ", NameOf(source), " declares ",
-                                               wanted.ToString(), ", but ", so_far,
-                                               ", and only that is served"));
+    if (both.min > both.max) {
+      return contradiction(absl::StrCat("the ", NameOf(dim.bounds_source), " limits ",
+                                        Quote(dim.name), " to ", dim.bounds.ToString()));
+    }
+    if (source > Source::kWrapper) {
+      const Interval before = dim.declared_by == source ? *dim.declared : Interval{1, INT64_MAX};
+      dim.declared = {std::max(wanted.min, before.min), std::min(wanted.max, before.max)};
+      dim.declared_by = source;
     }
     if (both != dim.bounds || dim.bounds_source == Source::kDefault) dim.bounds_source = source;
     dim.bounds = both;

@@ -23,7 +23,6 @@ class ShapeSolver {
     std::vector<Dim> dims;
     std::vector<std::vector<Formula>> shapes;
     std::vector<std::vector<std::optional<Formula>>> strides;  // Where the wrapper states them.
-    std::vector<std::string> warnings;
   };
 
   // `inputs` supplies names, and must outlive this. `wrapper` may be null.

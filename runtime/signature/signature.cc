@@ -1,5 +1,7 @@
 #include "runtime/signature/signature.h"
 
+#include <algorithm>
+
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
@@ -9,9 +11,21 @@
 
 namespace aotiserve {
 
+int64_t Dim::RoundUp(int64_t size) const {
+  return bounds.min + (std::max(size, bounds.min) - bounds.min + step - 1) / step * step;
+}
+
 Shape TensorSpec::StaticShape() const {
   Shape sizes;
   for (const Formula& size : shape) sizes.push_back(size.AsConstant().value_or(-1));
+  return sizes;
+}
+
+Shape TensorSpec::ShapeAt(std::span<const int64_t> dims) const {
+  Shape sizes;
+  for (const Formula& size : shape) {
+    sizes.push_back(size.AsSymbol() == kUnknownDim ? -1 : size.Evaluate(dims));
+  }
   return sizes;
 }
 
@@ -46,6 +60,21 @@ absl::StatusOr<size_t> TensorSpecs::Find(std::string_view name) const {
 
 std::string TensorSpecs::Label(size_t i) const {
   return absl::StrCat(role_, " ", Quote(specs_[i].name));
+}
+
+void TensorSpecs::Substitute(int dim, const Formula& replacement) {
+  const auto replace = [&](int symbol) {
+    return symbol == dim ? replacement : Formula::Symbol(symbol);
+  };
+  for (TensorSpec& spec : specs_) {
+    for (Formula& size : spec.shape) size = size.Substitute(replace);
+    for (Formula& stride : spec.strides) stride = stride.Substitute(replace);
+  }
+}
+
+std::optional<size_t> Signature::RowsDim() const {
+  const size_t dim = std::ranges::find(dims, Dim::Role::kRows, &Dim::role) - dims.begin();
+  return dim < dims.size() ? std::optional(dim) : std::nullopt;
 }
 
 std::string Signature::Describe(const Formula& size) const {

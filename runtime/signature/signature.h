@@ -19,9 +19,25 @@ namespace aotiserve {
 
 // A size that may change from one request to the next.
 struct Dim {
+  enum class Role : uint8_t {
+    kExact,   // Requests that share a batch agree on it.
+    kRows,    // Requests are joined, filled and split along it.
+    kPadded,  // Requests are padded along it.
+  };
+
   std::string name;
-  Interval bounds = {1, INT64_MAX};
+  Interval bounds = {1, INT64_MAX};  // The model can run every `step`th size in them.
+  int64_t step = 1;
   Source bounds_source = Source::kDefault;
+  std::optional<Interval> declared;  // What a person asked for, which may be wider.
+  Source declared_by = Source::kDefault;
+  Role role = Role::kExact;
+  std::optional<Interval> widened;  // Set with any other role.
+
+  // The sizes that a request may have.
+  Interval Accepted() const { return widened.value_or(bounds); }
+  // The smallest size from `size` up that the model can run, if it is within the upper bound.
+  int64_t RoundUp(int64_t size) const;
 };
 
 // Stands for an output's size that only a run can tell.
@@ -35,6 +51,7 @@ struct TensorSpec {
   std::vector<Formula> shape;     // Symbols index Signature::dims, or are kUnknownDim.
   std::vector<Formula> strides;   // What an input was compiled for. Empty if that is row-major.
   std::optional<Interval> range;  // Of an integer input's values.
+  std::optional<Tensor> pad;      // The 0-d value that an input may be padded with.
 
   struct {
     Source name = Source::kDefault;
@@ -45,6 +62,8 @@ struct TensorSpec {
 
   // With -1 for each dynamic axis.
   Shape StaticShape() const;
+  // With -1 for each unknown size.
+  Shape ShapeAt(std::span<const int64_t> dims) const;
 };
 
 // The inputs or the outputs, in flattened order, without constants and None.
@@ -58,6 +77,10 @@ class TensorSpecs {
   absl::StatusOr<size_t> Find(std::string_view name) const;
   // `input "x"`
   std::string Label(size_t i) const;
+
+  std::span<Formula> ShapeOf(size_t i) { return specs_[i].shape; }
+  // In every shape and stride.
+  void Substitute(int dim, const Formula& replacement);
 
   const TensorSpec& operator[](size_t i) const { return specs_[i]; }
   size_t size() const { return specs_.size(); }
@@ -77,6 +100,8 @@ struct Signature {
   Tree result;  // Lets a client rebuild what the model returned.
   std::vector<std::string> warnings;
 
+  // The dim whose role is kRows, if requests are merged.
+  std::optional<size_t> RowsDim() const;
   // "4*k", or "?" for an unknown size.
   std::string Describe(const Formula& size) const;
   // "[batch, 500]"

@@ -63,7 +63,8 @@ absl::Status CheckAlone(const Signature& signature, size_t i, const Tensor& tens
   return absl::OkStatus();
 }
 
-// Reads each dim from the first axis that holds it, then holds every axis to those values.
+}  // namespace
+
 absl::StatusOr<std::vector<int64_t>> BindDims(const Signature& signature,
                                               std::span<const Tensor> tensors) {
   const TensorSpecs& specs = signature.inputs;
@@ -79,12 +80,12 @@ absl::StatusOr<std::vector<int64_t>> BindDims(const Signature& signature,
       if (!affine || dims[affine->symbol] != 0) continue;
       const Dim& dim = signature.dims[affine->symbol];
       const int64_t value = (tensors[i].shape[axis] - affine->offset) / affine->scale;
-      if (!dim.bounds.Contains(value) || affine->At(value) != tensors[i].shape[axis]) {
+      if (!dim.Accepted().Contains(value) || affine->At(value) != tensors[i].shape[axis]) {
         const bool plain = affine->scale == 1 && affine->offset == 0;
-        return wrong(i, axis,
-                     plain
-                         ? absl::StrCat("must be ", dim.bounds.ToString())
-                         : absl::StrCat("needs a whole ", dim.name, " of ", dim.bounds.ToString()));
+        return wrong(
+            i, axis,
+            plain ? absl::StrCat("must be ", dim.Accepted().ToString())
+                  : absl::StrCat("needs a whole ", dim.name, " of ", dim.Accepted().ToString()));
       }
       dims[affine->symbol] = value;
       bound_by[affine->symbol] = i;
@@ -102,8 +103,6 @@ absl::StatusOr<std::vector<int64_t>> BindDims(const Signature& signature,
   }
   return dims;
 }
-
-}  // namespace
 
 absl::StatusOr<ValidInputs> ValidateInputs(const Signature& signature,
                                            std::vector<NamedTensor> given) {

@@ -26,6 +26,11 @@ struct ValidInputs {
 absl::StatusOr<ValidInputs> ValidateInputs(const Signature& signature,
                                            std::vector<NamedTensor> given);
 
+// The last step of that: reads each dim from the first axis that holds it, then holds every axis to
+// those values. The tensors must have the signature's ranks.
+absl::StatusOr<std::vector<int64_t>> BindDims(const Signature& signature,
+                                              std::span<const Tensor> tensors);
+
 // The index of each output that `names` asks for. No names ask for all.
 absl::StatusOr<std::vector<size_t>> SelectOutputs(const Signature& signature,
                                                   std::span<const std::string> names);

@@ -158,9 +158,13 @@ class Server:
         )
         return float(line.split()[-1])
 
+    def wait_for_metric(self, value, name, case, **labels):
+        wait_until(lambda: self.metric(name, case, **labels) == value)
+
     def assert_matches_eager(self, case, rows=(1, 3, 8), tolerance=1e-4):
         """Sends a request of each size at once, so that they may share a batch."""
-        calls = [eager(case).call(count) for count in rows]
+        sizes = [size if isinstance(size, tuple) else (size,) for size in rows]
+        calls = [eager(case).call(*size) for size in sizes]
         model = self.model(case)
         with ThreadPoolExecutor(min(len(calls), 16)) as pool:
             results = list(

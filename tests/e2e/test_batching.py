@@ -55,7 +55,7 @@ def test_an_error_in_the_model_fails_only_the_request_that_causes_it(serve):
         (merging.GatherAcross, "changes with the other rows"),
         (merging.ByPosition, "changes with its position"),
         (merging.WithTable, 'output "output_1" has shape [3, 4]'),
-        (basic.SinCos, 'input "input_0" has shape [32, 64]'),
+        (merging.IntegerMaxAcross, "changes with the other rows"),
         (basic.Expand, 'output "output_1" has shape []'),
         (signatures.TimeMajor, "changes with the other rows"),
         (signatures.Positives, "depends on the data"),
@@ -74,6 +74,13 @@ def test_a_model_that_merging_would_change_is_served_unmerged(serve, case, reaso
 )
 def test_a_model_with_independent_rows_merges(case):
     assert inspect(package(case))["batching"]["merges"]
+
+
+def test_a_declared_range_does_not_hide_a_maximum_across_rows(serve):
+    inputs = {"input_0": {"range": [0, 9]}, "input_1": {"range": [0, 255]}}
+    assert (
+        "changes with the other rows" in serve(entry(merging.IntegerMaxAcross, inputs=inputs)).log
+    )
 
 
 def test_state_is_untouched_by_probes_and_changed_by_one_request_at_a_time(serve):

@@ -89,4 +89,4 @@ def test_names_and_order_are_pytree_s(tmp_path, seed):
 
     # The client flattens a call by itself, and must agree.
     args, kwargs = pytree.tree_map(torch.tensor, call)
-    assert [tensor.name for tensor in Call("m", 0, (), args, kwargs).request.inputs] == wanted
+    assert [tensor.name for tensor in Call("m", 0, (), 0, args, kwargs).request.inputs] == wanted

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.e2e.harness import entry, load_error
-from tests.models import basic, merging, packaging, signatures
+from tests.models import basic, lengths, merging, packaging, signatures
 
 pytestmark = [
     pytest.mark.gpu,
@@ -28,6 +28,14 @@ def test_equals_eager(serve, case):
     server = serve(entry(case, "cuda"))
     assert "on cuda:0" in server.log
     server.assert_matches_eager(case, rows=(1, 2, 3, 8) * 4, tolerance=TF32)
+
+
+def test_padding_is_verified_and_trimmed(serve):
+    inputs = {"ids": {"pad": 0}, "mask": {"pad": 0}}
+    server = serve(entry(lengths.Masked, "cuda", inputs=inputs))
+    server.assert_matches_eager(
+        lengths.Masked, rows=((1, 9), (2, 10), (70, 12)) * 4, tolerance=TF32
+    )
 
 
 def test_streams_that_overlap_keep_their_own_rows(serve):

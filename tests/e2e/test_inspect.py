@@ -30,6 +30,7 @@ def test_the_table_gives_each_fact_and_its_source():
         "",
         "device: 1 instance on cpu",
         "batching: requests are merged up to 64 rows: in every probe, a row's result was its own",
+        "accepted: batch of 1 or more, by filling and splitting",
     ]
 
 
@@ -62,6 +63,7 @@ def test_names_are_ordinal_where_a_constant_hides_the_order():
             ["batch, k", "batch, input_1.1", "batch"],
         ),
         (signatures.SizedByValue, ["batch, 2", ""], ["?, ?"]),
+        (signatures.Frames, ["batch, input_0.1"], ["batch, 1, ?"]),
     ],
 )
 def test_shapes_are_formulas_over_the_dims(case, inputs, outputs):
@@ -82,12 +84,23 @@ def test_a_bound_that_a_convolution_narrowed_gets_a_warning():
     assert '"batch" was compiled for 1..15 only' in warning
 
 
+def test_sizes_at_which_a_model_reads_past_its_inputs_get_a_warning():
+    report = inspect(package(signatures.UnstatedRelation))
+    assert 'it reads past its inputs when "input_1.1" is 67' in report["warnings"][0]
+    assert not report["batching"]["merges"]
+
+
 def test_get_signature_gives_dims_and_bounds(serve):
     signature = serve(entry(signatures.Derived)).model(signatures.Derived).signature()
     bounds = [
         (d.name, d.bounds.min, d.bounds.HasField("max") and d.bounds.max) for d in signature.dims
     ]
-    assert bounds == [("batch", 1, 64), ("k", 1, 16), ("input_1.1", 1, 30), ("input_3.1", 1, False)]
+    assert bounds == [
+        ("batch", 1, False),
+        ("k", 1, 16),
+        ("input_1.1", 1, 30),
+        ("input_3.1", 1, False),
+    ]
     assert list(signature.inputs[0].shape) == [-1, -1]
     assert list(signature.inputs[0].formulas) == ["batch", "4*k"]
     assert signature.max_batch_size == 64

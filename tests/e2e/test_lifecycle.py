@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import aotiserve
-from tests.e2e.harness import Server, assert_same, entry, refusal, run, wait_until, write_manifest
+from tests.e2e.harness import Server, assert_same, entry, refusal, run, write_manifest
 from tests.models.basic import Mlp, SinCos
 from tests.models.case import eager, expected, package
 from tests.models.signatures import Derived
@@ -55,7 +55,7 @@ def test_a_signal_lets_accepted_requests_finish(serve, signal_number):
     calls = [eager(Mlp).call(1) for _ in range(5)]
     with aotiserve.Client(server.address) as client, ThreadPoolExecutor(5) as pool:
         results = [pool.submit(client.model("Mlp"), *call.args) for call in calls]
-        wait_until(lambda: server.metric("queue_depth", Mlp) == 5)
+        server.wait_for_metric(5, "queue_depth", Mlp)
         assert server.stop(signal_number) == 0
     for call, result in zip(calls, results, strict=True):
         assert_same(result.result(), expected(Mlp, call))

@@ -62,6 +62,5 @@ def test_an_unbounded_dim_takes_a_large_size(server):
     assert server.model(signatures.Derived)(*inputs)[2].tolist() == [100_000]
 
 
-def test_a_batch_past_the_compiled_bound_is_refused(server):
-    call = eager(signatures.Strided).call(16)
-    assert "must be 1..15" in refusal(server.model(signatures.Strided), *call.args)
+def test_a_size_of_one_is_refused_where_the_model_would_read_past_it(server):
+    assert "must be 2..128" in refusal(server.model(signatures.SecondColumn), torch.ones(1, 1))

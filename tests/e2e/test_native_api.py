@@ -67,7 +67,6 @@ def test_infer_equals_eager(stub, messages, compression):
         ([ROW | {"shape": [1] * 10_000}], "but the model takes [batch, 500]"),
         ([ROW | {"shape": [0, 500], "data": b""}], "every size must be 1 or more"),
         ([ROW | {"shape": [-1, 500]}], "every size must be 1 or more"),
-        ([ROW | {"shape": [65, 500], "data": bytes(130_000)}], "dim 0 (batch) must be 1..64"),
         ([ROW | {"data": bytes(1999)}], "has 1999 bytes of data, but float32[1, 500] takes 2000"),
         ([ROW | {"shape": [2**62 + 1, 500]}], "takes more than 2^63"),
     ],

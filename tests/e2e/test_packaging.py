@@ -1,14 +1,12 @@
 """The other shapes that a package can have."""
 
-import subprocess
 
 import pytest
 import torch
-from torch.utils import cpp_extension
 
 from tests.e2e.harness import assert_same, entry, inspect, load_error, refusal, run, shapes
 from tests.models import packaging
-from tests.models.case import ROOT, eager, expected, package
+from tests.models.case import eager, expected, operator_library, package
 
 BARE_INPUTS = {name: {"dtype": "float32", "shape": ["batch", 4]} for name in ("input_0", "shift")}
 
@@ -74,11 +72,8 @@ def test_an_unknown_operator_is_named_and_the_inputs_are_still_shown():
     assert "op_libraries" in done.stderr
 
 
-def test_op_libraries_are_loaded_first(serve, tmp_path):
-    flags = [f"-I{path}" for path in cpp_extension.include_paths()]
-    flags += ["-std=c++20", "-shared", "-fPIC", f"-o{tmp_path}/add one.so"]
-    subprocess.run(["g++", ROOT / "tests/models/add_one.cc", *flags], check=True)
-    server = serve(entry(packaging.CustomOperator, op_libraries=["add one.so"]))
+def test_op_libraries_are_loaded_first(serve):
+    server = serve(entry(packaging.CustomOperator, op_libraries=[operator_library("add_one.cc")]))
     server.assert_matches_eager(packaging.CustomOperator)
 
 

@@ -24,6 +24,13 @@ def test_merges_concurrent_requests_and_equals_eager(serve, case):
     assert server.metric("batch_size_count", case) < 24
 
 
+def test_sentences_of_different_lengths_share_a_padded_batch(serve):
+    inputs = {"input_ids": {"pad": 0}, "attention_mask": {"pad": 0}}
+    server = serve(entry(pretrained.MiniLM, inputs=inputs, batching={"max_delay": "50ms"}))
+    server.assert_matches_eager(pretrained.MiniLM, rows=(1,) * 32)
+    assert server.metric("padding_bytes_total", pretrained.MiniLM) > 0
+
+
 @pytest.mark.slow
 def test_a_hugging_face_output_keeps_its_keys():
     report = inspect(package(pretrained.DistilBert))

@@ -56,8 +56,8 @@ def test_asyncio_calls_run_together(server):
         assert_same(result, expected(Mlp, call))
 
 
-def test_a_timeout_is_the_deadline(serve):
-    model = serve(entry(Mlp, batching={"max_delay": "1h"})).client.model("Mlp", timeout=0.05)
+def test_a_timeout_is_the_deadline(server):
+    model = server.client.model("Mlp", timeout=0)
     with pytest.raises(aotiserve.Error, match="DEADLINE_EXCEEDED"):
         model(torch.ones(1, 500))
 

@@ -19,6 +19,8 @@ class Mlp(MLP, Case):
 class SinCos(Case):
     """Two inputs of a static shape."""
 
+    example_rows = 32
+
     def __init__(self):
         super().__init__()
         self.linear = torch.nn.Linear(64, 10)
@@ -27,7 +29,7 @@ class SinCos(Case):
         return self.linear(torch.sin(x) + torch.cos(y))
 
     def call(self, rows):
-        return Call((torch.randn(32, 64), torch.randn(32, 64)))
+        return Call((torch.randn(rows, 64), torch.randn(rows, 64)))
 
 
 class Gather(Case):

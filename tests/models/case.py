@@ -27,12 +27,15 @@ class Case(torch.nn.Module):
     """Subclasses define `forward`, and `call(rows)` for random arguments."""
 
     dynamic_shapes = None
+    example_rows = 4
     inductor_configs = {}
     suffix = ".pt2"
     sources = ()  # Files that the package depends on, beside its classes.
 
     def program(self, device):
-        example = pytree.tree_map_only(torch.Tensor, lambda x: x.to(device), self.call(4))
+        example = pytree.tree_map_only(
+            torch.Tensor, lambda x: x.to(device), self.call(self.example_rows)
+        )
         return torch.export.export(self.to(device), *example, dynamic_shapes=self.dynamic_shapes)
 
     def export(self, path, device):
@@ -83,6 +86,27 @@ def package(case, device="cpu", torch_version=None):
             _export_with(torch_version, case, draft)
         draft.rename(path)
     return path
+
+
+@functools.cache
+def operator_library(source):
+    """Compiles a file of this folder into a library for `op_libraries`, unless it is cached."""
+    source = Path(__file__).with_name(source)
+    key = hashlib.sha256(source.read_bytes() + torch.__version__.encode()).hexdigest()[:12]
+    path = CACHE / f"{source.stem} {key}.so"
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        include = Path(torch.__file__).with_name("include")
+        flags = [
+            f"-I{include}",
+            f"-I{include}/torch/csrc/api/include",
+            "-std=c++20",
+            "-shared",
+            "-fPIC",
+        ]
+        subprocess.run(["g++", source, *flags, "-o", f"{path}.draft"], check=True)
+        Path(f"{path}.draft").rename(path)
+    return str(path)
 
 
 def _cpu_flags():

@@ -41,6 +41,22 @@ class GatherAcross(Case):
         return Call((torch.randn(rows, 4), torch.randint(rows, (rows, 4))))
 
 
+class IntegerMaxAcross(Case):
+    """Its kernel checks an index, and another input's largest value scales every row."""
+
+    dynamic_shapes = (BATCH, BATCH)
+
+    def __init__(self):
+        super().__init__()
+        self.table = torch.nn.Embedding(10, 4)
+
+    def forward(self, ids, counts):
+        return self.table(ids) + counts / counts.max()
+
+    def call(self, rows):
+        return Call((torch.randint(10, (rows,)), torch.randint(1, 256, (rows, 4))))
+
+
 class ByPosition(Rows):
     def forward(self, x):
         return x + torch.arange(x.shape[0], device=x.device).unsqueeze(1)
@@ -60,7 +76,7 @@ class WithTable(Rows):
 class Counter(Rows):
     def __init__(self):
         super().__init__()
-        self.register_buffer("calls", torch.zeros(1))
+        self.register_buffer("calls", torch.zeros(4))
 
     def forward(self, x):
         self.calls += 1

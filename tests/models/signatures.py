@@ -178,4 +178,51 @@ class WritesToInput(Case):
         return Call((torch.randn(rows, 4),))
 
 
-ALL = [Nested, EveryDtype, Derived, TimeMajor, SizedByValue, Positives, Strided, WritesToInput]
+class Frames(Case):
+    """Its output looks static at small lengths."""
+
+    dynamic_shapes = ({**BATCH, 1: Dim("samples", min=320, max=4000)},)
+
+    def forward(self, audio):
+        return torch.nn.functional.avg_pool1d(audio.unsqueeze(1), 160, 160)
+
+    def call(self, rows):
+        return Call((torch.randn(rows, 400 + 150 * rows),))
+
+
+class SecondColumn(Case):
+    """It assumes a length of 2 or more, as every compiled dim does."""
+
+    dynamic_shapes = ({**BATCH, 1: Dim("length", min=2, max=128)},)
+
+    def forward(self, x):
+        return x[:, 1] - x[:, 0]
+
+    def call(self, rows):
+        return Call((torch.randn(rows, 5),))
+
+
+class UnstatedRelation(Case):
+    """Nothing in its package says that x must be as long as y."""
+
+    dynamic_shapes = ({0: Dim.AUTO, 1: Dim.AUTO},) * 2
+
+    def forward(self, x, y):
+        return x[:, : y.shape[1]] + y
+
+    def call(self, rows):
+        return Call((torch.randn(rows, 9), torch.randn(rows, 6)))
+
+
+ALL = [
+    Nested,
+    EveryDtype,
+    Derived,
+    TimeMajor,
+    SizedByValue,
+    Positives,
+    Strided,
+    WritesToInput,
+    Frames,
+    SecondColumn,
+]

@@ -2,8 +2,10 @@ find_package(GTest CONFIG REQUIRED)
 
 add_executable(unit_tests
   config/manifest_test.cc
-  runtime/batching/batch_queue_test.cc
   runtime/batching/batcher_test.cc
+  runtime/batching/run_times_test.cc
+  runtime/batching/schedule_property_test.cc
+  runtime/batching/scheduler_test.cc
   runtime/executor/cpu_quota_test.cc
   runtime/executor/stream_executor_test.cc
   runtime/executor/torch_error_test.cc
@@ -13,6 +15,7 @@ add_executable(unit_tests
   runtime/package/wrapper_source_test.cc
   runtime/signature/formula_test.cc
   runtime/signature/inputs_test.cc
+  runtime/signature/widen_test.cc
   runtime/tensor/tensor_test.cc)
 target_link_libraries(unit_tests PRIVATE aotiserve_model GTest::gmock_main)
 add_test(NAME unit_tests COMMAND unit_tests)

@@ -24,11 +24,14 @@ inline std::vector<double> Values(const Tensor& tensor) {
   return values;
 }
 
-// One float32 input and one output, both [batch, length].
-inline Signature RowsSignature() {
+// One float32 input and one output, both [batch, length]. Its pad is -1, if its length is padded.
+inline Signature RowsSignature(Dim::Role batch = Dim::Role::kExact,
+                               Dim::Role length = Dim::Role::kExact) {
   const std::vector shape = {Formula::Symbol(0), Formula::Symbol(1)};
-  return {.dims = {{"batch", {1, 64}}, {"length", {1, 100}}},
-          .inputs = {"input", {{.name = "x", .shape = shape}}},
+  const Tensor pad = Tensor::Generate(DType::kFloat32, {}, [](size_t) { return -1; });
+  return {.dims = {{.name = "batch", .bounds = {1, 64}, .role = batch},
+                   {.name = "length", .bounds = {1, 100}, .role = length}},
+          .inputs = {"input", {{.name = "x", .shape = shape, .pad = pad}}},
           .outputs = {"output", {{.name = "y", .shape = shape}}}};
 }
 

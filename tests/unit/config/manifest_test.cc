@@ -40,10 +40,10 @@ models:
     model: encoder
     device: [cuda, CUDA:2]
     instances: 4
-    batching: {max_batch_size: 32, max_delay: 1.5 ms, max_queue: 9}
+    batching: {max_batch_size: 32, max_delay: 1.5 ms, max_queue: 9, max_queue_bytes: 4GiB}
     dims: {batch: [2, 64]}
     inputs:
-      input_0: {name: ids, dtype: int64, shape: [batch, 4*k], range: [-1, 30521]}
+      input_0: {name: ids, dtype: int64, shape: [batch, 4*k], range: [-1, 30521], pad: -1}
     outputs:
       output_0: {name: logits}
     sample: one.npz
@@ -60,6 +60,8 @@ models:
   EXPECT_EQ(model.batching.max_batch_size, 32);
   EXPECT_EQ(model.batching.max_delay, absl::Microseconds(1500));
   EXPECT_EQ(model.batching.max_queue, 9);
+  EXPECT_EQ(model.batching.max_queue_bytes, int64_t{4} << 30);
+  EXPECT_EQ(model.inputs.at(0).pad, -1);
   EXPECT_EQ(model.dims.at(0).bounds, (Interval{2, 64}));
   EXPECT_THAT(model.inputs.at(0).shape, testing::Optional(ElementsAre("batch", "4*k")));
   EXPECT_EQ(model.inputs.at(0).range, (Interval{-1, 30521}));
@@ -77,7 +79,7 @@ TEST(Manifest, ReadsAFileAsWindowsSavesIt) {
 }
 
 TEST(Manifest, TakesEverySpellingOfOff) {
-  for (const char* off : {"off", "Off", "OFF", "false", "no", "'off'"}) {
+  for (const char* off : {"off", "Off", "OFF", "false", "no", "'off'", "{enabled: no}"}) {
     EXPECT_FALSE(ParseWith(absl::StrCat("batching: ", off)).models.at(0).batching.enabled) << off;
   }
 }
@@ -111,6 +113,7 @@ TEST(Manifest, SaysWhereAValueIsWrongAndWhatToWrite) {
       {"version: 1.5", "a whole number"},
       {"device: gpu", "cpu, cuda or cuda:N"},
       {"dims: {batch: [64, 1]}", "from 64 up"},
+      {"inputs: {x: {pad: zero}}", "a number, such as"},
       {"outputs: {y: {range: [0, 1]}}", R"(unknown key "range")"},
   };
   for (const auto& [line, advice] : cases) {

@@ -1,10 +1,10 @@
 #include "runtime/batching/batcher.h"
 
-#include <functional>
 #include <future>
 #include <latch>
 #include <random>
 
+#include "tests/unit/runtime/batching/fake_executor.h"
 #include "tests/unit/support.h"
 
 namespace aotiserve {
@@ -12,61 +12,36 @@ namespace {
 
 using testing::Each;
 using testing::HasSubstr;
-using Forward = std::function<absl::StatusOr<Tensor>(const Tensor&)>;
 
-class FakeExecutor final : public Executor {
- public:
-  explicit FakeExecutor(Forward forward) : forward_(std::move(forward)) {}
-
-  absl::StatusOr<std::span<std::byte>> Reserve(size_t bytes) override {
-    staging_.resize(bytes);
-    return staging_;
-  }
-
-  absl::StatusOr<Outputs> Run(std::span<const StagedInput> inputs) override {
-    const Tensor x = Tensor::CopyOf(inputs[0].dtype, inputs[0].shape, inputs[0].bytes);
-    std::ranges::fill(staging_, std::byte{0xff});  // A model may write to its input.
-    const absl::StatusOr<Tensor> y = forward_(x);
-    if (!y.ok()) return y.status();
-    return Outputs{*y};
-  }
-
- private:
-  Forward forward_;
-  std::vector<std::byte> staging_;
-};
-
-class BatcherTest : public testing::Test, BatchObserver {
+class BatcherTest : public testing::Test {
  protected:
   // Only a full batch runs, or what is left at a drain.
-  static constexpr BatchLimits kFullOnly = {
-      .batch_dim = 0, .max_batch_size = 4, .max_delay = absl::Hours(1)};
+  static constexpr BatchLimits kFullOnly = {.max_batch_size = 4, .max_delay = absl::Hours(1)};
 
   void Start(BatchLimits limits, const Forward& forward, int instances = 1) {
     std::vector<std::unique_ptr<Executor>> executors(instances);
     for (auto& executor : executors) executor = std::make_unique<FakeExecutor>(forward);
-    BatchObserver& observer = *this;
-    batcher_ = std::make_unique<Batcher>(signature_, limits, std::move(executors), observer);
+    batcher_ = std::make_unique<Batcher>(signature_, limits, std::move(executors), observer_);
   }
 
-  std::future<Result> Submit(ValidInputs inputs) {
+  std::future<Result> Submit(ValidInputs inputs, Urgency urgency = {}) {
     std::promise<Result> promise;
     std::future<Result> future = promise.get_future();
-    batcher_->Submit({std::move(inputs), MonotonicNow(),
-                      Completion([promise = std::move(promise)](Result result) mutable {
-                        promise.set_value(std::move(result));
-                      })});
+    last_ticket_ =
+        batcher_->Submit({std::move(inputs), MonotonicNow(), urgency,
+                          Completion([promise = std::move(promise)](Result result) mutable {
+                            promise.set_value(std::move(result));
+                          })});
     return future;
   }
 
+  void CancelLast() { batcher_->Cancel(last_ticket_); }
   void Drain() { batcher_->Drain(); }
 
  private:
-  void OnQueueDepth(int64_t /*requests*/) override {}
-  void OnDequeued(absl::Duration /*waited*/) override {}
-  void OnRun(int64_t /*rows*/, absl::Duration /*took*/) override {}
-
-  const Signature signature_ = RowsSignature();
+  const Signature signature_ = RowsSignature(Dim::Role::kRows);
+  BatchObserver observer_;
+  std::atomic<Ticket> last_ticket_ = 0;
   std::unique_ptr<Batcher> batcher_;
 };
 
@@ -79,7 +54,7 @@ void ExpectRows(std::future<Result>& reply, const Shape& shape, double value) {
 
 TEST_F(BatcherTest, GivesEveryCallerItsOwnRows) {
   Start(
-      {.batch_dim = 0, .max_batch_size = 16, .max_queue = 2000},
+      {.max_batch_size = 16, .max_queue = 2000},
       [](const Tensor& x) {
         EXPECT_LE(x.shape[0], 16);
         return x;
@@ -92,7 +67,7 @@ TEST_F(BatcherTest, GivesEveryCallerItsOwnRows) {
       std::vector<Shape> shapes(500);
       std::vector<std::future<Result>> replies;
       for (int i = 0; i < 500; ++i) {
-        shapes[i] = {std::uniform_int_distribution(1, 9)(random),
+        shapes[i] = {std::uniform_int_distribution(1, 20)(random),
                      std::uniform_int_distribution(1, 3)(random)};
         replies.push_back(Submit(Rows(shapes[i][0], shapes[i][1], caller * 1000 + i)));
       }
@@ -117,6 +92,47 @@ TEST_F(BatcherTest, RefusesAtOnceWhenTheQueueIsFull) {
   Drain();
   ExpectRows(first, {1, 1}, 1);
   ExpectRows(second, {1, 1}, 2);
+}
+
+TEST_F(BatcherTest, ExpiresAndCancelsWhileEveryInstanceIsBusy) {
+  std::latch running(1);
+  std::latch release(1);
+  Start({}, [&](const Tensor& x) {
+    running.count_down();  // A second run would break the latch.
+    release.wait();
+    return x;
+  });
+  auto first = Submit(Rows(1));
+  running.wait();
+  auto cancelled = Submit(Rows(1));
+  CancelLast();
+  EXPECT_THAT(Outcome(cancelled.get()), HasSubstr("CANCELLED"));
+  for (int i = 0; i < 3; ++i) {
+    EXPECT_THAT(Outcome(Submit(Rows(1), {.timeout = absl::Milliseconds(1)}).get()),
+                HasSubstr("DEADLINE_EXCEEDED"));
+  }
+  release.count_down();
+  Drain();
+}
+
+TEST_F(BatcherTest, AnswersEveryRequestWhileOthersAreCancelledAndExpire) {
+  Start({.max_batch_size = 4, .max_queue = 50}, [](const Tensor& x) { return x; }, /*instances=*/2);
+  std::vector<std::jthread> callers(4);
+  for (std::jthread& caller : callers) {
+    caller = std::jthread([this] {
+      std::vector<std::future<Result>> replies;
+      for (int i = 0; i < 500; ++i) {
+        replies.push_back(Submit(Rows(i % 9 + 1, 1, i), {.timeout = absl::Microseconds(i * 10)}));
+        if (i % 3 == 0) CancelLast();
+      }
+      for (int i = 0; i < 500; ++i) {
+        const Result result = replies[i].get();
+        EXPECT_THAT(Outcome(result), testing::ContainsRegex("^(OK|CANCELLED|DEADLINE|RESOURCE)"));
+        if (!result.ok()) continue;
+        EXPECT_EQ(Values(result->at(0)), std::vector<double>(i % 9 + 1, i));
+      }
+    });
+  }
 }
 
 TEST_F(BatcherTest, DrainsWhatItAcceptedAndRefusesTheRest) {

@@ -12,9 +12,8 @@ TEST(ExplainRunError, KeepsOnlyTheFirstLine) {
             "INVALID_ARGUMENT: the model failed: index out of bounds");
 }
 
-TEST(ExplainRunError, BlamesNoRequestForTheDevice) {
+TEST(ExplainRunError, BlamesNoRequestForALackOfMemory) {
   EXPECT_TRUE(absl::IsResourceExhausted(ExplainRunError("CUDA out of memory. Tried to allocate")));
-  EXPECT_TRUE(absl::IsInternal(ExplainRunError("CUDA error: device-side assert triggered")));
 }
 
 TEST(ExplainLoadError, TellsAMissingOperatorFromANewerTorch) {

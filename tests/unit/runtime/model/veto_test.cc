@@ -27,7 +27,7 @@ std::string Verdict(const Element& element, const Accepts& accepts = nullptr) {
   const absl::StatusOr<Findings> findings = Probe(signature, inputs, target);
   if (!findings.ok()) return Outcome(findings);
   if (findings->unrepeatable) return "unrepeatable";
-  return VetoByProbes(signature, inputs, target, *findings, false).value_or("merges");
+  return VetoByProbes({signature, 0, inputs, target, *findings}, 64).value_or("merges");
 }
 
 double Twice(const Tensor& x, size_t i) { return 2 * x.At(i); }
@@ -49,6 +49,11 @@ TEST(Veto, SeesAResultThatFollowsTheBatchSize) {
   EXPECT_THAT(
       Verdict([](const Tensor& x, size_t i) { return x.At(i) / static_cast<double>(x.shape[0]); }),
       HasSubstr("the size of its batch"));
+}
+
+TEST(Veto, SeesABranchThatOnlyALargeBatchTakes) {
+  EXPECT_THAT(Verdict([](const Tensor& x, size_t i) { return x.shape[0] > 32 ? 0 : x.At(i); }),
+              HasSubstr("the size of its batch"));
 }
 
 TEST(Veto, AllowsLastBitsThatChangeFromRunToRun) {
@@ -75,10 +80,10 @@ TEST(Veto, DoesNotMergeWithoutEvidence) {
 
 TEST(Veto, RefusesAnOutputThatGrowsWithTheBatchTwice) {
   Signature signature = RowsSignature();
-  EXPECT_EQ(VetoByShape(signature), std::nullopt);
+  EXPECT_EQ(VetoByShape(signature, 0), std::nullopt);
   signature.outputs = {"output",
                        {{.name = "y", .shape = {Formula::Symbol(0), Formula::Symbol(0)}}}};
-  EXPECT_THAT(VetoByShape(signature), testing::Optional(HasSubstr("[batch, batch]")));
+  EXPECT_THAT(VetoByShape(signature, 0), testing::Optional(HasSubstr("[batch, batch]")));
 }
 
 }  // namespace

@@ -72,13 +72,7 @@ TEST(ReadInputs, NeverWidensWhatWasCompiled) {
   const auto signature = Read({{{.min = 16, .max = 64}}}, {Define("s0", 0, 0)}, config);
   ASSERT_EQ(Outcome(signature), "OK");
   EXPECT_EQ(signature->dims[0].bounds, (Interval{16, 64}));
-  EXPECT_THAT(signature->warnings, testing::Contains(HasSubstr("declares 1..100")));
-}
-
-TEST(ReadInputs, WarnsOfTheBoundThatASumLeaves) {
-  const auto signature = Read({{UpTo(4096)}}, {Define("s0", 0, 0)});
-  ASSERT_EQ(Outcome(signature), "OK");
-  EXPECT_THAT(signature->warnings, testing::ElementsAre(HasSubstr("a sum narrowed it")));
+  EXPECT_EQ(signature->dims[0].declared, (Interval{1, 100}));
 }
 
 TEST(ReadInputs, CompletesChannelsLastStridesFromTheStaticOnes) {

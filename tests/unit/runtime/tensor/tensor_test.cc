@@ -1,5 +1,6 @@
 #include "runtime/tensor/tensor.h"
 
+#include "runtime/tensor/resize.h"
 #include "tests/unit/support.h"
 
 namespace aotiserve {
@@ -28,6 +29,13 @@ TEST(Tensor, RowsOutliveTheTensorThatTheyView) {
       Tensor::Generate(DType::kInt16, {3, 2}, [](size_t i) { return i; }).Rows(1, 2);
   EXPECT_THAT(rows.shape, ElementsAre(2, 2));
   EXPECT_THAT(Values(rows), ElementsAre(2, 3, 4, 5));
+}
+
+TEST(Resized, PadsAndTrimsEachAxisAtItsEnd) {
+  const Tensor tensor = Tensor::Generate(DType::kInt16, {2, 1, 3}, [](size_t i) { return i; });
+  const Tensor nine = Tensor::Generate(DType::kInt16, {}, [](size_t) { return 9; });
+  EXPECT_THAT(Values(Resized(tensor, {2, 2, 2}, nine)), ElementsAre(0, 1, 9, 9, 3, 4, 9, 9));
+  EXPECT_THAT(Values(Resized(tensor, {3, 1, 1}, nine)), ElementsAre(0, 3, 9));
 }
 
 TEST(FindOutside, IsExactWhereADoubleIsNot) {

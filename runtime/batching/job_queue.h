@@ -1,0 +1,82 @@
+// The jobs that wait, indexed so that every step takes logarithmic time. Not thread-safe.
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
+
+#include "runtime/batching/job.h"
+
+namespace aotiserve {
+
+class JobQueue {
+ public:
+  // A job of the next priority waits this much longer at most, so that none starves.
+  static constexpr absl::Duration kWaitPerLevel = absl::Seconds(10);
+  // How much longer a batch's longest request may be than its shortest.
+  static constexpr double kMostStretch = 1.5;
+
+  // `signature` must outlive this.
+  explicit JobQueue(const Signature& signature) : signature_(signature) {}
+
+  // Neither a job's progress nor its cost may change while it is here.
+  void Push(std::shared_ptr<Job> job);
+  // Null if that job is not here.
+  std::shared_ptr<Job> Remove(Ticket ticket);
+
+  bool empty() const { return entries_.empty(); }
+  int64_t size() const { return std::ssize(entries_); }
+  int64_t bytes() const { return bytes_; }
+  int64_t rows() const { return rows_; }
+  // Of the jobs whose priority's level is `level` or more urgent.
+  absl::Duration Cost(int level = Urgency::kLevels - 1) const;
+
+  // The queue must not be empty.
+  const Job& Oldest() const { return *entries_.begin()->second.job; }
+  const Job& MostUrgent() const { return *by_rank_.begin()->second; }
+  const Job& FirstToExpire() const { return *by_expiry_.begin()->second; }
+
+  // Among the jobs with the same shape as that one, which must be here.
+  const Job& MostUrgentLike(Ticket ticket) const {
+    return *entries_.at(ticket).group->second.by_rank.begin()->second;
+  }
+
+  // The rows that could share a batch with that job, its own too, counted up to about `enough`.
+  int64_t RowsNear(Ticket ticket, int64_t enough) const;
+  // Visits the other jobs that could, until `visit` returns false: the nearest lengths first, and
+  // the most urgent of each.
+  void VisitNear(Ticket ticket, absl::FunctionRef<bool(const Job&)> visit) const;
+  bool HasSeveralShapes() const { return groups_.size() > 1; }
+
+ private:
+  using ByTime = std::map<std::pair<absl::Time, Ticket>, const Job*>;
+  struct Group {
+    ByTime by_rank;
+    int64_t rows = 0;
+  };
+  // The dims that must agree, then the padded ones as they would run.
+  using Key = std::pair<std::vector<int64_t>, std::vector<int64_t>>;
+  using Groups = std::map<Key, Group>;
+  struct Entry {
+    std::shared_ptr<Job> job;
+    Groups::iterator group;
+  };
+
+  Key KeyOf(const Job& job) const;
+  void Count(const Job& job, Group& group, int sign);
+  void VisitGroupsNear(Ticket ticket, absl::FunctionRef<bool(const Group&)> visit) const;
+
+  const Signature& signature_;
+  std::map<Ticket, Entry> entries_;
+  Groups groups_;
+  ByTime by_rank_;
+  ByTime by_expiry_;
+  int64_t bytes_ = 0;
+  int64_t rows_ = 0;
+  std::array<absl::Duration, Urgency::kLevels> cost_;
+};
+
+}  // namespace aotiserve

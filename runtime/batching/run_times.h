@@ -1,0 +1,42 @@
+// Learns how long a run takes from its rows and their size. Not thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <utility>
+
+#include <absl/container/inlined_vector.h>
+#include <absl/time/time.h>
+
+namespace aotiserve {
+
+struct RunSize {
+  int64_t rows = 1;
+  int64_t row_bytes = 1;  // Stands for the length.
+};
+
+// Sizes fall into classes half an octave wide, so its memory and time are bounded.
+class RunTimes {
+ public:
+  // A class's first run is cold, since kernels are compiled and memory is mapped, and is left out.
+  void Record(RunSize size, absl::Duration took);
+
+  // The median of the last few runs of the nearest class, scaled. Zero while nothing is known.
+  absl::Duration Predict(RunSize size) const;
+
+ private:
+  struct Sample {
+    double work;
+    absl::Duration took;
+  };
+  static constexpr size_t kSamples = 5;
+  struct Class {
+    absl::InlinedVector<Sample, kSamples> samples;  // The newest last.
+    int64_t last_run = 0;
+  };
+
+  std::map<std::pair<int, int>, Class> classes_;
+  int64_t runs_ = 0;
+};
+
+}  // namespace aotiserve

@@ -1,0 +1,246 @@
+#include "runtime/batching/scheduler.h"
+
+#include <algorithm>
+
+#include <absl/strings/str_cat.h>
+
+#include "runtime/batching/gather.h"
+
+namespace aotiserve {
+namespace {
+
+constexpr double kSafetyMargin = 1.2;
+// A caller's clock starts before ours, so its deadline reaches us as a cancellation a little early.
+constexpr absl::Duration kClockSkew = absl::Milliseconds(10);
+// How many requests that do not fit a batch may be passed over.
+constexpr int kMostSkips = 16;
+
+absl::Status StatusOf(Refusal why, const BatchLimits& limits) {
+  switch (why) {
+    case Refusal::kQueueFull:
+      return absl::ResourceExhaustedError(absl::StrCat("the queue is full, at max_queue of ",
+                                                       limits.max_queue, " requests; retry later"));
+    case Refusal::kQueueBytes:
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the queue has no room for it within max_queue_bytes of ",
+                       limits.max_queue_bytes, "; retry later"));
+    case Refusal::kTooLate:
+      return absl::DeadlineExceededError("it cannot finish before its deadline, at this load");
+    case Refusal::kExpired:
+      return absl::DeadlineExceededError("its time ran out in the queue");
+    case Refusal::kCancelled:
+      return absl::CancelledError("its caller has left");
+    default:
+      return absl::UnavailableError("the server is shutting down");
+  }
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const Signature& signature, BatchLimits limits, int instances,
+                     BatchObserver& observer)
+    : signature_(signature),
+      limits_(limits),
+      instances_(instances),
+      observer_(observer),
+      queue_(signature) {}
+
+Ticket Scheduler::Submit(Request request, absl::Time now) {
+  Expire(now);
+  std::vector<int64_t> dims = RunDims(signature_, std::array{&std::as_const(request.inputs)});
+  const std::optional<size_t> rows_dim = signature_.RowsDim();
+  const int64_t rows = rows_dim ? request.inputs.dims[*rows_dim] : 1;
+  if (rows_dim) dims[*rows_dim] = 1;
+  const Ticket ticket = next_ticket_++;
+  auto job = std::make_shared<Job>(ticket, std::move(request), rows, InputBytes(signature_, dims));
+  ++in_flight_;
+  Forecast(*job);
+
+  // An idle instance takes anything, so that one slow run cannot lock a model out.
+  const bool idle = std::ssize(running_) < instances_;
+  job->runs_regardless = idle && queue_.empty();
+  const absl::Time deadline = job->request.urgency.deadline;
+  if (closed_) {
+    Refuse(job, Refusal::kStopping);
+  } else if (deadline <= now) {
+    Refuse(job, Refusal::kExpired);
+  } else if (queue_.size() >= limits_.max_queue) {
+    Refuse(job, Refusal::kQueueFull);
+  } else if (BytesOf(job->request.inputs) > limits_.max_queue_bytes - queue_.bytes()) {
+    Refuse(job, Refusal::kQueueBytes);
+  } else if (!idle && deadline != absl::InfiniteFuture() &&
+             now + TimeToServe(*job, now) * kSafetyMargin > deadline) {
+    last_overload_ = now;
+    Refuse(job, Refusal::kTooLate);
+  } else {
+    queue_.Push(std::move(job));
+    if (limits_.max_delay > absl::ZeroDuration()) arrivals_.push_back(ticket);
+    if (std::ssize(arrivals_) > limits_.max_queue) arrivals_.pop_front();
+  }
+  return ticket;
+}
+
+void Scheduler::Cancel(Ticket ticket, absl::Time now) {
+  const std::shared_ptr<Job> job = queue_.Remove(ticket);
+  if (job == nullptr) return;
+  const bool expired = now + kClockSkew >= job->request.urgency.deadline;
+  Refuse(job, expired ? Refusal::kExpired : Refusal::kCancelled);
+}
+
+absl::Time Scheduler::NextExpiry() const {
+  return queue_.empty() ? absl::InfiniteFuture() : queue_.FirstToExpire().Expiry();
+}
+
+void Scheduler::Expire(absl::Time now) {
+  while (NextExpiry() <= now)
+    Refuse(queue_.Remove(queue_.FirstToExpire().ticket), Refusal::kExpired);
+}
+
+std::variant<Batch, absl::Time> Scheduler::Next(absl::Time now) {
+  Expire(now);
+  while (!queue_.empty()) {
+    const absl::Time hold_until = HoldUntil();
+    const Job* first = now >= hold_until ? &queue_.MostUrgent() : FindFullBatch();
+    if (first == nullptr) return hold_until;
+    if (!IsTooLate(*first, now)) return Form(*first, now);
+    Refuse(queue_.Remove(first->ticket), Refusal::kTooLate);
+  }
+  return absl::InfiniteFuture();
+}
+
+void Scheduler::Finish(Batch batch, std::vector<Result> results,
+                       std::optional<absl::Duration> took) {
+  const Running running = running_.extract(batch.id).mapped();
+  if (took) run_times_.Record(running.size, *took);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const std::shared_ptr<Job>& job = batch.pieces[i].job();
+    batch.pieces[i].Finish(std::move(results[i]));
+    if (!job->status.ok()) queue_.Remove(job->ticket);  // It fails whole, so the rest need not run.
+    SettleIfOver(job);
+  }
+}
+
+Load Scheduler::load() const {
+  return {queue_.size(), queue_.bytes(), in_flight_, std::ssize(running_)};
+}
+
+absl::Duration Scheduler::Predict(int64_t rows, int64_t row_bytes) const {
+  const std::optional<size_t> rows_dim = signature_.RowsDim();
+  return run_times_.Predict(
+      {rows_dim ? signature_.dims[*rows_dim].RoundUp(rows) : rows, row_bytes});
+}
+
+// Under load a request waits for the batch that runs, perhaps for another, and then for its own. So
+// a batch should take a third of the deadline, unless a larger one is nearly free.
+void Scheduler::Forecast(Job& job) const {
+  const int64_t least = std::min(job.rows, limits_.max_batch_size);
+  const absl::Duration third = (job.request.urgency.deadline - job.request.arrival) / 3;
+  int64_t rows = limits_.max_batch_size;
+  absl::Duration run = Predict(rows, job.row_bytes);
+  if (run > third) {
+    const absl::Duration allowed = std::max(third, Predict(least, job.row_bytes) * 1.5);
+    while (rows > least && run > allowed) {
+      rows = std::max(least, rows * 2 / 3);
+      run = Predict(rows, job.row_bytes);
+    }
+  }
+  job.efficient_rows = rows;
+  job.cost = run * job.RowsLeft() / rows;
+}
+
+absl::Duration Scheduler::TimeToServe(const Job& job, absl::Time now) const {
+  absl::Duration ahead = queue_.Cost(job.request.urgency.Level());
+  for (const auto& [id, batch] : running_)
+    ahead += std::max(batch.predicted_end - now, absl::ZeroDuration());
+  const int64_t rows = std::min(job.efficient_rows, queue_.rows() + job.rows);
+  return ahead / instances_ + std::max(Predict(rows, job.row_bytes), job.cost / instances_);
+}
+
+bool Scheduler::IsTooLate(const Job& job, absl::Time now) const {
+  const absl::Time deadline = job.request.urgency.deadline;
+  if (job.runs_regardless || deadline == absl::InfiniteFuture()) return false;
+  int64_t rows = std::min(job.RowsLeft(), limits_.max_batch_size);
+  // While requests are turned away, a tiny batch to save this one would lose several others.
+  if (last_overload_ >= job.request.arrival) {
+    rows = std::max(
+        rows, std::min(job.efficient_rows / 2, queue_.RowsNear(job.ticket, job.efficient_rows)));
+  }
+  return now + std::max(Predict(rows, job.row_bytes), job.cost / instances_) > deadline;
+}
+
+absl::Time Scheduler::HoldUntil() const {
+  const bool can_grow = limits_.max_batch_size > 1 && !closed_ && queue_.size() < limits_.max_queue;
+  if (!can_grow || limits_.max_delay == absl::ZeroDuration()) return absl::InfinitePast();
+  // A delay spends a quarter of a request's time at most, less what the queue needs to run.
+  const Job& pressed = queue_.FirstToExpire();
+  const absl::Time patience =
+      pressed.request.arrival + (pressed.Expiry() - pressed.request.arrival) / 4;
+  const absl::Duration needed =
+      queue_.Cost() / instances_ +
+      Predict(std::min(queue_.rows(), limits_.max_batch_size), pressed.row_bytes);
+  return std::min(queue_.Oldest().request.arrival + limits_.max_delay,
+                  patience - needed * kSafetyMargin);
+}
+
+const Job* Scheduler::FindFullBatch() {
+  for (; !arrivals_.empty(); arrivals_.pop_front()) {
+    if (queue_.RowsNear(arrivals_.front(), limits_.max_batch_size) >= limits_.max_batch_size) {
+      return &queue_.MostUrgentLike(arrivals_.front());
+    }
+  }
+  return nullptr;
+}
+
+Batch Scheduler::Form(const Job& first, absl::Time now) {
+  const int64_t most = limits_.max_batch_size;
+  RunSize size = {std::min(first.RowsLeft(), most), first.row_bytes};
+  absl::Time deadline = first.request.urgency.deadline;
+  std::vector<std::pair<Ticket, int64_t>> members = {{first.ticket, size.rows}};
+  int skips = 0;
+  const auto consider = [&](const Job& job) {
+    // Only a request that has to be split anyway is cut to fit.
+    const int64_t rows = job.rows > most ? std::min(job.RowsLeft(), most - size.rows) : job.rows;
+    const RunSize grown = {size.rows + rows, std::max(size.row_bytes, job.row_bytes)};
+    const absl::Time tightest = std::min(deadline, job.request.urgency.deadline);
+    const auto in_time = [&] {
+      const absl::Duration run = Predict(grown.rows, grown.row_bytes);
+      // The margin would be wasted on a row that costs nothing, such as one in place of filler.
+      const bool free = run <= Predict(size.rows, size.row_bytes);
+      return now + run * (free ? 1 : kSafetyMargin) <= tightest;
+    };
+    if (grown.rows > most || (tightest != absl::InfiniteFuture() && !in_time()))
+      return ++skips < kMostSkips;
+    members.emplace_back(job.ticket, rows);
+    size = grown;
+    deadline = tightest;
+    return size.rows < most;
+  };
+  if (size.rows < most) queue_.VisitNear(first.ticket, consider);
+
+  Batch batch = {.id = next_batch_++, .kept_apart = size.rows < most && queue_.HasSeveralShapes()};
+  const std::optional<size_t> rows_dim = signature_.RowsDim();
+  for (const auto& [ticket, rows] : members) {
+    std::shared_ptr<Job> job = queue_.Remove(ticket);
+    if (job->rows_taken == 0) observer_.OnDequeued(now - job->request.arrival);
+    job->cost -= job->cost * rows / job->RowsLeft();
+    batch.pieces.emplace_back(job, rows, rows_dim);
+    if (job->RowsLeft() > 0) queue_.Push(std::move(job));
+  }
+  if (rows_dim) size.rows = signature_.dims[*rows_dim].RoundUp(size.rows);
+  running_[batch.id] = {size, now + run_times_.Predict(size)};
+  return batch;
+}
+
+void Scheduler::Refuse(const std::shared_ptr<Job>& job, Refusal why) {
+  observer_.OnRefusal(why);
+  job->status = StatusOf(why, limits_);
+  SettleIfOver(job);
+}
+
+void Scheduler::SettleIfOver(const std::shared_ptr<Job>& job) {
+  if (job->pieces_running > 0 || (job->status.ok() && job->RowsLeft() > 0)) return;
+  --in_flight_;
+  settled_.push_back(job);
+}
+
+}  // namespace aotiserve

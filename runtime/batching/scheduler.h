@@ -1,0 +1,85 @@
+// Decides which requests are admitted, which run together, and when. docs/batching.md gives the
+// rules. It owns no thread and reads no clock, so a test can replay any schedule. Not thread-safe.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <variant>
+#include <vector>
+
+#include "runtime/batching/job_queue.h"
+#include "runtime/batching/observer.h"
+#include "runtime/batching/run_times.h"
+
+namespace aotiserve {
+
+struct BatchLimits {
+  int64_t max_batch_size = 1;  // In rows, and within the model's bound. 1 if it does not merge.
+  absl::Duration max_delay = absl::ZeroDuration();
+  int64_t max_queue = 1024;  // In requests.
+  int64_t max_queue_bytes = INT64_MAX;
+};
+
+class Scheduler {
+ public:
+  // `signature` and `observer` must outlive this.
+  Scheduler(const Signature& signature, BatchLimits limits, int instances, BatchObserver& observer);
+
+  Ticket Submit(Request request, absl::Time now);
+  // Rows that are already running finish first.
+  void Cancel(Ticket ticket, absl::Time now);
+
+  // Call Expire by NextExpiry, even while every instance is busy.
+  absl::Time NextExpiry() const;
+  void Expire(absl::Time now);
+
+  // For a free instance: its next batch, or the time at which to ask again.
+  std::variant<Batch, absl::Time> Next(absl::Time now);
+  // With one result for each piece. `took` is the time of its run, unless that failed.
+  void Finish(Batch batch, std::vector<Result> results, std::optional<absl::Duration> took);
+
+  // Refuses new requests, and stops waiting for fuller batches.
+  void Close() { closed_ = true; }
+
+  // Every request ends up here exactly once. The caller completes them, outside any lock.
+  std::vector<std::shared_ptr<Job>> TakeSettled() { return std::exchange(settled_, {}); }
+  bool HasSettled() const { return !settled_.empty(); }
+
+  Load load() const;
+  bool closed() const { return closed_; }
+
+ private:
+  struct Running {
+    RunSize size;
+    absl::Time predicted_end;
+  };
+
+  absl::Duration Predict(int64_t rows, int64_t row_bytes) const;
+  void Forecast(Job& job) const;
+  absl::Duration TimeToServe(const Job& job, absl::Time now) const;
+  bool IsTooLate(const Job& job, absl::Time now) const;
+  absl::Time HoldUntil() const;
+  const Job* FindFullBatch();
+  Batch Form(const Job& first, absl::Time now);
+  void Refuse(const std::shared_ptr<Job>& job, Refusal why);
+  void SettleIfOver(const std::shared_ptr<Job>& job);
+
+  const Signature& signature_;
+  const BatchLimits limits_;
+  const int instances_;
+  BatchObserver& observer_;
+
+  JobQueue queue_;
+  std::deque<Ticket> arrivals_;  // Those that may have completed a batch during a delay.
+  std::map<uint64_t, Running> running_;
+  RunTimes run_times_;
+  std::vector<std::shared_ptr<Job>> settled_;
+  absl::Time last_overload_ = absl::InfinitePast();
+  Ticket next_ticket_ = 0;
+  uint64_t next_batch_ = 0;
+  int64_t in_flight_ = 0;
+  bool closed_ = false;
+};
+
+}  // namespace aotiserve

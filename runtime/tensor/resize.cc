@@ -1,0 +1,52 @@
+#include "runtime/tensor/resize.h"
+
+#include <algorithm>
+
+namespace aotiserve {
+namespace {
+
+using Sizes = std::span<const int64_t>;
+
+void Repeat(std::span<const std::byte> pattern, std::span<std::byte> to) {
+  if (to.empty() || pattern.empty()) {
+    std::ranges::fill(to, std::byte{0});
+    return;
+  }
+  std::ranges::copy(pattern, to.begin());
+  for (size_t done = pattern.size(); done < to.size(); done *= 2) {
+    std::copy_n(to.begin(), std::min(done, to.size() - done), to.begin() + done);
+  }
+}
+
+void Copy(std::span<const std::byte> from, Sizes from_shape, std::span<const std::byte> pad,
+          std::span<std::byte> to, Sizes to_shape) {
+  size_t written = std::min(from.size(), to.size());
+  if (written == 0 || to_shape.empty() ||
+      std::ranges::equal(from_shape.subspan(1), to_shape.subspan(1))) {
+    std::copy_n(from.begin(), written, to.begin());
+  } else {
+    const size_t from_step = from.size() / from_shape[0];
+    const size_t to_step = to.size() / to_shape[0];
+    const size_t count = std::min(from_shape[0], to_shape[0]);
+    for (size_t i = 0; i < count; ++i) {
+      Copy(from.subspan(i * from_step, from_step), from_shape.subspan(1), pad,
+           to.subspan(i * to_step, to_step), to_shape.subspan(1));
+    }
+    written = count * to_step;
+  }
+  Repeat(pad, to.subspan(written));
+}
+
+}  // namespace
+
+void CopyResized(const Tensor& from, const Shape& shape, const std::optional<Tensor>& pad,
+                 std::span<std::byte> to) {
+  Copy(from.bytes, from.shape, pad ? pad->bytes : std::span<const std::byte>(), to, shape);
+}
+
+Tensor Resized(const Tensor& from, const Shape& shape, const std::optional<Tensor>& pad) {
+  if (from.shape == shape) return from;
+  return Tensor::Make(from.dtype, shape, [&](auto to) { CopyResized(from, shape, pad, to); });
+}
+
+}  // namespace aotiserve

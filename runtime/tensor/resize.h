@@ -1,0 +1,19 @@
+// Pads and trims tensors at the far end of each axis.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "runtime/tensor/tensor.h"
+
+namespace aotiserve {
+
+// Writes `from` into `to`, which has `shape`. Elements that `from` lacks become the 0-d `pad`, or
+// zeros.
+void CopyResized(const Tensor& from, const Shape& shape, const std::optional<Tensor>& pad,
+                 std::span<std::byte> to);
+
+// `from` itself, if it has `shape`.
+Tensor Resized(const Tensor& from, const Shape& shape, const std::optional<Tensor>& pad = {});
+
+}  // namespace aotiserve

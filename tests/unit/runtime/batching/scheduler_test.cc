@@ -1,0 +1,230 @@
+#include "runtime/batching/scheduler.h"
+
+#include <random>
+#include <ranges>
+
+#include "tests/unit/runtime/batching/simulation.h"
+
+namespace aotiserve {
+namespace {
+
+using absl::Milliseconds;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using enum Dim::Role;
+
+absl::Duration TenMilliseconds(int64_t /*rows*/, int64_t /*length*/) { return Milliseconds(10); }
+
+Simulation Simulate(BatchLimits limits, Signature signature = RowsSignature(kRows),
+                    int instances = 1) {
+  return {std::move(signature), limits, instances, TenMilliseconds};
+}
+
+// Runs single rows until their time is known, and forgets those runs.
+void WarmUp(Simulation& sim) {
+  for (int i = 0; i < 3; ++i) {
+    sim.Submit(1);
+    sim.Advance(absl::Hours(2));
+  }
+  sim.runs.clear();
+}
+
+Urgency Within(const Simulation& sim, int milliseconds) {
+  return {.deadline = sim.now + Milliseconds(milliseconds)};
+}
+
+TEST(Scheduler, JoinsEqualShapesUpToTheMaximumOldestFirst) {
+  Simulation sim = Simulate({.max_batch_size = 8});
+  sim.Submit(3, 9);
+  sim.Submit(2, 5);
+  sim.Submit(6, 9);
+  sim.Submit(4, 9);
+  sim.Drain();
+  EXPECT_THAT(sim.runs, ElementsAre(Shape{7, 9}, Shape{2, 5}, Shape{6, 9}));
+}
+
+TEST(Scheduler, FillsToTheLowerBoundAndSplitsAtTheMaximum) {
+  Signature signature = RowsSignature(kRows);
+  signature.dims[0].bounds = {4, 8};
+  Simulation sim = Simulate({.max_batch_size = 8}, signature);
+  const auto& call = sim.Submit(17);
+  sim.Drain();
+  EXPECT_THAT(sim.runs, ElementsAre(Shape{8, 1}, Shape{8, 1}, Shape{4, 1}));
+  EXPECT_EQ(Values(call.result->at(0)), Values(call.sent));
+}
+
+TEST(Scheduler, SpreadsASplitRequestOverInstances) {
+  Simulation sim = Simulate({.max_batch_size = 8}, RowsSignature(kRows), /*instances=*/3);
+  const auto& call = sim.Submit(24);
+  sim.Drain();
+  EXPECT_EQ(call.replied - call.arrival, Milliseconds(10));
+}
+
+TEST(Scheduler, RunsNoMoreOfASplitRequestThatHasFailed) {
+  Simulation sim = Simulate({.max_batch_size = 8});
+  const auto& call = sim.Submit(80, 1, {}, /*poisoned=*/true);
+  sim.Drain();
+  EXPECT_EQ(Outcome(call.result), "INVALID_ARGUMENT: poison");
+  EXPECT_EQ(sim.runs.size(), 1);
+}
+
+TEST(Scheduler, PadsAnyLengthsWithinHalfOfEachOtherAndNoOthers) {
+  for (int64_t length = 2; length <= 60; ++length) {
+    Simulation sim = Simulate({.max_batch_size = 8}, RowsSignature(kRows, kPadded));
+    const int64_t longest = length * 3 / 2;
+    for (const int64_t size : {length, int64_t{100}, longest, longest + 1, length + 1})
+      sim.Submit(1, size);
+    sim.Drain();
+    EXPECT_EQ(sim.runs.at(0), (Shape{3, longest}));
+  }
+}
+
+TEST(Scheduler, WaitsForAFullBatchFromTheOldestArrival) {
+  Simulation sim = Simulate({.max_batch_size = 8, .max_delay = Milliseconds(50)});
+  const auto& first = sim.Submit(1);
+  sim.Advance(Milliseconds(30));
+  sim.Submit(2);
+  sim.Advance(Milliseconds(100));
+  EXPECT_THAT(sim.runs, ElementsAre(Shape{3, 1}));
+  EXPECT_EQ(first.replied - first.arrival, Milliseconds(60));
+}
+
+TEST(Scheduler, DoesNotHoldAFullBatchOrAFullQueue) {
+  Simulation sim = Simulate({.max_batch_size = 8, .max_delay = absl::Hours(1), .max_queue = 4},
+                            RowsSignature(kRows, kPadded));
+  sim.Submit(1, 50);
+  sim.Submit(4, 10);
+  sim.Submit(4, 12);
+  sim.Advance(Milliseconds(20));
+  EXPECT_THAT(sim.runs, ElementsAre(Shape{8, 12}));
+  for (int i = 0; i < 3; ++i) sim.Submit(1, 50);
+  sim.Advance();
+  EXPECT_THAT(sim.runs, ElementsAre(Shape{8, 12}, Shape{4, 50}));
+}
+
+TEST(Scheduler, NeverLetsTheDelayCostADeadline) {
+  for (const int milliseconds : {11, 15, 100}) {
+    Simulation sim = Simulate({.max_batch_size = 8, .max_delay = absl::Hours(1)});
+    WarmUp(sim);
+    const auto& call = sim.Submit(1, 1, Within(sim, milliseconds));
+    sim.Advance(absl::Seconds(1));
+    EXPECT_TRUE(call.InTime()) << milliseconds;
+  }
+}
+
+TEST(Scheduler, FreesThePlaceOfACancelledOrExpiredRequestAtOnce) {
+  Simulation sim = Simulate({.max_queue = 2});
+  sim.Submit(1);
+  sim.Advance();
+  const auto& cancelled = sim.Submit(1);
+  const auto& expired = sim.Submit(1, 1, {.timeout = Milliseconds(2)});
+  EXPECT_THAT(Outcome(sim.Submit(1).result), HasSubstr("RESOURCE_EXHAUSTED"));
+  sim.Cancel(1);
+  sim.Advance(Milliseconds(2));
+  EXPECT_THAT(Outcome(cancelled.result), HasSubstr("CANCELLED"));
+  EXPECT_THAT(Outcome(expired.result), HasSubstr("DEADLINE_EXCEEDED"));
+  EXPECT_EQ(sim.load().queued, 0);
+  sim.Drain();
+  EXPECT_EQ(sim.runs.size(), 1);
+}
+
+TEST(Scheduler, BoundsTheQueueToTheByte) {
+  Simulation sim = Simulate({.max_queue_bytes = 40});
+  sim.Submit(1, 9);
+  EXPECT_THAT(Outcome(sim.Submit(1, 2).result), HasSubstr("max_queue_bytes of 40"));
+  EXPECT_EQ(sim.Submit(1, 1).replies, 0);
+}
+
+TEST(Scheduler, RefusesOnArrivalWhatCannotFinishInTime) {
+  Simulation sim = Simulate({});
+  WarmUp(sim);
+  sim.Submit(1);
+  sim.Advance();
+  sim.Submit(1);
+  EXPECT_THAT(Outcome(sim.Submit(1, 1, Within(sim, 31)).result), HasSubstr("cannot finish"));
+  const auto& admitted = sim.Submit(1, 1, Within(sim, 37));
+  sim.Drain();
+  EXPECT_TRUE(admitted.InTime());
+}
+
+TEST(Scheduler, ChecksAgainAtDispatch) {
+  Simulation sim = Simulate({});
+  WarmUp(sim);
+  sim.Submit(1);
+  sim.Advance();
+  const auto& overtaken = sim.Submit(1, 1, Within(sim, 25));
+  sim.Submit(1, 1, {.priority = 1});
+  sim.Drain();
+  EXPECT_THAT(Outcome(overtaken.result), HasSubstr("cannot finish"));
+  EXPECT_EQ(sim.runs.size(), 2);
+}
+
+TEST(Scheduler, RecoversFromSlowRunsSinceAnIdleInstanceTakesAnything) {
+  absl::Duration run_time = absl::Seconds(5);
+  Simulation sim(RowsSignature(kRows), {}, 1, [&](int64_t, int64_t) { return run_time; });
+  WarmUp(sim);
+  run_time = Milliseconds(10);
+  const auto& call = sim.Submit(1, 1, Within(sim, 50));
+  sim.Drain();
+  EXPECT_TRUE(call.InTime());
+}
+
+TEST(Scheduler, ServesByPriorityWithTheDefaultInTheMiddle) {
+  Simulation sim = Simulate({});
+  for (const int64_t priority : {100, 0, 2, 1})
+    sim.Submit(1, priority % 99 + 1, {.priority = static_cast<uint64_t>(priority)});
+  sim.Drain();
+  std::vector<int64_t> finished;
+  for (const auto& call : sim.calls) finished.push_back(absl::ToUnixMillis(call.replied));
+  EXPECT_THAT(finished, ElementsAre(40, 30, 20, 10));
+}
+
+TEST(Scheduler, StarvesNeitherALowPriorityNorARareLength) {
+  Simulation sim = Simulate({.max_batch_size = 2}, RowsSignature(kRows, kPadded));
+  const auto& low = sim.Submit(1, 10, {.priority = 3});
+  const auto& rare = sim.Submit(1, 99, {.priority = 1});
+  while (sim.now < low.arrival + 2 * JobQueue::kWaitPerLevel + absl::Seconds(1)) {
+    sim.Submit(2, 10, {.priority = 1});
+    sim.Submit(2, 10, {.priority = 1});
+    sim.Advance(Milliseconds(20));
+  }
+  EXPECT_EQ(rare.replied - rare.arrival, Milliseconds(10));
+  EXPECT_TRUE(low.InTime());
+}
+
+struct Machine {
+  const char* name;
+  double fixed_ms;
+  double row_ms;
+  int deadline_ms;
+};
+
+// The deadlines run from under one full batch, which forces smaller ones, to many.
+TEST(Scheduler, HoldsGoodputUnderOverload) {
+  for (const Machine& device : {Machine{"linear", 0.2, 2, 40}, Machine{"linear", 0.2, 2, 500},
+                                Machine{"flat", 10, 0.02, 40}, Machine{"mixed", 5, 0.5, 80}}) {
+    for (const double overload : {2, 5}) {
+      std::mt19937 random(1);
+      const auto batch_ms = [&](int64_t rows) {
+        return device.fixed_ms + device.row_ms * static_cast<double>(rows);
+      };
+      Simulation sim(RowsSignature(kRows), {.max_batch_size = 32}, 1, [&](int64_t rows, int64_t) {
+        return Milliseconds(batch_ms(rows) * std::uniform_real_distribution(0.9, 1.1)(random));
+      });
+      const double capacity = 32 / batch_ms(32);  // Each millisecond.
+      for (int i = 0; i < 20'000; ++i) {
+        sim.Submit(1, 1, Within(sim, device.deadline_ms));
+        sim.Advance(Milliseconds(std::exponential_distribution(capacity * overload)(random)));
+      }
+      const auto learnt = sim.calls | std::views::drop(5000);  // It starts with no run times.
+      const auto in_time =
+          static_cast<double>(std::ranges::count_if(learnt, &Simulation::Call::InTime));
+      const double possible = capacity * absl::ToDoubleMilliseconds(sim.now - learnt[0].arrival);
+      EXPECT_GT(in_time / possible, 0.93)
+          << device.name << ", " << device.deadline_ms << " ms, " << overload << "x";
+    }
+  }
+}
+
+}  // namespace
+}  // namespace aotiserve
