@@ -159,13 +159,15 @@ absl::Duration Scheduler::TimeToServe(const Job& job, absl::Time now) const {
 bool Scheduler::IsTooLate(const Job& job, absl::Time now) const {
   const absl::Time deadline = job.request.urgency.deadline;
   if (job.runs_regardless || deadline == absl::InfiniteFuture()) return false;
-  int64_t rows = std::min(job.RowsLeft(), limits_.max_batch_size);
-  // While requests are turned away, a tiny batch to save this one would lose several others.
+  const int64_t own = std::min(job.RowsLeft(), limits_.max_batch_size);
+  absl::Duration needed = std::max(Predict(own, job.row_bytes), job.cost / instances_);
+  // While requests are turned away, a small batch to save this one would lose several others.
   if (last_overload_ >= job.request.arrival) {
-    rows = std::max(
-        rows, std::min(job.efficient_rows / 2, queue_.RowsNear(job.ticket, job.efficient_rows)));
+    const int64_t rows =
+        std::min(job.efficient_rows, queue_.RowsNear(job.ticket, job.efficient_rows));
+    if (rows > own) needed = std::max(needed, Predict(rows, job.row_bytes) * kSafetyMargin);
   }
-  return now + std::max(Predict(rows, job.row_bytes), job.cost / instances_) > deadline;
+  return now + needed > deadline;
 }
 
 absl::Time Scheduler::HoldUntil() const {
