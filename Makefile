@@ -2,13 +2,16 @@
 #
 #   make run [MODEL=my.pt2] [GRPC_PORT=8001] [METRICS_PORT=8002]
 #   make test [PYTEST='-k batching']   unit and end-to-end tests
-#   make test-models | test-compat | test-asan | test-tsan | test-gpu
+#   make test-models | test-compat | test-asan | test-tsan | test-gpu | soak
+#   make fuzz [FUZZ=request] [FUZZ_SECONDS=600]
 #   make build | lint | format | bench | package | clean
 
 TORCH_VERSION ?= 2.16.0
 SANITIZE ?=
 GRPC_PORT ?= 8001
 METRICS_PORT ?= 8002
+FUZZ ?= request package manifest
+FUZZ_SECONDS ?= 600
 
 COMMA := ,
 SHELL := bash
@@ -25,7 +28,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 export MODEL
 
 .PHONY: build run test test-models test-compat test-asan test-tsan test-gpu lint format bench \
-	package clean unit-test environment configure python-package
+	soak fuzz fuzzers package clean unit-test environment configure python-package
 
 build: configure
 	cmake --build $(OUT) --target aotiserve
@@ -75,6 +78,21 @@ test-asan:
 test-tsan:
 	$(MAKE) unit-test SANITIZE=thread
 
+fuzz:
+	$(MAKE) fuzzers SANITIZE=fuzzer-no-link,address,undefined
+
+# What a fuzzer finds stays under build/. Copy an input that crashes it into tests/fuzz/corpus/.
+fuzzers: configure
+	cmake --build $(OUT) --target $(FUZZ:%=fuzz_%)
+	for name in $(FUZZ); do \
+		mkdir -p $(OUT)/corpus/$$name; \
+		$(OUT)/fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -timeout=10 -artifact_prefix=$(OUT)/ \
+			$(OUT)/corpus/$$name tests/fuzz/corpus/$$name; \
+	done
+
+soak: build python-package
+	PYTHONPATH=build/python:. $(PYTHON) bench/soak.py
+
 lint: configure python-package
 	$(FILES) '*.h' '*.cc' '*.proto' | xargs clang-format --dry-run --Werror
 	$(FILES) '*.sh' .ci/run | xargs shellcheck
@@ -93,6 +111,7 @@ bench: build python-package
 	cmake --build $(OUT) --target load_generator scheduling_cost
 	$(OUT)/scheduling_cost
 	PYTHONPATH=build/python:. $(PYTHON) bench/batching.py $(OUT)/load_generator
+	PYTHONPATH=build/python:. $(PYTHON) bench/faults.py $(OUT)/load_generator
 	PYTHONPATH=build/python:. $(PYTHON) bench/load_time.py
 
 package: build

@@ -21,6 +21,7 @@ namespace fs = std::filesystem;
 using Value = const YamlValue&;
 
 constexpr int kMostInstances = 64;
+constexpr int kLargestOutputs = 2047 << 20;  // Protobuf's limit, less names and shapes.
 constexpr size_t kMostProblems = 100;
 
 fs::path ReadPath(Value value, const fs::path& folder) {
@@ -38,15 +39,15 @@ std::string ReadName(Value value) {
   return name;
 }
 
-absl::Duration ReadDelay(Value value) {
-  absl::Duration delay;
+absl::Duration ReadDuration(Value value, absl::Duration least, absl::Duration most) {
+  absl::Duration duration;
   const std::string text = absl::StrReplaceAll(value.Text(), {{" ", ""}, {"µ", "u"}});
-  const bool valid =
-      absl::ParseDuration(text, &delay) && delay >= absl::ZeroDuration() && delay <= absl::Hours(1);
+  const bool valid = absl::ParseDuration(text, &duration) && least <= duration && duration <= most;
   if (!valid && !text.empty()) {
-    value.Expected("a duration with its unit, up to 1h (500us, 2ms, 1s)");
+    value.Expected(absl::StrCat("a duration with its unit, from ", absl::FormatDuration(least),
+                                " up to ", absl::FormatDuration(most), " (500us, 2ms, 1s)"));
   }
-  return delay;
+  return duration;
 }
 
 std::optional<int64_t> ParseSize(std::string_view text) {
@@ -104,6 +105,14 @@ std::vector<Device> ReadDevices(Value value) {
   return devices;
 }
 
+Isolation ReadIsolation(Value value) {
+  const std::string text = absl::AsciiStrToLower(value.Text());
+  if (text == "none" || value.AsBool() == false) return Isolation::kNone;
+  if (text == "process") return Isolation::kProcess;
+  if (text != "auto" && !text.empty()) value.Expected("auto, none or process");
+  return Isolation::kAuto;
+}
+
 BatchingConfig ReadBatching(Value value) {
   BatchingConfig batching;
   if (const std::optional<bool> enabled = value.AsBool()) {
@@ -114,7 +123,10 @@ BatchingConfig ReadBatching(Value value) {
     value.ReadFields({
         {"enabled", [&](Value v) { batching.enabled = ReadBool(v); }},
         {"max_batch_size", [&](Value v) { batching.max_batch_size = v.Integer(1, INT_MAX); }},
-        {"max_delay", [&](Value v) { batching.max_delay = ReadDelay(v); }},
+        {"max_delay",
+         [&](Value v) {
+           batching.max_delay = ReadDuration(v, absl::ZeroDuration(), absl::Hours(1));
+         }},
         {"max_queue", [&](Value v) { batching.max_queue = v.Integer(1, INT_MAX); }},
         {"max_queue_bytes", [&](Value v) { batching.max_queue_bytes = ReadSize(v); }},
     });
@@ -157,6 +169,12 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
       {"model", [&](Value v) { model.model = v.Text(); }},
       {"device", [&](Value v) { model.devices = ReadDevices(v); }},
       {"instances", [&](Value v) { model.instances = v.Integer(1, kMostInstances); }},
+      {"isolation", [&](Value v) { model.isolation = ReadIsolation(v); }},
+      {"max_run_time",
+       [&](Value v) {
+         model.max_run_time = ReadDuration(v, absl::Milliseconds(1), absl::Hours(24));
+       }},
+      {"core_files", [&](Value v) { model.core_files = ReadBool(v); }},
       {"batching", [&](Value v) { model.batching = ReadBatching(v); }},
       {"dims",
        [&](Value v) {
@@ -199,19 +217,49 @@ void ReadModels(Value list, const fs::path& folder, Manifest& manifest) {
   }
 }
 
-ServerConfig ReadServer(Value value) {
+TlsConfig ReadTls(Value value, const fs::path& folder) {
+  TlsConfig tls;
+  value.ReadFields({
+      {"certificate", [&](Value v) { tls.certificate = ReadPath(v, folder); }},
+      {"key", [&](Value v) { tls.key = ReadPath(v, folder); }},
+      {"client_ca", [&](Value v) { tls.client_ca = ReadPath(v, folder); }},
+  });
+  if (!value.IsMapping()) return tls;
+  if (tls.certificate.empty() || tls.key.empty()) {
+    value.Report("TLS needs both `certificate` and `key`");
+  }
+  // A template with an unset variable must not open the server to everyone.
+  for (Value entry : value.Entries()) {
+    if (entry.key() != "client_ca" || !entry.IsNull()) continue;
+    entry.Report("`client_ca` is blank; name a file, or remove the key to admit any client");
+  }
+  return tls;
+}
+
+int ReadMessageSize(Value value) {
+  const std::optional<int> size = ParseMessageSize(value.Text());
+  if (!size) value.Expected("a size from 1kB to under 2GiB, such as 64MiB");
+  return size.value_or(0);
+}
+
+ServerConfig ReadServer(Value value, const fs::path& folder) {
   ServerConfig server;
+  Limits& limits = server.limits;
+  const auto count = [](Value v) { return static_cast<int>(v.Integer(1, 1'000'000)); };
   const auto port = [](Value v) { return static_cast<int>(v.Integer(0, 65535)); };
   value.ReadFields({
       {"host", [&](Value v) { server.host = v.Text(); }},
       {"grpc_port", [&](Value v) { server.grpc_port = port(v); }},
       {"metrics_port", [&](Value v) { server.metrics_port = port(v); }},
-      {"max_message_size",
-       [&](Value v) {
-         const std::optional<int> size = ParseMessageSize(v.Text());
-         if (!size) v.Expected("a size from 1kB to under 2GiB, such as 64MiB");
-         server.max_message_size = size.value_or(0);
-       }},
+      {"health_port", [&](Value v) { server.health_port = port(v); }},
+      {"tls", [&](Value v) { server.tls = ReadTls(v, folder); }},
+      {"max_message_size", [&](Value v) { limits.max_message_size = ReadMessageSize(v); }},
+      {"max_tensors", [&](Value v) { limits.max_tensors = count(v); }},
+      {"max_rank", [&](Value v) { limits.max_rank = v.Integer(1, 100); }},
+      {"max_output_size",
+       [&](Value v) { limits.max_output_size = std::min(ReadMessageSize(v), kLargestOutputs); }},
+      {"max_queue_bytes", [&](Value v) { limits.max_queue_bytes = ReadSize(v); }},
+      {"max_concurrent_streams", [&](Value v) { limits.max_concurrent_streams = count(v); }},
   });
   return server;
 }
@@ -231,7 +279,7 @@ Manifest ParseManifest(const std::string& text, const fs::path& file) {
   const std::optional<YamlValue> root = YamlValue::Parse(text, file, manifest.problems);
   if (!root) return manifest;
   root->ReadFields({
-      {"server", [&](Value v) { manifest.server = ReadServer(v); }},
+      {"server", [&](Value v) { manifest.server = ReadServer(v, file.parent_path()); }},
       {"models", [&](Value v) { ReadModels(v, file.parent_path(), manifest); }},
   });
   if (manifest.models.empty() && manifest.problems.empty()) {
@@ -247,8 +295,7 @@ std::optional<int> ParseMessageSize(std::string_view text) {
 }
 
 bool IsPrintableName(std::string_view name) {
-  static const LazyRE2 kName = {R"(\PC+)"};
-  return name.size() <= 200 && RE2::FullMatch(name, *kName);
+  return !name.empty() && name.size() <= 200 && IsPrintable(name);
 }
 
 }  // namespace aotiserve

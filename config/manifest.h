@@ -58,6 +58,8 @@ struct DimConfig {
   Interval bounds;
 };
 
+enum class Isolation : uint8_t { kAuto, kNone, kProcess };
+
 struct ModelConfig {
   std::string name;
   std::filesystem::path path;
@@ -65,6 +67,9 @@ struct ModelConfig {
   std::string model;             // Which model of the archive. Default: its only one.
   std::vector<Device> devices;   // Default: the first of the package's kind.
   std::optional<int> instances;  // Per device. Default: 1 on the CPU, 2 on CUDA.
+  Isolation isolation = Isolation::kAuto;
+  absl::Duration max_run_time = absl::Minutes(5);
+  bool core_files = false;
   BatchingConfig batching;
   std::vector<DimConfig> dims;
   std::vector<TensorConfig> inputs;
@@ -73,11 +78,30 @@ struct ModelConfig {
   std::vector<std::filesystem::path> op_libraries;
 };
 
+struct Limits {
+  int max_message_size = 64 << 20;
+  int64_t max_tensors = 4096;
+  int64_t max_rank = 32;
+  int64_t max_output_size = int64_t{1} << 30;
+  // These two count the requests that wait or run, over all models.
+  int64_t max_queue_bytes = int64_t{4} << 30;
+  int max_concurrent_streams = 16384;
+};
+
+// PEM files. Without a certificate there is no TLS, and without `client_ca` no check of clients.
+struct TlsConfig {
+  std::filesystem::path certificate;
+  std::filesystem::path key;
+  std::filesystem::path client_ca;
+};
+
 struct ServerConfig {
   std::string host = "127.0.0.1";
   int grpc_port = 8001;
   int metrics_port = 8002;
-  int max_message_size = 64 << 20;
+  std::optional<int> health_port;
+  Limits limits;
+  TlsConfig tls;
 };
 
 struct Manifest {

@@ -32,10 +32,14 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-std::string Quote(std::string_view text) {
+bool IsPrintable(std::string_view text) {
   static const LazyRE2 kPrintableUtf8 = {R"(\PC*)"};
+  return RE2::FullMatch(text, *kPrintableUtf8);
+}
+
+std::string Quote(std::string_view text) {
   const std::string_view head = text.substr(0, kLongestQuote);
-  const std::string escaped = RE2::FullMatch(head, *kPrintableUtf8)
+  const std::string escaped = IsPrintable(head)
                                   ? absl::StrReplaceAll(head, {{"\\", "\\\\"}, {"\"", "\\\""}})
                                   : absl::CHexEscape(head);
   return absl::StrCat("\"", escaped, head.size() < text.size() ? "\"..." : "\"");

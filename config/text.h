@@ -9,6 +9,9 @@
 
 namespace aotiserve {
 
+// Whether `text` is UTF-8 with no control character.
+bool IsPrintable(std::string_view text);
+
 // `text` in double quotes, escaped and cut short, so that it cannot forge or flood a log line.
 std::string Quote(std::string_view text);
 

@@ -6,10 +6,13 @@ folder=$1
 tools=$(realpath build/tools)
 torch=$(realpath build/env/lib/python3.*/site-packages/torch)
 
+compiler=g++
+[[ ${2:-} != *fuzzer* ]] || compiler=clang++-22
+
 options=(
   -G Ninja
   -DCMAKE_BUILD_TYPE=Release
-  -DCMAKE_CXX_COMPILER="$tools/bin/g++"
+  -DCMAKE_CXX_COMPILER="$tools/bin/$compiler"
   -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
   -DCMAKE_LINKER_TYPE=MOLD
   -DCMAKE_PREFIX_PATH="$tools"

@@ -7,11 +7,13 @@
 #include <absl/strings/str_cat.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
 #include <prometheus/registry.h>
 
 #include "config/text.h"
+#include "server/credentials.h"
 #include "server/native_service.h"
 #include "server/open_inference_service.h"
 
@@ -32,6 +34,17 @@ absl::Status CannotListen(const std::string& address, std::string_view flag) {
                                              "this machine's, or pick a free port with ", flag));
 }
 
+// What gRPC holds before a request reaches us.
+void ApplyLimits(const Limits& limits, grpc::ServerBuilder& builder) {
+  constexpr int64_t kForConnections = 256 << 20;
+  builder.SetMaxReceiveMessageSize(limits.max_message_size);
+  // At this limit clients wait in silence, so it leaves room for refusals and health checks.
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS,
+                             2 * limits.max_concurrent_streams + 100);
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(
+      limits.max_queue_bytes + int64_t{2} * limits.max_message_size + kForConnections));
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Endpoints>> Endpoints::Open(
@@ -39,6 +52,8 @@ absl::StatusOr<std::unique_ptr<Endpoints>> Endpoints::Open(
     const std::shared_ptr<prometheus::Registry>& metrics) {
   std::unique_ptr<Endpoints> endpoints(new Endpoints);
   RETURN_IF_ERROR(endpoints->OpenGrpc(config, registry));
+  RETURN_IF_ERROR(endpoints->OpenHealth(config));
+  endpoints->PublishHealth();
   RETURN_IF_ERROR(endpoints->OpenMetrics(config, metrics));
   return endpoints;
 }
@@ -47,15 +62,15 @@ absl::Status Endpoints::OpenGrpc(const ServerConfig& config, Registry& registry)
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   native_ = MakeNativeService(registry);
-  open_inference_ = MakeOpenInferenceService(registry, ready_);
+  open_inference_ = MakeOpenInferenceService(registry, health_);
+  ASSIGN_OR_RETURN(const auto credentials, MakeCredentials(config.tls));
 
   grpc::ServerBuilder builder;
   int port = 0;
-  builder.AddListeningPort(Address(config.host, config.grpc_port),
-                           grpc::InsecureServerCredentials(), &port);
+  builder.AddListeningPort(Address(config.host, config.grpc_port), credentials, &port);
   builder.RegisterService(native_.get());
   builder.RegisterService(open_inference_.get());
-  builder.SetMaxReceiveMessageSize(config.max_message_size);
+  ApplyLimits(config.limits, builder);
   // Otherwise a second server on the same port would silently take half of the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // Otherwise clients that shorten their keepalive are cut off with too_many_pings.
@@ -65,9 +80,23 @@ absl::Status Endpoints::OpenGrpc(const ServerConfig& config, Registry& registry)
   if (server_ == nullptr) {
     return CannotListen(Address(config.host, config.grpc_port), "--grpc-port");
   }
-  SetReady(false);
-  server_->GetHealthCheckService()->SetServingStatus("liveness", true);
   grpc_address_ = Address(config.host, port);
+  return absl::OkStatus();
+}
+
+// Kubernetes's gRPC probes cannot speak TLS.
+absl::Status Endpoints::OpenHealth(const ServerConfig& config) {
+  if (!config.health_port) return absl::OkStatus();
+  const std::string address = Address(config.host, *config.health_port);
+  grpc::ServerBuilder builder;
+  int port = 0;
+  builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  ApplyLimits({.max_message_size = 4096, .max_queue_bytes = 0, .max_concurrent_streams = 64},
+              builder);
+  health_server_ = builder.BuildAndStart();
+  if (health_server_ == nullptr) return CannotListen(address, "--health-port");
+  health_address_ = Address(config.host, port);
   return absl::OkStatus();
 }
 
@@ -83,11 +112,19 @@ absl::Status Endpoints::OpenMetrics(const ServerConfig& config,
 
 Endpoints::~Endpoints() {
   if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now() + kTimeToTakeReplies);
+  if (health_server_ != nullptr) health_server_->Shutdown(std::chrono::system_clock::now());
 }
 
-void Endpoints::SetReady(bool ready) {
-  ready_ = ready;
-  server_->GetHealthCheckService()->SetServingStatus("", ready);
+void Endpoints::SetHealth(Health health) {
+  if (health_.exchange(health) != health) PublishHealth();
+}
+
+void Endpoints::PublishHealth() {
+  for (grpc::Server* server : {server_.get(), health_server_.get()}) {
+    if (server == nullptr) continue;
+    server->GetHealthCheckService()->SetServingStatus("", health_ == Health::kServing);
+    server->GetHealthCheckService()->SetServingStatus("liveness", health_ != Health::kLost);
+  }
 }
 
 }  // namespace aotiserve

@@ -1,4 +1,4 @@
-// The two ports: gRPC with its services, health and reflection, and /metrics.
+// The ports: gRPC with its services, health and reflection; /metrics; and perhaps health alone.
 #pragma once
 
 #include <atomic>
@@ -26,25 +26,31 @@ class Endpoints {
   // Gives clients a few seconds to take their replies, then hangs up. Drain the registry first.
   ~Endpoints();
 
-  void SetReady(bool ready);
+  // Ready only if kServing, and alive unless kLost. One caller at a time.
+  void SetHealth(Health health);
 
   // "host:port", with the port that the system chose for 0.
   const std::string& grpc_address() const { return grpc_address_; }
   const std::string& metrics_address() const { return metrics_address_; }
+  const std::string& health_address() const { return health_address_; }
 
  private:
   Endpoints() = default;
   absl::Status OpenGrpc(const ServerConfig& config, Registry& registry);
+  absl::Status OpenHealth(const ServerConfig& config);
+  void PublishHealth();
   absl::Status OpenMetrics(const ServerConfig& config,
                            const std::shared_ptr<prometheus::Registry>& metrics);
 
-  std::atomic<bool> ready_ = false;
+  std::atomic<Health> health_ = Health::kDown;
   std::unique_ptr<grpc::Service> native_;
   std::unique_ptr<grpc::Service> open_inference_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::Server> health_server_;
   std::unique_ptr<prometheus::Exposer> exposer_;
   std::string grpc_address_;
   std::string metrics_address_;
+  std::string health_address_;
 };
 
 }  // namespace aotiserve

@@ -3,6 +3,7 @@
 
 #include "runtime/model/registry.h"
 #include "server/commands.h"
+#include "server/credentials.h"
 #include "server/report.h"
 
 namespace aotiserve {
@@ -20,9 +21,12 @@ int Inspect(const ModelConfig& model, bool as_json) {
 int Check(const Manifest& manifest) {
   int status = 0;
   for (const std::string& problem : manifest.problems) status = Fail(problem);
+  if (const auto tls = MakeCredentials(manifest.server.tls); !tls.ok()) {
+    status = Fail(tls.status().message());
+  }
   for (const ModelConfig& config : manifest.models) {
     prometheus::Registry metrics;
-    Registry registry({config}, metrics);
+    Registry registry({config}, manifest.server.limits, metrics);
     const absl::StatusOr<std::shared_ptr<Model>> model = registry.Load(config);
     if (!model.ok()) {
       status = Fail(model.status().message());

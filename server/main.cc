@@ -1,13 +1,12 @@
 // The command line.
 #include <CLI/CLI.hpp>
-#include <absl/log/globals.h>
-#include <absl/log/initialize.h>
 #include <absl/strings/str_cat.h>
 
 #include "config/target.h"
 #include "runtime/executor/load.h"
 #include "runtime/executor/worker_main.h"
 #include "server/commands.h"
+#include "server/log.h"
 
 namespace aotiserve {
 namespace {
@@ -19,6 +18,8 @@ struct ServeFlags {
   std::optional<std::string> host;
   std::optional<int> grpc_port;
   std::optional<int> metrics_port;
+  std::optional<int> health_port;
+  TlsConfig tls;
   std::string max_message_size;
   bool skip_failed = false;
 
@@ -29,6 +30,14 @@ struct ServeFlags {
         ->envname("AOTISERVE_HOST");
     command.add_option("--grpc-port", grpc_port, "0 picks a free one [8001]")->check(port);
     command.add_option("--metrics-port", metrics_port, "0 picks a free one [8002]")->check(port);
+    command.add_option("--health-port", health_port, "One more, for health checks without TLS")
+        ->check(port);
+    const auto named = CLI::ExistingFile.description("");
+    command.add_option("--tls-certificate", tls.certificate, "Serve TLS with this PEM chain")
+        ->check(named);
+    command.add_option("--tls-key", tls.key, "The certificate's private key")->check(named);
+    command.add_option("--tls-client-ca", tls.client_ca, "Admit only clients that it signed")
+        ->check(named);
     command.add_option("--max-message-size", max_message_size, "The largest request [64MiB]")
         ->check([](const std::string& size) {
           return ParseMessageSize(size) ? "" : "write a size from 1kB to under 2GiB, such as 64MiB";
@@ -43,7 +52,13 @@ struct ServeFlags {
     server.host = host.value_or(server.host);
     server.grpc_port = grpc_port.value_or(server.grpc_port);
     server.metrics_port = metrics_port.value_or(server.metrics_port);
-    server.max_message_size = ParseMessageSize(max_message_size).value_or(server.max_message_size);
+    if (health_port) server.health_port = health_port;
+    if (const auto size = ParseMessageSize(max_message_size)) {
+      server.limits.max_message_size = *size;
+    }
+    if (!tls.certificate.empty()) server.tls.certificate = tls.certificate;
+    if (!tls.key.empty()) server.tls.key = tls.key;
+    if (!tls.client_ca.empty()) server.tls.client_ca = tls.client_ca;
     return manifest;
   }
 };
@@ -74,8 +89,7 @@ int Main(int argc, char** argv) {
   check->add_option("target", flags.target, kTargetHelp)->required();
 
   CLI11_PARSE(app, argc, argv);
-  absl::InitializeLog();
-  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
+  StartLog();
   if (inspect->parsed()) return Inspect(model, as_json);
   if (check->parsed()) return Check(flags.ToManifest());
   return Serve(flags.ToManifest(), flags.skip_failed);

@@ -1,158 +1,56 @@
 #include "server/native_service.h"
 
-#include <absl/status/status_macros.h>
-#include <absl/strings/numbers.h>
-#include <absl/strings/str_cat.h>
-
 #include "aotiserve/v1/inference.grpc.pb.h"
-#include "config/text.h"
 #include "server/rpc.h"
 
 namespace aotiserve {
 namespace {
 
-// The tensors borrow the request's bytes.
-absl::StatusOr<std::vector<NamedTensor>> DecodeInputs(const v1::InferRequest& request) {
-  std::vector<NamedTensor> inputs;
-  for (const v1::Tensor& input : request.inputs()) {
-    ASSIGN_OR_RETURN(const DType dtype, ParseDType(input.dtype()),
-                     WithContext(absl::StrCat("input ", Quote(input.name())), _));
-    inputs.push_back({input.name(),
-                      {dtype, Shape(input.shape().begin(), input.shape().end()),
-                       std::as_bytes(std::span(input.data()))}});
-  }
-  return inputs;
-}
-
-// Walks the result's leaves and the outputs together: both are in flattened order.
-class StructureEncoder {
- public:
-  static void Encode(const Signature& signature, v1::Structure& to) {
-    StructureEncoder(signature.outputs).Visit(signature.result, to);
-  }
-
- private:
-  explicit StructureEncoder(const TensorSpecs& outputs) : outputs_(outputs) {}
-
-  void Visit(const Tree& tree, v1::Structure& to) {
-    if (tree.kind == Tree::Kind::kTuple) to.set_kind(v1::Structure::KIND_TUPLE);
-    if (tree.kind == Tree::Kind::kList) to.set_kind(v1::Structure::KIND_LIST);
-    if (tree.kind == Tree::Kind::kDict) to.set_kind(v1::Structure::KIND_DICT);
-    if (tree.kind == Tree::Kind::kLeaf) {
-      if (output_ < outputs_.size() && outputs_[output_].leaf == leaf_) {
-        to.set_kind(v1::Structure::KIND_TENSOR);
-        to.set_output(outputs_[output_++].name);
-      }
-      ++leaf_;
-    }
-    for (const Tree& child : tree.children) {
-      v1::Structure& encoded = *to.add_children();
-      if (int64_t number = 0; child.key_is_number && absl::SimpleAtoi(child.key, &number)) {
-        encoded.set_number(number);
-      } else {
-        encoded.set_text(child.key);
-      }
-      Visit(child, encoded);
-    }
-  }
-
-  const TensorSpecs& outputs_;
-  size_t leaf_ = 0;
-  size_t output_ = 0;
-};
-
-void EncodeReply(const v1::InferRequest& request, const InferReply& reply,
-                 v1::InferResponse& response) {
-  response.set_model(request.model());
-  response.set_version(reply.version);
-  for (const auto& [name, tensor] : reply.outputs) {
-    v1::Tensor& output = *response.add_outputs();
-    output.set_name(name);
-    output.set_dtype(NameOf(tensor.dtype));
-    output.mutable_shape()->Assign(tensor.shape.begin(), tensor.shape.end());
-    output.set_data(AsChars(tensor.bytes));
-  }
-  if (request.with_structure()) {
-    StructureEncoder::Encode(*reply.signature, *response.mutable_structure());
-  }
-}
-
-void EncodeInterval(Interval interval, v1::Interval& to) {
-  to.set_min(interval.min);
-  if (interval.max != INT64_MAX) to.set_max(interval.max);
-}
-
-void EncodeSpec(const Signature& signature, const TensorSpec& spec, v1::TensorSpec& to) {
-  to.set_name(spec.name);
-  to.set_dtype(NameOf(spec.dtype));
-  for (const int64_t size : spec.StaticShape()) to.add_shape(size);
-  for (const Formula& size : spec.shape) to.add_formulas(signature.Describe(size));
-  if (spec.range) EncodeInterval(*spec.range, *to.mutable_range());
-}
-
-void EncodeSignature(const Registry::Listing& listing, v1::GetSignatureResponse& response) {
-  const Signature& signature = listing.model->signature();
-  response.set_model(listing.name);
-  response.set_version(listing.version);
-  for (const TensorSpec& spec : signature.inputs) {
-    EncodeSpec(signature, spec, *response.add_inputs());
-  }
-  for (const TensorSpec& spec : signature.outputs) {
-    EncodeSpec(signature, spec, *response.add_outputs());
-  }
-  for (const Dim& dim : signature.dims) {
-    v1::Dim& encoded = *response.add_dims();
-    encoded.set_name(dim.name);
-    EncodeInterval(dim.Accepted(), *encoded.mutable_bounds());
-  }
-  StructureEncoder::Encode(signature, *response.mutable_structure());
-  const BatchLimits& limits = listing.model->plan().limits;
-  response.set_max_batch_size(signature.RowsDim() ? limits.max_batch_size : 0);
-}
+using Rpcs = v1::Inference;
+using Base = Rpcs::WithRawCallbackMethod_Infer<Rpcs::WithRawCallbackMethod_ListModels<
+    Rpcs::WithRawCallbackMethod_GetSignature<Rpcs::Service>>>;
 
 v1::ListModelsResponse::Model::State EncodeState(Registry::State state) {
   using Encoded = v1::ListModelsResponse::Model;
   if (state == Registry::State::kLoading) return Encoded::STATE_LOADING;
   if (state == Registry::State::kReady) return Encoded::STATE_READY;
-  return state == Registry::State::kFailed ? Encoded::STATE_FAILED : Encoded::STATE_STOPPING;
+  return state == Registry::State::kStopping ? Encoded::STATE_STOPPING : Encoded::STATE_FAILED;
 }
 
-class NativeService final : public v1::Inference::CallbackService {
+class NativeService final : public Base {
  public:
   explicit NativeService(Registry& registry) : registry_(registry) {}
 
-  grpc::ServerUnaryReactor* Infer(grpc::CallbackServerContext* context,
-                                  const v1::InferRequest* request,
-                                  v1::InferResponse* response) override {
-    InferCall call = {request->model(),
-                      request->version(),
-                      DecodeInputs(*request),
-                      {request->outputs().begin(), request->outputs().end()},
-                      {.priority = request->priority()}};
-    return InferReactor::Start(*context, registry_, std::move(call), [=](const InferReply& reply) {
-      EncodeReply(*request, reply, *response);
-    });
+  Reactor* Infer(Context* context, const Bytes* in, Bytes* out) override {
+    return new InferReactor<v1::InferRequest, v1::InferResponse>(*context, *in, *out, registry_);
   }
 
-  grpc::ServerUnaryReactor* ListModels(grpc::CallbackServerContext* context,
-                                       const v1::ListModelsRequest* /*request*/,
-                                       v1::ListModelsResponse* response) override {
-    for (const Registry::Listing& listing : registry_.List()) {
-      v1::ListModelsResponse::Model& model = *response->add_models();
-      model.set_name(listing.name);
-      model.set_version(listing.version);
-      model.set_state(EncodeState(listing.state));
-    }
-    return Finish(context);
+  Reactor* ListModels(Context* context, const Bytes* in, Bytes* out) override {
+    return Answer<v1::ListModelsRequest, v1::ListModelsResponse>(
+        context, in, out, registry_.limits(), [&](const auto& /*request*/, auto& response) {
+          for (const Registry::Listing& listing : registry_.List()) {
+            v1::ListModelsResponse::Model& model = *response.add_models();
+            model.set_name(listing.name);
+            model.set_version(listing.version);
+            model.set_state(EncodeState(listing.state));
+          }
+          return absl::OkStatus();
+        });
   }
 
-  grpc::ServerUnaryReactor* GetSignature(grpc::CallbackServerContext* context,
-                                         const v1::GetSignatureRequest* request,
-                                         v1::GetSignatureResponse* response) override {
-    const absl::StatusOr<Registry::Listing> listing =
-        registry_.Find(request->model(), request->version());
-    if (listing.ok()) EncodeSignature(*listing, *response);
-    return Finish(context, listing.status());
+  Reactor* GetSignature(Context* context, const Bytes* in, Bytes* out) override {
+    return Answer<v1::GetSignatureRequest, v1::GetSignatureResponse>(
+        context, in, out, registry_.limits(),
+        [&](const auto& request, auto& response) -> absl::Status {
+          ASSIGN_OR_RETURN(const Registry::Listing found,
+                           registry_.Find(request.model(), request.version()));
+          const Plan& plan = found.model->plan();
+          response.set_model(found.name);
+          response.set_version(found.version);
+          response.set_max_batch_size(plan.signature.RowsDim() ? plan.limits.max_batch_size : 0);
+          EncodeSignature(plan.signature, response);
+          return absl::OkStatus();
+        });
   }
 
  private:

@@ -8,7 +8,6 @@
 #include <absl/strings/str_cat.h>
 
 #include "config/text.h"
-#include "server/rpc.h"
 
 namespace aotiserve {
 namespace {
@@ -160,8 +159,9 @@ absl::StatusOr<InferCall> DecodeCall(const inference::ModelInferRequest& request
   ASSIGN_OR_RETURN(const int64_t version, DecodeVersion(request.model_version()));
   InferCall call{request.model_name(), version, DecodeInputs(request)};
   for (const auto& output : request.outputs()) call.outputs.push_back(output.name());
-  if (absl::Status status = DecodeUrgency(request.parameters(), call.urgency); !status.ok())
+  if (absl::Status status = DecodeUrgency(request.parameters(), call.urgency); !status.ok()) {
     call.inputs = std::move(status);
+  }
   return call;
 }
 
@@ -172,7 +172,7 @@ void EncodeReply(const inference::ModelInferRequest& request, const InferReply& 
   response.set_id(request.id());
   for (const auto& [name, tensor] : reply.outputs) {
     Describe(name, tensor.dtype, tensor.shape, *response.add_outputs());
-    response.add_raw_output_contents(AsChars(tensor.bytes));
+    response.add_raw_output_contents(tensor.chars());
   }
 }
 

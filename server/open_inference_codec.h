@@ -6,7 +6,7 @@
 #include <absl/status/statusor.h>
 
 #include "inference/open_inference.pb.h"
-#include "runtime/model/registry.h"
+#include "runtime/model/infer_call.h"
 
 namespace aotiserve {
 

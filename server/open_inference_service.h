@@ -12,8 +12,8 @@ class Service;
 
 namespace aotiserve {
 
-// `ready` answers ServerReady. Both arguments must outlive the service.
+// `health` answers ServerLive and ServerReady. Both arguments must outlive the service.
 std::unique_ptr<grpc::Service> MakeOpenInferenceService(Registry& registry,
-                                                        const std::atomic<bool>& ready);
+                                                        const std::atomic<Health>& health);
 
 }  // namespace aotiserve

@@ -26,8 +26,9 @@ std::string DescribeDevices(const Plan& plan) {
 }
 
 std::string DescribeMerging(const Plan& plan) {
-  if (!plan.signature.RowsDim())
+  if (!plan.signature.RowsDim()) {
     return absl::StrCat("requests are not merged: ", plan.merging_reason);
+  }
   return absl::StrCat("requests are merged up to ", plan.limits.max_batch_size,
                       " rows: ", plan.merging_reason);
 }
@@ -100,7 +101,8 @@ Json ToJson(const Signature& signature, const TensorSpecs& specs) {
 }  // namespace
 
 std::string Summarize(const Plan& plan) {
-  return absl::StrCat(DescribeDevices(plan), "; ", DescribeMerging(plan));
+  return absl::StrCat(DescribeDevices(plan), plan.isolated ? ", in a worker; " : "; ",
+                      DescribeMerging(plan));
 }
 
 std::string ReportAsText(const Plan& plan) {
@@ -112,7 +114,8 @@ std::string ReportAsText(const Plan& plan) {
   std::string text = absl::StrCat(
       TensorTable("INPUT", signature, signature.inputs),
       TensorTable("OUTPUT", signature, signature.outputs), Align(dims),
-      "device: ", DescribeDevices(plan), "\n", "batching: ",
+      "device: ", DescribeDevices(plan), "\n", "isolation: ", plan.isolated ? "process" : "none",
+      ", since ", plan.isolation_reason, "\n", "batching: ",
       plan.problem.ok() ? DescribeMerging(plan) : "unknown, like the outputs, since it did not run",
       "\n");
   for (const Dim& dim : plan.signature.dims) {
@@ -134,6 +137,7 @@ std::string ReportAsJson(const Plan& plan) {
       {"outputs", nullptr},
       {"dims", Json::array()},
       {"devices", DeviceNames(plan)},
+      {"isolation", {{"process", plan.isolated}, {"reason", plan.isolation_reason}}},
       {"batching", nullptr},
       {"accepted", Json::object()},
       {"warnings", plan.signature.warnings},
@@ -150,8 +154,9 @@ std::string ReportAsJson(const Plan& plan) {
     report["batching"] = {{"merges", merges},
                           {"max_batch_size", merges ? Json(plan.limits.max_batch_size) : Json()},
                           {"reason", plan.merging_reason}};
-    for (const Dim& dim : plan.signature.dims)
+    for (const Dim& dim : plan.signature.dims) {
       report["accepted"][dim.name] = ToJson(dim.Accepted());
+    }
   }
   return report.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + '\n';
 }

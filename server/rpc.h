@@ -1,59 +1,96 @@
-// What both services do to answer a call.
+// What both services do to answer a call. They take requests as bytes, to check the limits first.
 #pragma once
 
-#include <span>
-#include <string>
-#include <string_view>
-
 #include <absl/status/status.h>
+#include <absl/status/status_macros.h>
 #include <absl/time/clock.h>
+#include <grpcpp/impl/proto_utils.h>
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/server_callback.h>
 
 #include "runtime/model/registry.h"
+#include "server/native_codec.h"
+#include "server/open_inference_codec.h"
+#include "server/wire.h"
 
 namespace aotiserve {
+
+using Bytes = grpc::ByteBuffer;
+using Context = grpc::CallbackServerContext;
+using Reactor = grpc::ServerUnaryReactor;
 
 // The two libraries number their codes alike.
 inline grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
 }
 
-inline grpc::ServerUnaryReactor* Finish(grpc::CallbackServerContext* context,
-                                        const absl::Status& status = absl::OkStatus()) {
-  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-  reactor->Finish(ToGrpc(status));
+// It empties `in`, which gRPC would otherwise keep until the reply.
+template <typename Request>
+absl::Status Parse(const Bytes& in, const Limits& limits, Request& request) {
+  auto* bytes = const_cast<Bytes*>(&in);
+  if (!bytes->Valid()) return absl::InvalidArgumentError("the call has no request");
+  {
+    grpc::ProtoBufferReader reader(bytes);
+    RETURN_IF_ERROR(CheckWire(reader, *Request::descriptor(), limits));
+  }
+  if (grpc::SerializationTraits<Request>::Deserialize(bytes, &request).ok()) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError("the request is no valid protobuf");
+}
+
+template <typename Response>
+grpc::Status Serialize(const Response& response, Bytes& out) {
+  bool owned = false;
+  return grpc::SerializationTraits<Response>::Serialize(response, &out, &owned);
+}
+
+// Answers a call at once, with `answer(request, response)`, which gives a status.
+template <typename Request, typename Response>
+Reactor* Answer(Context* context, const Bytes* in, Bytes* out, const Limits& limits, auto answer) {
+  Request request;
+  Response response;
+  absl::Status status = Parse(*in, limits, request);
+  if (status.ok()) status = answer(std::as_const(request), response);
+  Reactor* reactor = context->DefaultReactor();
+  reactor->Finish(status.ok() ? Serialize(response, *out) : ToGrpc(status));
   return reactor;
 }
 
 // Answers one inference RPC, and takes it out of the queue if its caller leaves. It deletes itself.
-class InferReactor final : public grpc::ServerUnaryReactor {
+template <typename Request, typename Response>
+class InferReactor final : public Reactor {
  public:
-  // `encode` writes a reply into the RPC's response.
-  static grpc::ServerUnaryReactor* Start(const grpc::CallbackServerContext& context,
-                                         Registry& registry, InferCall call, auto encode) {
-    if (context.deadline() != std::chrono::system_clock::time_point::max()) {
-      call.urgency.deadline = MonotonicNow() + (absl::FromChrono(context.deadline()) - absl::Now());
+  InferReactor(const Context& context, const Bytes& in, Bytes& out, Registry& registry) {
+    const auto message_bytes = static_cast<int64_t>(in.Length());
+    const absl::Status parsed = Parse(in, registry.limits(), request_);
+    absl::StatusOr<InferCall> call =
+        parsed.ok() ? absl::StatusOr<InferCall>(DecodeCall(request_)) : parsed;
+    if (!call.ok()) {
+      Finish(ToGrpc(call.status()));
+      return;
     }
-    auto* reactor = new InferReactor;
+    call->message_bytes = message_bytes;
+    if (context.deadline() != std::chrono::system_clock::time_point::max()) {
+      call->urgency.deadline =
+          MonotonicNow() + (absl::FromChrono(context.deadline()) - absl::Now());
+    }
     // gRPC calls OnCancel and OnDone only once the handler has returned.
-    reactor->pending_ =
-        registry.Infer(std::move(call), [=](const absl::StatusOr<InferReply>& reply) {
-          if (reply.ok()) encode(*reply);
-          reactor->Finish(ToGrpc(reply.status()));
+    pending_ =
+        registry.Infer(*std::move(call), [this, &out](const absl::StatusOr<InferReply>& reply) {
+          if (!reply.ok()) return Finish(ToGrpc(reply.status()));
+          Response response;
+          EncodeReply(request_, *reply, response);
+          Finish(Serialize(response, out));
         });
-    return reactor;
   }
 
   void OnCancel() override { pending_.Cancel(); }
   void OnDone() override { delete this; }
 
  private:
+  Request request_;
   PendingCall pending_;
 };
-
-inline std::string_view AsChars(std::span<const std::byte> bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
 
 }  // namespace aotiserve

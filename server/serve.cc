@@ -1,6 +1,9 @@
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <condition_variable>
 #include <csignal>
+#include <mutex>
 #include <thread>
 
 #include <absl/log/log.h>
@@ -24,6 +27,14 @@ sigset_t BlockStopSignals() {
   return signals;
 }
 
+// At the usual 1024, connections would use up the descriptors that a restart needs.
+void AllowAllDescriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 absl::Status LoadModels(const Manifest& manifest, bool skip_failed, Registry& registry,
                         const std::stop_token& stop) {
   size_t loaded = 0;
@@ -45,6 +56,16 @@ absl::Status LoadModels(const Manifest& manifest, bool skip_failed, Registry& re
   return loaded > 0 ? absl::OkStatus() : absl::FailedPreconditionError("no model could be loaded");
 }
 
+void WatchHealth(Registry& registry, Endpoints& endpoints, const std::stop_token& stop) {
+  constexpr std::chrono::milliseconds kInterval(100);
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any stopping;
+  while (!stopping.wait_for(lock, stop, kInterval, [&] { return stop.stop_requested(); })) {
+    endpoints.SetHealth(registry.CheckHealth());
+  }
+}
+
 }  // namespace
 
 int Serve(const Manifest& manifest, bool skip_failed) {
@@ -53,13 +74,16 @@ int Serve(const Manifest& manifest, bool skip_failed) {
 
   const sigset_t stop_signals = BlockStopSignals();
   std::signal(SIGPIPE, SIG_IGN);  // A closed log must not end the server.
+  AllowAllDescriptors();
   const auto metrics = std::make_shared<prometheus::Registry>();
-  Registry registry(manifest.models, *metrics);
+  Registry registry(manifest.models, manifest.server.limits, *metrics);
   const auto opened = Endpoints::Open(manifest.server, registry, metrics);
   if (!opened.ok()) return Fail(opened.status().message());
   Endpoints& endpoints = **opened;
   LOG(INFO) << "listening: gRPC on " << endpoints.grpc_address() << ", metrics on http://"
             << endpoints.metrics_address() << "/metrics";
+  LOG_IF(INFO, manifest.server.health_port)
+      << "listening: health on " << endpoints.health_address();
 
   absl::Status loading;
   std::jthread loader([&](const std::stop_token& stop) {
@@ -67,8 +91,9 @@ int Serve(const Manifest& manifest, bool skip_failed) {
     if (!loading.ok()) {
       kill(getpid(), SIGTERM);
     } else if (!stop.stop_requested()) {
-      endpoints.SetReady(true);
+      endpoints.SetHealth(registry.CheckHealth());
       LOG(INFO) << "ready";
+      WatchHealth(registry, endpoints, stop);
     }
   });
   int received = 0;
@@ -76,7 +101,7 @@ int Serve(const Manifest& manifest, bool skip_failed) {
   loader.request_stop();
   loader.join();
 
-  endpoints.SetReady(false);
+  endpoints.SetHealth(Health::kDown);
   LOG_IF(INFO, loading.ok()) << "stopping, once the accepted requests are answered";
   registry.Drain();
   return loading.ok() ? 0 : Fail(loading.message());

@@ -36,6 +36,12 @@ def _plain_errors() -> Iterator[None]:
         raise Error(error.code(), error.details() or "") from None
 
 
+def _connect(api: Any, address: str, credentials: grpc.ChannelCredentials | None) -> Any:
+    if credentials is None:
+        return api.insecure_channel(address, _OPTIONS)
+    return api.secure_channel(address, credentials, _OPTIONS)
+
+
 @dataclasses.dataclass
 class _Handle:
     _channel: Any
@@ -82,10 +88,12 @@ class AsyncModel(_Handle):
 
 
 class Client:
-    """A connection to one server."""
+    """A connection to one server. For TLS, pass `grpc.ssl_channel_credentials(...)`."""
 
-    def __init__(self, address: str = "127.0.0.1:8001") -> None:
-        self._channel = grpc.insecure_channel(address, _OPTIONS)
+    def __init__(
+        self, address: str = "127.0.0.1:8001", *, credentials: grpc.ChannelCredentials | None = None
+    ) -> None:
+        self._channel = _connect(grpc, address, credentials)
 
     def model(
         self,
@@ -122,8 +130,10 @@ class Client:
 class AsyncClient:
     """A Client for asyncio. Create it inside the event loop."""
 
-    def __init__(self, address: str = "127.0.0.1:8001") -> None:
-        self._channel = grpc.aio.insecure_channel(address, _OPTIONS)
+    def __init__(
+        self, address: str = "127.0.0.1:8001", *, credentials: grpc.ChannelCredentials | None = None
+    ) -> None:
+        self._channel = _connect(grpc.aio, address, credentials)
 
     def model(
         self,

@@ -2,30 +2,32 @@
 
 #include <absl/log/log.h>
 
-#include "runtime/batching/run_batch.h"
-
 namespace aotiserve {
 namespace {
 
 constexpr int kBatchesBeforeHint = 4;
+// How soon an idle instance notices that its worker has died.
+constexpr absl::Duration kLongestSleep = absl::Seconds(1);
+// Between attempts to start a worker.
+constexpr absl::Duration kFirstPause = absl::Milliseconds(250);
+constexpr absl::Duration kLongestPause = absl::Seconds(30);
 
-// Within what a condition variable can add to its clock.
 std::chrono::nanoseconds TimeUntil(absl::Time time) {
-  return absl::ToChronoNanoseconds(std::min(time - MonotonicNow(), absl::Hours(24)));
+  return absl::ToChronoNanoseconds(std::min(time - MonotonicNow(), kLongestSleep));
 }
 
 }  // namespace
 
-Batcher::Batcher(const Signature& signature, BatchLimits limits,
-                 std::vector<std::unique_ptr<Executor>> executors, BatchObserver& observer,
-                 std::string padding_hint)
-    : signature_(signature),
-      observer_(observer),
-      padding_hint_(std::move(padding_hint)),
-      scheduler_(signature, limits, static_cast<int>(executors.size()), observer),
+Batcher::Batcher(const RunContext& context, Options options,
+                 std::vector<std::unique_ptr<Executor>> executors)
+    : context_(context),
+      options_(std::move(options)),
+      executors_(std::move(executors)),
+      scheduler_(context.signature, options_.limits, static_cast<int>(executors_.size()),
+                 context.observer),
       expirer_([this](const std::stop_token& stop) { ExpireRequests(stop); }) {
-  for (std::unique_ptr<Executor>& executor : executors) {
-    workers_.emplace_back([this, executor = std::move(executor)] { Work(*executor); });
+  for (const std::unique_ptr<Executor>& executor : executors_) {
+    threads_.emplace_back([this, &executor] { Work(*executor); });
   }
 }
 
@@ -44,7 +46,8 @@ void Batcher::Cancel(Ticket ticket) {
 void Batcher::Drain() {
   Update([](Scheduler& scheduler) { scheduler.Close(); });
   work_changed_.notify_all();
-  workers_.clear();
+  closed_.notify_all();
+  threads_.clear();
   expirer_ = {};
 }
 
@@ -54,7 +57,7 @@ void Batcher::Update(absl::FunctionRef<void(Scheduler&)> change) {
     const MutexLock lock(mutex_);
     change(scheduler_);
     settled = scheduler_.TakeSettled();
-    observer_.OnLoad(scheduler_.load());
+    context_.observer.OnLoad(scheduler_.load());
     if (scheduler_.NextExpiry() < timer_) {
       timer_ = scheduler_.NextExpiry();
       timer_changed_.notify_one();
@@ -64,7 +67,7 @@ void Batcher::Update(absl::FunctionRef<void(Scheduler&)> change) {
 }
 
 void Batcher::Work(Executor& executor) {
-  for (bool over = false; !over;) {
+  for (bool over = false; !over && AwaitRevival(executor);) {
     std::optional<Batch> batch;
     Update([&](Scheduler& scheduler) {
       std::variant<Batch, absl::Time> next = scheduler.Next(MonotonicNow());
@@ -79,13 +82,44 @@ void Batcher::Work(Executor& executor) {
     });
     if (!batch) continue;
     if (batch->kept_apart && ++batches_kept_apart_ == kBatchesBeforeHint) {
-      LOG_IF(WARNING, !padding_hint_.empty()) << padding_hint_;
+      LOG_IF(WARNING, !options_.padding_hint.empty()) << options_.padding_hint;
     }
-    BatchOutcome outcome = RunBatch(executor, signature_, *batch, observer_);
+    BatchOutcome outcome = RunBatch(executor, context_, *batch, [&] {
+      Update([&](Scheduler& scheduler) { scheduler.Retry(*batch, MonotonicNow()); });
+    });
+    if (outcome.device_lost) device_lost_ = true;
     Update([&](Scheduler& scheduler) {
       scheduler.Finish(*std::move(batch), std::move(outcome.results), outcome.took);
     });
+    if (outcome.device_lost) return CountInstance(-1);
   }
+}
+
+// Only a failed start is followed by a pause. Otherwise one caller could keep a model down.
+bool Batcher::AwaitRevival(Executor& executor) {
+  if (executor.Revive().ok()) return true;
+  CountInstance(-1);
+  absl::Duration pause = kFirstPause;
+  do {
+    const MutexLock lock(mutex_);
+    const auto closed = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return scheduler_.closed(); };
+    if (closed_.wait_for(mutex_, absl::ToChronoNanoseconds(pause), closed)) return false;
+    pause = std::min(pause * 2, kLongestPause);
+  } while (!executor.Revive().ok());
+  CountInstance(1);
+  return true;
+}
+
+void Batcher::CountInstance(int change) {
+  Update([&](Scheduler& scheduler) { scheduler.SetInstances(scheduler.instances() + change); });
+  work_changed_.notify_one();  // This one may have been woken for a request.
+}
+
+Health Batcher::health() {
+  const MutexLock lock(mutex_);
+  const bool hung = MonotonicNow() - scheduler_.BusySince() > options_.hung_after;
+  if (device_lost_ || hung) return Health::kLost;
+  return scheduler_.instances() > 0 ? Health::kServing : Health::kDown;
 }
 
 // The timer only ever moves earlier between wake-ups, so steady traffic costs this thread one

@@ -10,22 +10,34 @@
 
 #include <absl/functional/function_ref.h>
 
-#include "runtime/batching/mutex.h"
+#include "runtime/batching/run_batch.h"
 #include "runtime/batching/scheduler.h"
 #include "runtime/executor/executor.h"
+#include "runtime/executor/mutex.h"
 
 namespace aotiserve {
+
+enum class Health : uint8_t {
+  kServing,
+  kDown,  // No worker can be started, for now.
+  kLost,  // It takes a new process: a device has failed in this one, or a run hangs.
+};
 
 // Each executor has a thread that takes the next batch whenever it is free, so a batch forms at the
 // last moment and no thread waits for a single request. One more thread expires requests while the
 // others are busy. Thread-safe.
 class Batcher {
  public:
-  // `signature` and `observer` must outlive this. `padding_hint` is logged once, unless it is
-  // empty, if differing shapes keep requests apart.
-  Batcher(const Signature& signature, BatchLimits limits,
-          std::vector<std::unique_ptr<Executor>> executors, BatchObserver& observer,
-          std::string padding_hint = "");
+  struct Options {
+    BatchLimits limits;
+    // When a run counts as hung, where no worker can be killed for it.
+    absl::Duration hung_after = absl::InfiniteDuration();
+    std::string padding_hint;  // Logged once, if differing shapes keep requests apart.
+  };
+
+  // What `context` refers to must outlive this.
+  Batcher(const RunContext& context, Options options,
+          std::vector<std::unique_ptr<Executor>> executors);
   Batcher(const Batcher&) = delete;
   Batcher& operator=(const Batcher&) = delete;
   ~Batcher() { Drain(); }
@@ -35,6 +47,8 @@ class Batcher {
   // Completes that request now if it still waits, and does nothing otherwise.
   void Cancel(Ticket ticket);
 
+  Health health();
+
   // Refuses new requests, and returns when all others are complete. One caller at a time.
   void Drain();
 
@@ -42,11 +56,15 @@ class Batcher {
   // Calls `change` under the lock, and then completes the requests that it settled.
   void Update(absl::FunctionRef<void(Scheduler&)> change);
   void Work(Executor& executor);
+  // Returns once `executor` can run, or false if this drains first.
+  bool AwaitRevival(Executor& executor);
+  void CountInstance(int change);
   void ExpireRequests(const std::stop_token& stop);
 
-  const Signature& signature_;
-  BatchObserver& observer_;
-  const std::string padding_hint_;
+  const RunContext context_;
+  const Options options_;
+  const std::vector<std::unique_ptr<Executor>> executors_;
+  std::atomic<bool> device_lost_ = false;
   std::atomic<int64_t> batches_kept_apart_ = 0;
 
   Mutex mutex_;
@@ -54,8 +72,9 @@ class Batcher {
   absl::Time timer_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();  // When the expirer wakes.
   std::condition_variable_any work_changed_;
   std::condition_variable_any timer_changed_;
+  std::condition_variable_any closed_;
 
-  std::vector<std::jthread> workers_;
+  std::vector<std::jthread> threads_;
   std::jthread expirer_;
 };
 

@@ -1,6 +1,7 @@
 #include "runtime/batching/gather.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
@@ -71,8 +72,9 @@ int64_t InputBytes(const Signature& signature, std::span<const int64_t> dims) {
   return bytes;
 }
 
-absl::StatusOr<Outputs> GatherAndRun(Executor& executor, const Signature& signature,
-                                     Requests requests) {
+absl::StatusOr<std::vector<StagedInput>> Gather(
+    const Signature& signature, Requests requests,
+    absl::FunctionRef<absl::StatusOr<std::span<std::byte>>(size_t)> reserve) {
   const std::vector<int64_t> dims = RunDims(signature, requests);
   std::vector<StagedInput> inputs;
   size_t total = 0;
@@ -81,12 +83,19 @@ absl::StatusOr<Outputs> GatherAndRun(Executor& executor, const Signature& signat
     for (const Formula& stride : spec.strides) input.strides.push_back(stride.Evaluate(dims));
     total += AlignUp(ByteCount(input.dtype, input.shape).value_or(0));
   }
-  ASSIGN_OR_RETURN(std::span<std::byte> staging, executor.Reserve(total));
+  ASSIGN_OR_RETURN(std::span<std::byte> staging, reserve(total));
   for (size_t i = 0; i < inputs.size(); ++i) {
     inputs[i].bytes = staging.first(ByteCount(inputs[i].dtype, inputs[i].shape).value_or(0));
     staging = staging.subspan(AlignUp(inputs[i].bytes.size()));
     Stage(requests, i, signature.inputs[i].pad, signature.RowsDim().has_value(), inputs[i]);
   }
+  return inputs;
+}
+
+absl::StatusOr<Outputs> GatherAndRun(Executor& executor, const Signature& signature,
+                                     Requests requests) {
+  const auto reserve = [&](size_t bytes) { return executor.Reserve(bytes); };
+  ASSIGN_OR_RETURN(const std::vector<StagedInput> inputs, Gather(signature, requests, reserve));
   return executor.Run(inputs);
 }
 
@@ -123,6 +132,39 @@ absl::StatusOr<std::vector<std::vector<Tensor>>> Scatter(const Signature& signat
     }
   }
   return results;
+}
+
+ValidInputs SliceRows(ValidInputs request, size_t rows_dim, int64_t first, int64_t count) {
+  request.dims[rows_dim] = count;
+  for (Tensor& tensor : request.tensors) tensor = tensor.Rows(first, count);
+  return request;
+}
+
+absl::StatusOr<std::vector<Tensor>> JoinRows(const Pieces& pieces, int64_t rows) {
+  std::vector<Tensor> joined;
+  for (const Tensor& first : pieces.begin()->second) {
+    const size_t output = joined.size();
+    Shape shape = first.shape;
+    int64_t next_row = 0;
+    for (const auto& [row, piece] : pieces) {
+      const Shape& own = piece[output].shape;
+      if (own.empty() || row != next_row ||
+          !std::ranges::equal(own | std::views::drop(1), shape | std::views::drop(1))) {
+        break;
+      }
+      next_row += own[0];
+    }
+    if (next_row != rows) {
+      return absl::OutOfRangeError(
+          "its pieces gave results that cannot be joined; send fewer rows");
+    }
+    shape[0] = rows;
+    joined.push_back(Tensor::Make(first.dtype, shape, [&](std::span<std::byte> to) {
+      auto end = to.begin();
+      for (const auto& [row, piece] : pieces) end = std::ranges::copy(piece[output].bytes, end).out;
+    }));
+  }
+  return joined;
 }
 
 }  // namespace aotiserve

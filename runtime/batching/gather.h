@@ -1,6 +1,7 @@
 // Joins requests into a shape that the model can run, and splits their results again.
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
@@ -25,8 +26,12 @@ std::vector<int64_t> RunDims(const Signature& signature, Requests requests);
 // The size of all inputs at `dims`.
 int64_t InputBytes(const Signature& signature, std::span<const int64_t> dims);
 
-// Copies `requests` into the executor's staging buffer, which is the only copy of their bytes, and
-// runs them. Filler repeats the last real row.
+// Copies `requests` into the memory that `reserve` gives. Filler repeats the last real row.
+absl::StatusOr<std::vector<StagedInput>> Gather(
+    const Signature& signature, Requests requests,
+    absl::FunctionRef<absl::StatusOr<std::span<std::byte>>(size_t)> reserve);
+
+// Gathers them into the executor's staging buffer, which is the only copy of their bytes.
 absl::StatusOr<Outputs> GatherAndRun(Executor& executor, const Signature& signature,
                                      Requests requests);
 
@@ -37,5 +42,12 @@ Tensor Trim(const TensorSpec& spec, const Tensor& output, std::span<const int64_
 // OUT_OF_RANGE rather than guess what is whose, if an output does not have the predicted shape.
 absl::StatusOr<std::vector<std::vector<Tensor>>> Scatter(const Signature& signature,
                                                          const Outputs& outputs, Requests requests);
+
+// A view of some of a request's rows.
+ValidInputs SliceRows(ValidInputs request, size_t rows_dim, int64_t first, int64_t count);
+
+// The outputs of such views, each under its first row.
+using Pieces = std::map<int64_t, std::vector<Tensor>>;
+absl::StatusOr<std::vector<Tensor>> JoinRows(const Pieces& pieces, int64_t rows);
 
 }  // namespace aotiserve

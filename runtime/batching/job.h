@@ -1,11 +1,11 @@
 // A request that the scheduler has taken on, and the pieces in which it runs.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "runtime/batching/gather.h"
 #include "runtime/batching/request.h"
 
 namespace aotiserve {
@@ -26,8 +26,8 @@ struct Job {
   int64_t efficient_rows = 1;    // The size of batch that its deadline leaves room for.
   bool runs_regardless = false;  // It found nothing else to do, so no forecast turns it away.
 
-  absl::Status status;                             // The first failure.
-  std::map<int64_t, std::vector<Tensor>> results;  // Of each piece, under its first row.
+  absl::Status status;  // The first failure.
+  Pieces results;
 
   int64_t RowsLeft() const { return rows - rows_taken; }
   // When it must leave the queue.

@@ -15,6 +15,8 @@ enum class Refusal : uint8_t {
   kExpired,
   kCancelled,
   kStopping,
+  kDown,        // No instance can run.
+  kServerFull,  // A limit for all models together.
 };
 
 struct Load {

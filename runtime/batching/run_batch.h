@@ -1,4 +1,4 @@
-// Takes one batch through an executor.
+// Takes one batch through an executor, and finds out whose fault a failure is.
 #pragma once
 
 #include <optional>
@@ -7,16 +7,28 @@
 #include "runtime/batching/job.h"
 #include "runtime/batching/observer.h"
 #include "runtime/executor/executor.h"
+#include "runtime/executor/fault_observer.h"
 
 namespace aotiserve {
+
+// What all of a model's batches share.
+struct RunContext {
+  const Signature& signature;
+  BatchObserver& observer;
+  FaultObserver& faults;
+  bool stateful = false;  // Then nothing runs twice.
+};
 
 struct BatchOutcome {
   std::vector<Result> results;         // One for each piece.
   std::optional<absl::Duration> took;  // Nothing if the run failed.
+  bool device_lost = false;            // The executor will never run again.
 };
 
-// A batch that fails is halved and run again, so that a piece is blamed only if it fails alone.
-BatchOutcome RunBatch(Executor& executor, const Signature& signature, const Batch& batch,
-                      BatchObserver& observer);
+// A batch that fails runs again in parts, so that a piece is blamed only if it fails alone.
+// docs/failures.md gives the rules.
+BatchOutcome RunBatch(
+    Executor& executor, const RunContext& context, const Batch& batch,
+    absl::FunctionRef<void()> on_retry = [] {});
 
 }  // namespace aotiserve

@@ -30,6 +30,8 @@ absl::Status StatusOf(Refusal why, const BatchLimits& limits) {
       return absl::DeadlineExceededError("its time ran out in the queue");
     case Refusal::kCancelled:
       return absl::CancelledError("its caller has left");
+    case Refusal::kDown:
+      return absl::UnavailableError("the model cannot run; see the server's log");
     default:
       return absl::UnavailableError("the server is shutting down");
   }
@@ -62,6 +64,8 @@ Ticket Scheduler::Submit(Request request, absl::Time now) {
   const absl::Time deadline = job->request.urgency.deadline;
   if (closed_) {
     Refuse(job, Refusal::kStopping);
+  } else if (instances_ == 0) {
+    Refuse(job, Refusal::kDown);
   } else if (deadline <= now) {
     Refuse(job, Refusal::kExpired);
   } else if (queue_.size() >= limits_.max_queue) {
@@ -92,8 +96,9 @@ absl::Time Scheduler::NextExpiry() const {
 }
 
 void Scheduler::Expire(absl::Time now) {
-  while (NextExpiry() <= now)
+  while (NextExpiry() <= now) {
     Refuse(queue_.Remove(queue_.FirstToExpire().ticket), Refusal::kExpired);
+  }
 }
 
 std::variant<Batch, absl::Time> Scheduler::Next(absl::Time now) {
@@ -118,6 +123,19 @@ void Scheduler::Finish(Batch batch, std::vector<Result> results,
     if (!job->status.ok()) queue_.Remove(job->ticket);  // It fails whole, so the rest need not run.
     SettleIfOver(job);
   }
+}
+
+void Scheduler::SetInstances(int count) {
+  instances_ = count;
+  while (count == 0 && !queue_.empty()) {
+    Refuse(queue_.Remove(queue_.Oldest().ticket), Refusal::kDown);
+  }
+}
+
+absl::Time Scheduler::BusySince() const {
+  absl::Time oldest = absl::InfiniteFuture();
+  for (const auto& [id, batch] : running_) oldest = std::min(oldest, batch.start);
+  return oldest;
 }
 
 Load Scheduler::load() const {
@@ -150,8 +168,9 @@ void Scheduler::Forecast(Job& job) const {
 
 absl::Duration Scheduler::TimeToServe(const Job& job, absl::Time now) const {
   absl::Duration ahead = queue_.Cost(job.request.urgency.Level());
-  for (const auto& [id, batch] : running_)
+  for (const auto& [id, batch] : running_) {
     ahead += std::max(batch.predicted_end - now, absl::ZeroDuration());
+  }
   const int64_t rows = std::min(job.efficient_rows, queue_.rows() + job.rows);
   return ahead / instances_ + std::max(Predict(rows, job.row_bytes), job.cost / instances_);
 }
@@ -210,8 +229,9 @@ Batch Scheduler::Form(const Job& first, absl::Time now) {
       const bool free = run <= Predict(size.rows, size.row_bytes);
       return now + run * (free ? 1 : kSafetyMargin) <= tightest;
     };
-    if (grown.rows > most || (tightest != absl::InfiniteFuture() && !in_time()))
+    if (grown.rows > most || (tightest != absl::InfiniteFuture() && !in_time())) {
       return ++skips < kMostSkips;
+    }
     members.emplace_back(job.ticket, rows);
     size = grown;
     deadline = tightest;
@@ -229,7 +249,7 @@ Batch Scheduler::Form(const Job& first, absl::Time now) {
     if (job->RowsLeft() > 0) queue_.Push(std::move(job));
   }
   if (rows_dim) size.rows = signature_.dims[*rows_dim].RoundUp(size.rows);
-  running_[batch.id] = {size, now + run_times_.Predict(size)};
+  running_[batch.id] = {size, now, now + run_times_.Predict(size)};
   return batch;
 }
 

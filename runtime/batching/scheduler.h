@@ -36,8 +36,16 @@ class Scheduler {
 
   // For a free instance: its next batch, or the time at which to ask again.
   std::variant<Batch, absl::Time> Next(absl::Time now);
+  // Part of it starts to run again.
+  void Retry(const Batch& batch, absl::Time now) { running_.at(batch.id).start = now; }
   // With one result for each piece. `took` is the time of its run, unless that failed.
   void Finish(Batch batch, std::vector<Result> results, std::optional<absl::Duration> took);
+
+  // How many instances can run. With none, every request is refused.
+  void SetInstances(int count);
+  int instances() const { return instances_; }
+  // When the oldest run started, or the infinite future.
+  absl::Time BusySince() const;
 
   // Refuses new requests, and stops waiting for fuller batches.
   void Close() { closed_ = true; }
@@ -52,6 +60,7 @@ class Scheduler {
  private:
   struct Running {
     RunSize size;
+    absl::Time start;
     absl::Time predicted_end;
   };
 
@@ -67,7 +76,7 @@ class Scheduler {
 
   const Signature& signature_;
   const BatchLimits limits_;
-  const int instances_;
+  int instances_;
   BatchObserver& observer_;
 
   JobQueue queue_;

@@ -1,13 +1,11 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <absl/status/status_macros.h>
-#include <c10/core/InferenceMode.h>
 #include <torch/csrc/inductor/aoti_runner/model_container_runner_cpu.h>
 
 #include "runtime/executor/backend.h"
 #include "runtime/executor/cpu_quota.h"
 #include "runtime/executor/runner.h"
-#include "runtime/executor/torch_error.h"
 
 namespace aotiserve {
 namespace {
@@ -23,31 +21,30 @@ class CpuExecutor final : public Executor {
  public:
   explicit CpuExecutor(std::shared_ptr<Runner> runner) : runner_(std::move(runner)) {}
 
-  absl::StatusOr<std::span<std::byte>> Reserve(size_t bytes) override try {
+  absl::StatusOr<std::span<std::byte>> Reserve(size_t bytes) override {
     if (!staging_.defined() || staging_.nbytes() < bytes) {
-      staging_ = at::empty({static_cast<int64_t>(bytes)}, at::kByte);
+      RETURN_IF_ERROR(
+          Guarded([&] { staging_ = at::empty({static_cast<int64_t>(bytes)}, at::kByte); }));
     }
     return std::span(static_cast<std::byte*>(staging_.data_ptr()), bytes);
-  } catch (const std::exception& error) {
-    return ExplainRunError(error.what());
   }
 
-  absl::StatusOr<Outputs> Run(std::span<const StagedInput> inputs) override try {
-    KeepWithinQuota();
-    const c10::InferenceMode no_autograd;
-    std::vector<at::Tensor> arguments;
-    arguments.reserve(inputs.size());
-    for (const StagedInput& input : inputs) arguments.push_back(ToTorch(input, at::kCPU));
-    std::vector<at::Tensor> results = runner_->boxed_run(std::move(arguments));
-    for (at::Tensor& result : results) {
-      if (!result.defined()) continue;
-      // Torch can resize only what it allocated. The rest views our staging or the model's buffers.
-      const bool borrowed = !result.storage().resizable();
-      result = borrowed ? result.clone(at::MemoryFormat::Contiguous) : result.contiguous();
-    }
+  absl::StatusOr<Outputs> Run(std::span<const StagedInput> inputs) override {
+    std::vector<at::Tensor> results;
+    RETURN_IF_ERROR(Guarded([&] {
+      KeepWithinQuota();
+      std::vector<at::Tensor> arguments;
+      arguments.reserve(inputs.size());
+      for (const StagedInput& input : inputs) arguments.push_back(ToTorch(input, at::kCPU));
+      results = runner_->boxed_run(std::move(arguments));
+      for (at::Tensor& result : results) {
+        if (!result.defined()) continue;
+        // Torch can resize only what it allocated. The rest views our staging or a buffer.
+        const bool borrowed = !result.storage().resizable();
+        result = borrowed ? result.clone(at::MemoryFormat::Contiguous) : result.contiguous();
+      }
+    }));
     return FromTorch(results);
-  } catch (const std::exception& error) {
-    return ExplainRunError(error.what());
   }
 
  private:

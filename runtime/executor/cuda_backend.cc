@@ -2,7 +2,6 @@
 #include <ATen/ops/empty.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
-#include <c10/core/InferenceMode.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 #include <cuda_runtime_api.h>
@@ -11,7 +10,6 @@
 #include "runtime/executor/backend.h"
 #include "runtime/executor/runner.h"
 #include "runtime/executor/stream_executor.h"
-#include "runtime/executor/torch_error.h"
 
 namespace aotiserve {
 namespace {
@@ -82,13 +80,11 @@ class CudaStream final : public Stream {
 
  private:
   // The model allocates and calls cuBLAS on the current stream, whichever one it is handed.
-  absl::Status OnStream(absl::FunctionRef<void()> work) const try {
-    const c10::InferenceMode no_autograd;
-    const c10::cuda::CUDAStreamGuard current(stream_);
-    work();
-    return absl::OkStatus();
-  } catch (const std::exception& error) {
-    return ExplainRunError(error.what());
+  absl::Status OnStream(absl::FunctionRef<void()> work) const {
+    return Guarded([&] {
+      const c10::cuda::CUDAStreamGuard current(stream_);
+      work();
+    });
   }
 
   std::shared_ptr<Runner> runner_;

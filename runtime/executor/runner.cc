@@ -10,8 +10,10 @@
 #include <absl/crc/crc32c.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
+#include <c10/core/InferenceMode.h>
 
 #include "config/text.h"
+#include "runtime/executor/printed_text.h"
 #include "runtime/executor/torch_error.h"
 
 namespace aotiserve {
@@ -82,6 +84,17 @@ absl::StatusOr<LoadedLibrary> Prepare(const Library& library, c10::Device device
   return LoadedLibrary{.in_spec = specs.at(0), .out_spec = specs.at(1), .digest_weights = [runner] {
                          return DigestWeights(*runner);
                        }};
+}
+
+absl::Status Guarded(absl::FunctionRef<void()> work) {
+  PrintedText printed;
+  try {
+    const c10::InferenceMode no_autograd;
+    work();
+    return absl::OkStatus();
+  } catch (const std::exception& error) {
+    return ExplainRunError(error.what(), printed.Take());
+  }
 }
 
 at::Tensor ToTorch(const StagedInput& input, c10::Device device) {

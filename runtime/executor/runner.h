@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <ATen/core/Tensor.h>
+#include <absl/functional/function_ref.h>
 #include <torch/csrc/inductor/aoti_runner/model_container_runner.h>
 
 #include "runtime/executor/load.h"
@@ -19,6 +20,9 @@ using Runner = torch::inductor::AOTIModelContainerRunner;
 // the instances, which keep `runner` alive.
 absl::StatusOr<LoadedLibrary> Prepare(const Library& library, c10::Device device,
                                       std::shared_ptr<Runner>& runner);
+
+// Calls `work`, and turns what it throws and prints into one of Executor::Run's errors.
+absl::Status Guarded(absl::FunctionRef<void()> work);
 
 // `input` on `device`, in the layout that was compiled. A view of its bytes, where that will do. A
 // copy to a GPU is asynchronous.

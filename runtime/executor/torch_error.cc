@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <re2/re2.h>
@@ -18,7 +19,8 @@ std::string_view FirstLine(std::string_view what) {
 }
 
 bool IsOutOfMemory(std::string_view what) {
-  static const LazyRE2 kPhrases = {"out of memory|can't allocate memory|bad_alloc"};
+  static const LazyRE2 kPhrases = {
+      "out of memory|can't allocate memory|bad_alloc|ALLOC(ATION)?_FAILED"};
   return RE2::PartialMatch(what, *kPhrases);
 }
 
@@ -50,9 +52,25 @@ absl::Status ExplainLoadError(std::string_view what, std::string_view torch_vers
                              : absl::FailedPreconditionError(message);
 }
 
-absl::Status ExplainRunError(std::string_view what) {
+absl::Status ExplainRunError(std::string_view what, std::string_view printed) {
+  static const LazyRE2 kCause = {R"((?:Exception in aoti_torch|Error): (.+))"};
+  static const LazyRE2 kBrokenContext = {
+      "CUDA (?:driver )?error: (?:device-side assert|an illegal|unspecified launch|misaligned|"
+      "uncorrectable)"};
+  if (absl::StrContains(FirstLine(what), "API call failed")) {
+    RE2::PartialMatch(printed, *kCause, &what);
+  }
   if (IsOutOfMemory(what)) return absl::ResourceExhaustedError("the model ran out of memory");
-  return absl::InvalidArgumentError(absl::StrCat("the model failed: ", FirstLine(what)));
+  const std::string line = PublicLine(what);
+  if (RE2::PartialMatch(line, *kBrokenContext)) return absl::InternalError(line);
+  return absl::InvalidArgumentError(absl::StrCat("the model failed: ", line));
+}
+
+std::string PublicLine(std::string_view text) {
+  static const LazyRE2 kFolders = {R"((^|[^\w.~/)\]])[.~]*(?:/+[^\s/]+)+/)"};
+  std::string line(FirstLine(text));
+  RE2::GlobalReplace(&line, *kFolders, R"(\1)");
+  return IsPrintable(line) ? line : absl::CHexEscape(line);
 }
 
 }  // namespace aotiserve

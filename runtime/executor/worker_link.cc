@@ -9,6 +9,7 @@
 #include <bit>
 #include <cerrno>
 
+#include <absl/strings/str_cat.h>
 #include <nlohmann/json.hpp>
 
 namespace aotiserve {
@@ -20,6 +21,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredWeight, name, file, shape, strides, off
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Library, file, built_for, kernel_folder, weights_blob, weights,
                                    cpu_inputs, op_libraries)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, present, dtype, shape, strides, offset, size)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WarmUp, inputs, bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LoadOrder, library, device, instances, max_output_size, warm_up)
 
 namespace {
 
@@ -52,10 +55,33 @@ absl::StatusOr<std::span<std::byte>> SharedMemory::Map(size_t bytes) {
       (std::cmp_greater_equal(file.st_size, size) || ftruncate(fd_, static_cast<off_t>(size)) == 0);
   void* start =
       large_enough ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd_, 0) : MAP_FAILED;
-  if (start == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot share memory with a worker");
+  if (start == MAP_FAILED) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "cannot share ", size, " bytes with a worker: ", std::generic_category().message(errno)));
+  }
   if (!mapped_.empty()) munmap(mapped_.data(), mapped_.size());
   mapped_ = {static_cast<std::byte*>(start), size};
   return mapped_.first(bytes);
+}
+
+std::vector<Placement> Place(std::span<const StagedInput> inputs, const std::byte* memory) {
+  std::vector<Placement> placed;
+  for (const StagedInput& input : inputs) {
+    placed.push_back({.dtype = input.dtype,
+                      .shape = input.shape,
+                      .strides = input.strides,
+                      .offset = static_cast<size_t>(input.bytes.data() - memory),
+                      .size = input.bytes.size()});
+  }
+  return placed;
+}
+
+std::vector<StagedInput> Locate(std::span<const Placement> placed, std::span<std::byte> memory) {
+  std::vector<StagedInput> inputs;
+  for (const Placement& in : placed) {
+    inputs.push_back({in.dtype, in.shape, in.strides, memory.subspan(in.offset, in.size)});
+  }
+  return inputs;
 }
 
 size_t Extent(std::span<const Placement> tensors) {
@@ -88,12 +114,12 @@ std::optional<Message> Receive(int socket) try {
   return std::nullopt;  // A model has overwritten its worker's memory.
 }
 
-std::string EncodeLoad(const Library& library, Device device) {
+std::string EncodeLoad(const LoadOrder& order) {
   std::string text;
-  json::to_msgpack(json::array({library, device}), text);
+  json::to_msgpack(json(order), text);
   return text;
 }
 
-std::pair<Library, Device> DecodeLoad(const std::string& text) { return json::from_msgpack(text); }
+LoadOrder DecodeLoad(const std::string& text) { return json::from_msgpack(text); }
 
 }  // namespace aotiserve

@@ -15,10 +15,9 @@
 
 namespace aotiserve {
 
-// The worker finds its ends of the link under these numbers.
-inline constexpr int kWorkerSocket = 3;
-inline constexpr int kWorkerInputs = 4;
-inline constexpr int kWorkerOutputs = 5;
+// The worker finds a lane's socket under this number, and its inputs and outputs under the next
+// two.
+constexpr int WorkerSocket(int lane) { return 3 + 3 * lane; }
 
 // A memory file that both processes map. It only grows.
 class SharedMemory {
@@ -38,6 +37,14 @@ class SharedMemory {
   std::span<std::byte> mapped_;
 };
 
+// The memory of one instance. It outlasts the workers.
+struct Lane {
+  Lane(int inputs_fd, int outputs_fd) : inputs(inputs_fd), outputs(outputs_fd) {}
+
+  SharedMemory inputs;
+  SharedMemory outputs;
+};
+
 // A tensor in shared memory.
 struct Placement {
   bool present = true;  // False for None.
@@ -48,13 +55,17 @@ struct Placement {
   size_t size = 0;
 };
 
+// From inputs that lie in `memory` to their places in it, and back.
+std::vector<Placement> Place(std::span<const StagedInput> inputs, const std::byte* memory);
+std::vector<StagedInput> Locate(std::span<const Placement> placed, std::span<std::byte> memory);
+
 // The bytes of shared memory that `tensors` reach into.
 size_t Extent(std::span<const Placement> tensors);
 
 // The server sends a command, and the worker answers each with one message.
 struct Message {
   enum class Kind : uint8_t {
-    kLoad,    // Texts: EncodeLoad. The answer's texts: the two call specs.
+    kLoad,    // First, on lane 0. Texts: EncodeLoad. The answer's: the two call specs.
     kRun,     // Tensors: the inputs. The answer's: the outputs.
     kDigest,  // The answer's text: a digest of the weights.
     kAnswer,
@@ -69,7 +80,22 @@ struct Message {
 [[nodiscard]] bool Send(int socket, const Message& message);
 std::optional<Message> Receive(int socket);
 
-std::string EncodeLoad(const Library& library, Device device);
-std::pair<Library, Device> DecodeLoad(const std::string& text);
+// Inputs that a worker runs on each instance before it counts as started. They travel in the
+// message, since the lanes may hold requests.
+struct WarmUp {
+  std::vector<Placement> inputs;  // Empty for no warm-up.
+  std::string bytes;
+};
+
+struct LoadOrder {
+  Library library;
+  Device device;
+  int instances = 1;
+  int64_t max_output_size = INT64_MAX;  // Of a run.
+  WarmUp warm_up;
+};
+
+std::string EncodeLoad(const LoadOrder& order);
+LoadOrder DecodeLoad(const std::string& text);
 
 }  // namespace aotiserve

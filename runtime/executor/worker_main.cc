@@ -2,10 +2,10 @@
 
 #include <poll.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 #include <thread>
 
 #include <absl/status/status_macros.h>
@@ -17,52 +17,65 @@
 namespace aotiserve {
 namespace {
 
-class Worker {
- public:
-  absl::StatusOr<Message> Answer(const Message& command) {
-    if (command.kind == Message::Kind::kLoad) {
-      const auto [library, device] = DecodeLoad(command.texts.at(0));
-      ASSIGN_OR_RETURN(model_, LoadLibrary(library, device, /*instances=*/1));
-      return Message{.texts = {model_.in_spec, model_.out_spec}};
-    }
-    if (command.kind == Message::Kind::kRun) return Run(command.tensors);
-    ASSIGN_OR_RETURN(const uint32_t digest, model_.digest_weights());
-    return Message{.texts = {absl::StrCat(digest)}};
+absl::StatusOr<LoadedLibrary> Load(const LoadOrder& order) {
+  ASSIGN_OR_RETURN(LoadedLibrary model, LoadLibrary(order.library, order.device, order.instances));
+  const auto& [inputs, bytes] = order.warm_up;
+  if (inputs.empty()) return model;
+  for (const std::unique_ptr<Executor>& instance : model.instances) {
+    ASSIGN_OR_RETURN(const std::span<std::byte> staging, instance->Reserve(bytes.size()));
+    std::ranges::copy(std::as_bytes(std::span(bytes)), staging.begin());
+    RETURN_IF_ERROR(instance->Run(Locate(inputs, staging)).status());
   }
+  return model;
+}
 
- private:
-  absl::StatusOr<Message> Run(std::span<const Placement> placed) {
-    ASSIGN_OR_RETURN(const std::span<std::byte> staging, inputs_.Map(Extent(placed)));
-    std::vector<StagedInput> inputs;
-    for (const Placement& in : placed) {
-      inputs.push_back({in.dtype, in.shape, in.strides, staging.subspan(in.offset, in.size)});
-    }
-    ASSIGN_OR_RETURN(const Outputs outputs, model_.instances[0]->Run(inputs));
+absl::StatusOr<Message> Run(Executor& executor, Lane& lane, std::span<const Placement> placed,
+                            int64_t max_output_size) {
+  ASSIGN_OR_RETURN(const std::span<std::byte> staging, lane.inputs.Map(Extent(placed)));
+  ASSIGN_OR_RETURN(const Outputs outputs, executor.Run(Locate(placed, staging)));
 
-    Message answer;
-    size_t end = 0;
-    for (const std::optional<Tensor>& output : outputs) {
-      answer.tensors.push_back({.present = false});
-      if (!output) continue;
-      answer.tensors.back() = {.dtype = output->dtype,
-                               .shape = output->shape,
-                               .offset = end,
-                               .size = output->bytes.size()};
-      ASSIGN_OR_RETURN(const std::span<std::byte> shared, outputs_.Map(end + output->bytes.size()));
-      std::ranges::copy(output->bytes, shared.subspan(end).begin());
-      end = shared.size();
-    }
-    return answer;
+  Message answer;
+  size_t end = 0;
+  for (const std::optional<Tensor>& output : outputs) {
+    answer.tensors.push_back({.present = false});
+    if (!output) continue;
+    answer.tensors.back() = {.dtype = output->dtype,
+                             .shape = output->shape,
+                             .offset = end,
+                             .size = output->bytes.size()};
+    end += output->bytes.size();
   }
+  RETURN_IF_ERROR(CheckOutputSize(static_cast<double>(end), max_output_size));
+  ASSIGN_OR_RETURN(const std::span<std::byte> shared, lane.outputs.Map(end));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i]) std::ranges::copy(outputs[i]->bytes, shared.data() + answer.tensors[i].offset);
+  }
+  return answer;
+}
 
-  SharedMemory inputs_{kWorkerInputs};
-  SharedMemory outputs_{kWorkerOutputs};
-  LoadedLibrary model_;
-};
+absl::StatusOr<Message> Digest(const LoadedLibrary& model) {
+  ASSIGN_OR_RETURN(const uint32_t digest, model.digest_weights());
+  return Message{.texts = {absl::StrCat(digest)}};
+}
 
-// A worker that is stuck in a run never reads the socket, and must still not outlive the server.
+void Answer(int socket, const absl::StatusOr<Message>& answer) {
+  if (!(answer.ok() ? Send(socket, *answer) : Send(socket, {.status = answer.status()}))) _exit(0);
+}
+
+void ServeLane(const LoadedLibrary& model, int index, int64_t max_output_size) {
+  const int socket = WorkerSocket(index);
+  Lane lane(socket + 1, socket + 2);
+  while (const std::optional<Message> command = Receive(socket)) {
+    Answer(socket, command->kind == Message::Kind::kRun
+                       ? Run(*model.instances[index], lane, command->tensors, max_output_size)
+                       : Digest(model));
+  }
+}
+
+// A worker that is stuck in a load or a run never reads its socket, and must still not outlive the
+// server.
 void ExitWithTheServer() {
-  pollfd hang_up = {.fd = kWorkerSocket, .events = POLLRDHUP};
+  pollfd hang_up = {.fd = WorkerSocket(0), .events = POLLRDHUP};
   TEMP_FAILURE_RETRY(poll(&hang_up, 1, -1));
   _exit(0);
 }
@@ -71,15 +84,23 @@ void ExitWithTheServer() {
 
 void WorkerMain() {
   prctl(PR_SET_NAME, "aotiserve-work");
-  const rlimit no_core_file = {};
-  setrlimit(RLIMIT_CORE, &no_core_file);
-  std::thread(ExitWithTheServer).detach();
+  // Out of memory, the kernel should take a worker and spare the server.
+  std::ofstream("/proc/self/oom_score_adj") << 1000;
+  std::thread watchdog(ExitWithTheServer);
 
-  Worker worker;
-  while (const std::optional<Message> command = Receive(kWorkerSocket)) {
-    const absl::StatusOr<Message> answer = worker.Answer(*command);
-    if (!Send(kWorkerSocket, answer.value_or(Message{.status = answer.status()}))) break;
+  const std::optional<Message> command = Receive(WorkerSocket(0));
+  if (!command) _exit(0);
+  const LoadOrder order = DecodeLoad(command->texts.at(0));
+  const absl::StatusOr<LoadedLibrary> model = Load(order);
+  if (model.ok()) {
+    Answer(WorkerSocket(0), Message{.texts = {model->in_spec, model->out_spec}});
+    for (int i = 0; i < order.instances; ++i) {
+      std::thread(ServeLane, std::cref(*model), i, order.max_output_size).detach();
+    }
+  } else {
+    Answer(WorkerSocket(0), model.status());
   }
+  watchdog.join();
   _exit(0);
 }
 

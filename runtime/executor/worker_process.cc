@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,26 +15,26 @@
 #include <cstring>
 
 #include <absl/cleanup/cleanup.h>
-#include <absl/strings/match.h>
+#include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <re2/re2.h>
 
+#include "runtime/executor/torch_error.h"
 #include "runtime/executor/worker_main.h"
 
 namespace aotiserve {
 namespace {
 
 // Starts the worker with `fds[i]` as its descriptor i + 1.
-absl::StatusOr<pid_t> Spawn(const std::array<int, kWorkerOutputs>& fds, bool check_inputs) {
+absl::StatusOr<pid_t> Spawn(const std::vector<int>& fds, bool check_inputs) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   const absl::Cleanup destroy = [&] { posix_spawn_file_actions_destroy(&actions); };
   // In two steps, since a descriptor may now have the number that another one needs.
-  const int spare = std::max(std::ranges::max(fds), kWorkerOutputs) + 1;
-  for (int i = 0; i < kWorkerOutputs; ++i) {
-    posix_spawn_file_actions_adddup2(&actions, fds[i], spare + i);
-  }
-  for (int i = 0; i < kWorkerOutputs; ++i) {
+  const int count = static_cast<int>(fds.size());
+  const int spare = std::max(std::ranges::max(fds), count) + 1;
+  for (int i = 0; i < count; ++i) posix_spawn_file_actions_adddup2(&actions, fds[i], spare + i);
+  for (int i = 0; i < count; ++i) {
     posix_spawn_file_actions_adddup2(&actions, spare + i, i + 1);
     posix_spawn_file_actions_addclose(&actions, spare + i);
   }
@@ -54,8 +55,17 @@ absl::StatusOr<pid_t> Spawn(const std::array<int, kWorkerOutputs>& fds, bool che
   return pid;
 }
 
+void LimitCoreFiles(pid_t pid, bool allowed) {
+  rlimit limit{};
+  getrlimit(RLIMIT_CORE, &limit);
+  // Where cores are piped to a program, the kernel ignores every limit but 1.
+  limit.rlim_cur = allowed ? limit.rlim_max : std::min<rlim_t>(1, limit.rlim_max);
+  prlimit(pid, RLIMIT_CORE, &limit, nullptr);
+}
+
 std::string DescribeDeath(int status) {
   if (!WIFSIGNALED(status)) return absl::StrCat("its process exited with ", WEXITSTATUS(status));
+  if (WTERMSIG(status) == SIGFPE) return absl::StrCat("its process died of ", kDivisionByZero);
   if (WTERMSIG(status) == SIGILL) {
     return "it uses instructions that this CPU lacks; export it on the kind of machine that serves "
            "it";
@@ -63,68 +73,106 @@ std::string DescribeDeath(int status) {
   return absl::StrCat("its process died (", strsignal(WTERMSIG(status)), ")");
 }
 
+bool CameFromOutside(int status) {
+  constexpr std::array kFaults = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
+  return WIFSIGNALED(status) && std::ranges::count(kFaults, WTERMSIG(status)) == 0;
+}
+
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(const SharedMemory& inputs,
-                                                                    const SharedMemory& outputs,
-                                                                    bool check_inputs) {
+absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(const std::deque<Lane>& lanes,
+                                                                    Options options) {
+  const auto failure = [] { return absl::ErrnoToStatus(errno, "cannot start a worker process"); };
   std::unique_ptr<WorkerProcess> worker(new WorkerProcess);
   const int log = worker->log_ = memfd_create("aotiserve-log", MFD_CLOEXEC);
-  std::array<int, 2> sockets{};
-  if (log < 0 || fcntl(log, F_SETFL, O_APPEND) != 0 ||
-      socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) != 0) {
-    return absl::ErrnoToStatus(errno, "cannot start a worker process");
+  if (log < 0 || fcntl(log, F_SETFL, O_APPEND) != 0) return failure();
+
+  std::vector<int> fds = {log, log};
+  std::vector<int> far_ends;
+  const absl::Cleanup close_far_ends = [&] { std::ranges::for_each(far_ends, close); };
+  for (const Lane& lane : lanes) {
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return failure();
+    worker->sockets_.push_back(ends[0]);
+    far_ends.push_back(ends[1]);
+    fds.insert(fds.end(), {ends[1], lane.inputs.fd(), lane.outputs.fd()});
   }
-  worker->socket_ = sockets[0];
-  const auto pid = Spawn({log, log, sockets[1], inputs.fd(), outputs.fd()}, check_inputs);
-  close(sockets[1]);
-  if (!pid.ok()) return pid.status();
-  worker->pid_ = *pid;
+  ASSIGN_OR_RETURN(worker->pid_, Spawn(fds, options.check_inputs));
+  LimitCoreFiles(worker->pid_, options.core_files);
   return worker;
 }
 
 WorkerProcess::~WorkerProcess() {
-  if (alive()) Reap();
-  close(socket_);
+  observer_ = nullptr;
+  if (pid_ > 0) End().IgnoreError();
+  std::ranges::for_each(sockets_, close);
   close(log_);
 }
 
-int WorkerProcess::Reap() {
-  int status = 0;
-  kill(pid_, SIGKILL);
-  TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0));
-  pid_ = 0;
-  return status;
+bool WorkerProcess::Alive() {
+  pollfd hang_up = {.fd = sockets_[0], .events = POLLRDHUP};
+  if (TEMP_FAILURE_RETRY(poll(&hang_up, 1, 0)) == 0) return true;
+  End().IgnoreError();
+  return false;
 }
 
-// What an abort printed, or what a torch before 2.13 prints instead of putting it in the exception.
-std::string WorkerProcess::LoggedError() const {
-  static const LazyRE2 kError = {R"((?:what\(\):|Error:|error while loading) +([ -~]{1,300}))"};
+absl::Status WorkerProcess::End(std::string why) {
+  std::call_once(ended_, [&] {
+    int status = 0;
+    kill(pid_, SIGKILL);
+    TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0));
+    // A child of the worker may hold the other ends open.
+    for (const int socket : sockets_) shutdown(socket, SHUT_RDWR);
+
+    const bool killed = why.empty() && CameFromOutside(status);
+    if (why.empty()) why = DescribeDeath(status);
+    why += LastWords();
+    death_ = killed ? absl::CancelledError(why) : absl::AbortedError(why);
+    if (observer_ != nullptr) observer_->OnCrash(why);
+  });
+  return death_;
+}
+
+// What an abort, a device-side assert or the dynamic loader printed.
+std::string WorkerProcess::LastWords() const {
+  static const LazyRE2 kError = {R"((?:what\(\):|Assertion|error while loading) +([^\n\0]+))"};
   std::string log(16 << 10, '\0');
-  std::string error;
-  if (pread(log_, log.data(), log.size(), 0) > 0) RE2::PartialMatch(log, *kError, &error);
-  return error;
+  std::string_view error;
+  const bool found =
+      pread(log_, log.data(), log.size(), 0) > 0 && RE2::PartialMatch(log, *kError, &error);
+  return found ? absl::StrCat(": ", PublicLine(error)) : "";
 }
 
-absl::StatusOr<Message> WorkerProcess::Ask(const Message& command, absl::Duration limit,
-                                           std::stop_token stop) {
-  const std::stop_callback hang_up(stop, [&] { shutdown(socket_, SHUT_RDWR); });
-  std::ignore = ftruncate(log_, 0);
-  pollfd readable = {.fd = socket_, .events = POLLIN};
-  const auto milliseconds = static_cast<int>(absl::ToInt64Milliseconds(limit));
-  if (Send(socket_, command) && TEMP_FAILURE_RETRY(poll(&readable, 1, milliseconds)) == 0) {
-    Reap();
-    return absl::DeadlineExceededError(
-        absl::StrCat("it ran for over ", absl::FormatDuration(limit)));
+absl::StatusOr<Message> WorkerProcess::Await(int socket, absl::Duration limit) {
+  pollfd readable = {.fd = socket, .events = POLLIN};
+  const timespec patience = absl::ToTimespec(limit);
+  if (TEMP_FAILURE_RETRY(ppoll(&readable, 1, &patience, nullptr)) == 0) {
+    return End(absl::StrCat("it ran past its time limit of ", absl::FormatDuration(limit)));
   }
-  std::optional<Message> answer = Receive(socket_);
-  if (answer && answer->status.ok()) return *std::move(answer);
+  std::optional<Message> answer = Receive(socket);
+  if (!answer) return End();
+  if (absl::IsInternal(answer->status)) return End(std::string(answer->status.message()));
+  RETURN_IF_ERROR(answer->status);
+  return *std::move(answer);
+}
 
-  absl::Status status = answer ? answer->status : absl::AbortedError(DescribeDeath(Reap()));
+absl::StatusOr<Message> WorkerProcess::Ask(int lane, const Message& command, absl::Duration limit,
+                                           std::stop_token stop) {
+  const int socket = sockets_[lane];
+  const std::stop_callback hang_up(stop, [&] { shutdown(socket, SHUT_RDWR); });
+  const uint64_t ended_before = commands_ended_;
+  ++commands_begun_;
+  std::ignore = ftruncate(log_, 0);
+  const bool sent = Send(socket, command);
+  absl::StatusOr<Message> answer = sent ? Await(socket, limit) : End();
+  const bool alone = commands_begun_ == ended_before + 1;
+  ++commands_ended_;
+
   if (stop.stop_requested()) return absl::CancelledError("the server is stopping");
-  const std::string logged = LoggedError();
-  if (absl::StrContains(status.message(), logged)) return status;
-  return absl::Status(status.code(), absl::StrCat(status.message(), ": ", logged));
+  if (absl::IsAborted(answer.status()) && !(sent && alone)) {
+    return absl::CancelledError(answer.status().message());
+  }
+  return answer;
 }
 
 }  // namespace aotiserve

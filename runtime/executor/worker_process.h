@@ -3,42 +3,62 @@
 
 #include <sys/types.h>
 
+#include <atomic>
+#include <deque>
 #include <memory>
+#include <mutex>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
+#include "runtime/executor/fault_observer.h"
 #include "runtime/executor/worker_link.h"
 
 namespace aotiserve {
 
-// Starts this same program again. The destructor kills it. Not thread-safe.
+// Starts this same program again. The destructor kills it. Each lane may have a thread of its own.
 class WorkerProcess {
  public:
-  // With `check_inputs`, the compiled model compares its inputs with what it was exported for.
-  static absl::StatusOr<std::unique_ptr<WorkerProcess>> Start(const SharedMemory& inputs,
-                                                              const SharedMemory& outputs,
-                                                              bool check_inputs);
+  struct Options {
+    bool check_inputs = false;  // The model compares its inputs with what it was exported for.
+    bool core_files = false;
+  };
+
+  static absl::StatusOr<std::unique_ptr<WorkerProcess>> Start(const std::deque<Lane>& lanes,
+                                                              Options options);
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess();
 
-  // The worker's answer, or its error. If it dies, takes over `limit` or is stopped, it is no
-  // longer alive, and the status is ABORTED, DEADLINE_EXCEEDED or CANCELLED.
-  absl::StatusOr<Message> Ask(const Message& command, absl::Duration limit, std::stop_token stop);
+  // Call it before other threads use this. `observer` must outlive this.
+  void ReportDeathTo(FaultObserver& observer) { observer_ = &observer; }
 
-  bool alive() const { return pid_ > 0; }
+  // The worker's answer, or its error. It is ended if it takes over `limit` or its device fails.
+  // Its death is ABORTED if only this command can have caused it, and else CANCELLED.
+  absl::StatusOr<Message> Ask(int lane, const Message& command, absl::Duration limit,
+                              std::stop_token stop);
+
+  bool Alive();
 
  private:
   WorkerProcess() = default;
-  int Reap();  // Gives waitpid's status.
-  std::string LoggedError() const;
+  absl::StatusOr<Message> Await(int socket, absl::Duration limit);
+  // Kills the process, and gives the first cause that was found. An empty `why` asks the system.
+  absl::Status End(std::string why = "");
+  std::string LastWords() const;
 
   pid_t pid_ = 0;
-  int socket_ = -1;
-  int log_ = -1;  // Its stdout and stderr since the last command. A failing run prints many lines.
+  std::vector<int> sockets_;
+  int log_ = -1;  // Its stdout and stderr since the last command.
+  FaultObserver* observer_ = nullptr;
+
+  std::atomic<uint64_t> commands_begun_ = 0;
+  std::atomic<uint64_t> commands_ended_ = 0;
+  std::once_flag ended_;
+  absl::Status death_;
 };
 
 }  // namespace aotiserve

@@ -19,8 +19,8 @@ Buckets Seconds() {
 Buckets Rows() { return {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024}; }
 
 // In the order of Refusal.
-constexpr std::array kReasons = {"queue_full", "queue_bytes", "too_late",
-                                 "expired",    "cancelled",   "stopping"};
+constexpr std::array kReasons = {"queue_full", "queue_bytes", "too_late", "expired",
+                                 "cancelled",  "stopping",    "down",     "server_full"};
 
 }  // namespace
 
@@ -40,6 +40,11 @@ ModelMetrics::ModelMetrics(prometheus::Registry& registry, const ModelConfig& mo
           Counter("aotiserve_filler_rows_total", "Rows run only to reach a compiled size.")),
       input_bytes_(Counter("aotiserve_input_bytes_total", "Callers' input bytes that were run.")),
       padding_bytes_(Counter("aotiserve_padding_bytes_total", "Padding added to callers' rows.")),
+      crashes_(Counter("aotiserve_worker_crashes_total", "Workers that died or had to be killed.")),
+      restarts_(Counter("aotiserve_worker_restarts_total", "Workers that were started again.")),
+      restart_seconds_(Counter("aotiserve_worker_restart_seconds_total", "Time spent on that.")),
+      state_resets_(Counter("aotiserve_state_resets_total", "Crashes that lost a model's state.")),
+      retries_(Counter("aotiserve_retries_total", "Runs that repeated part of a failed batch.")),
       queue_depth_(Gauge("aotiserve_queue_depth", "Requests that wait for a batch.")),
       queue_bytes_(Gauge("aotiserve_queue_bytes", "Input bytes of the requests that wait.")),
       in_flight_(Gauge("aotiserve_requests_in_flight", "Requests that wait or run.")),
@@ -49,8 +54,9 @@ ModelMetrics::ModelMetrics(prometheus::Registry& registry, const ModelConfig& mo
   // A counter that first appears at 1 hides that event from rate().
   using enum absl::StatusCode;
   for (const auto code : {kCancelled, kInvalidArgument, kDeadlineExceeded, kResourceExhausted,
-                          kUnavailable, kInternal})
+                          kUnavailable, kInternal}) {
     Requests(code);
+  }
   for (const char* reason : kReasons) {
     refusals_.push_back(&Counter("aotiserve_refusals_total",
                                  "Valid requests that were not run, by reason.",
@@ -89,6 +95,18 @@ void ModelMetrics::OnReply(absl::StatusCode code, absl::Duration took) {
   (code == absl::StatusCode::kOk ? requests_ok_ : Requests(code)).Increment();
   request_duration_.Observe(absl::ToDoubleSeconds(took));
 }
+
+void ModelMetrics::OnCrash(bool lost_state) {
+  crashes_.Increment();
+  if (lost_state) state_resets_.Increment();
+}
+
+void ModelMetrics::OnRestart(absl::Duration took) {
+  restarts_.Increment();
+  restart_seconds_.Increment(absl::ToDoubleSeconds(took));
+}
+
+void ModelMetrics::OnRetry() { retries_.Increment(); }
 
 void ModelMetrics::OnLoad(const Load& load) {
   queue_depth_.Set(static_cast<double>(load.queued));

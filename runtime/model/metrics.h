@@ -27,6 +27,9 @@ class ModelMetrics final : public BatchObserver {
   void SetReady(bool ready);
   void SetInstances(int count);
   void OnReply(absl::StatusCode code, absl::Duration took);
+  void OnCrash(bool lost_state);
+  void OnRestart(absl::Duration took);
+  void OnRetry();
 
   void OnLoad(const Load& load) override;
   void OnRefusal(Refusal why) override;
@@ -50,6 +53,11 @@ class ModelMetrics final : public BatchObserver {
   prometheus::Counter& filler_rows_;
   prometheus::Counter& input_bytes_;
   prometheus::Counter& padding_bytes_;
+  prometheus::Counter& crashes_;
+  prometheus::Counter& restarts_;
+  prometheus::Counter& restart_seconds_;
+  prometheus::Counter& state_resets_;
+  prometheus::Counter& retries_;
   prometheus::Gauge& queue_depth_;
   prometheus::Gauge& queue_bytes_;
   prometheus::Gauge& in_flight_;

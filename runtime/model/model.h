@@ -2,11 +2,14 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <stop_token>
 
 #include <absl/status/statusor.h>
 
 #include "runtime/batching/batcher.h"
+#include "runtime/model/incidents.h"
+#include "runtime/model/metrics.h"
 #include "runtime/model/plan.h"
 
 namespace aotiserve {
@@ -14,20 +17,21 @@ namespace aotiserve {
 // Thread-safe. Its threads end with it, which lets the system unmap its library.
 class Model {
  public:
-  // Reads, probes, loads and warms up. Errors name the file. `observer` must outlive the model.
+  // Reads, probes, loads and warms up. Errors name the file. `metrics` must outlive the model.
   static absl::StatusOr<std::unique_ptr<Model>> Load(const ModelConfig& config,
-                                                     BatchObserver& observer,
+                                                     const Limits& limits, ModelMetrics& metrics,
                                                      std::stop_token stop = {});
 
   const Plan& plan() const { return plan_; }
   const Signature& signature() const { return plan_.signature; }
-  Batcher& batcher() { return batcher_; }
+  Batcher& batcher() { return *batcher_; }
 
  private:
-  Model(Plan plan, std::vector<std::unique_ptr<Executor>> executors, BatchObserver& observer);
+  Model(Plan plan, const std::string& name, ModelMetrics& metrics);
 
   const Plan plan_;
-  Batcher batcher_;
+  Incidents incidents_;
+  std::optional<Batcher> batcher_;
 };
 
 }  // namespace aotiserve

@@ -14,6 +14,8 @@
 namespace aotiserve {
 namespace {
 
+constexpr absl::Duration kLeastTimeForAProbe = absl::Minutes(10);
+
 absl::StatusOr<std::vector<Device>> PickDevices(const ModelConfig& config,
                                                 const BuiltFor& built_for) {
   if (built_for.device.empty()) {
@@ -47,6 +49,18 @@ void WarnOfSlowKernels(const Package& package, std::vector<std::string>& warning
   }
 }
 
+// Whether it is served from a worker, and why. A `range` proves nothing about a divisor or a size.
+std::pair<bool, std::string> ChooseIsolation(Isolation asked, const Plan& plan) {
+  if (asked != Isolation::kAuto) return {asked == Isolation::kProcess, "the manifest says so"};
+  const TensorSpecs& inputs = plan.signature.inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (IsInteger(inputs[i].dtype)) return {true, inputs.Label(i) + " holds integers"};
+  }
+  if (!plan.package.wrapper) return {true, "its source is missing"};
+  if (plan.package.wrapper->checks_index) return {true, "its kernels check an index"};
+  return {false, "it has no integer input and checks no index"};
+}
+
 // Why a run depends on the runs before it, if it does.
 std::optional<std::string> FindState(const WrapperFacts& wrapper, const Findings& findings) {
   if (!wrapper.mutated_constant.empty()) {
@@ -71,7 +85,7 @@ absl::StatusOr<Outputs> RunProbe(WorkerExecutor& worker, const ValidInputs& requ
 }
 
 // Fills in the outputs, and how requests may share the model.
-absl::Status RunProbes(const ModelConfig& config, WorkerExecutor& worker, Plan& plan) {
+absl::Status RunProbes(const ModelConfig& config, WorkerExecutor worker, Plan& plan) {
   Signature& signature = plan.signature;
   std::optional<ValidInputs> sample;
   if (!config.sample.empty()) {
@@ -95,6 +109,8 @@ absl::Status RunProbes(const ModelConfig& config, WorkerExecutor& worker, Plan& 
 
   std::optional<std::string> veto = FindState(wrapper, findings);
   plan.repeatable = !veto;
+  plan.stateful = !wrapper.mutated_constant.empty() || findings.writes_weights ||
+                  (findings.unrepeatable && !wrapper.random);
   if (veto) {
     absl::StrAppend(&*veto, ", so it serves one request at a time");
     plan.devices.resize(1);
@@ -128,10 +144,13 @@ absl::StatusOr<Plan> ReadAndProbe(const ModelConfig& config, std::stop_token sto
   plan.limits.max_queue_bytes = config.batching.max_queue_bytes;
 
   const WrapperFacts* wrapper = plan.package.wrapper ? &*plan.package.wrapper : nullptr;
-  const auto worker = WorkerExecutor::Start({.library = library,
-                                             .device = plan.devices[0],
-                                             .check_inputs = wrapper == nullptr,
-                                             .stop = std::move(stop)});
+  FaultObserver unobserved;
+  const auto worker =
+      Worker::Start({.load = {library, plan.devices[0]},
+                     .process = {.check_inputs = wrapper == nullptr},
+                     .time_limit = std::max(config.max_run_time, kLeastTimeForAProbe),
+                     .stop = std::move(stop)},
+                    unobserved);
   if (wrapper == nullptr && !worker.ok()) return worker.status();
   ASSIGN_OR_RETURN(const CallSpec call,
                    wrapper != nullptr ? ParseCallSpec(wrapper->in_spec, wrapper->out_spec)
@@ -139,7 +158,9 @@ absl::StatusOr<Plan> ReadAndProbe(const ModelConfig& config, std::stop_token sto
   ASSIGN_OR_RETURN(plan.signature, ReadInputs(call, wrapper, plan.package.declarations, config));
   WarnOfSlowKernels(plan.package, plan.signature.warnings);
   plan.compiled = plan.signature;
-  plan.problem = worker.ok() ? RunProbes(config, **worker, plan) : worker.status();
+  std::tie(plan.isolated, plan.isolation_reason) = ChooseIsolation(config.isolation, plan);
+  plan.problem =
+      worker.ok() ? RunProbes(config, WorkerExecutor(*worker, 0), plan) : worker.status();
   std::ranges::move(WarnOfBounds(plan.signature, plan.convolves()),
                     std::back_inserter(plan.signature.warnings));
   return plan;

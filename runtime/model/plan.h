@@ -20,7 +20,9 @@ struct Plan {
   Signature compiled;   // What can run.
   Signature signature;  // What is accepted, with filling, splitting and padding.
   std::vector<Device> devices;
-  int instances = 1;  // On each device.
+  int instances = 1;      // On each device.
+  bool isolated = false;  // It is served from worker processes.
+  std::string isolation_reason;
 
   // Why it cannot run on this machine. If so, there are no outputs, and what follows is not set.
   absl::Status problem;
@@ -29,6 +31,7 @@ struct Plan {
   std::string merging_reason;  // Why requests are merged, or are not.
   std::string padding_hint;    // The manifest lines that would merge more. Empty if none would.
   bool repeatable = false;     // It has no state or randomness.
+  bool stateful = false;       // A run may change the next one.
   std::optional<ValidInputs> warm_up;  // An input that it ran on, if it is repeatable.
   int probe_runs = 0;
   absl::Duration probe_time;

@@ -1,8 +1,8 @@
 #include "runtime/model/registry.h"
 
+#include <absl/log/log.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_format.h>
 
 #include "config/text.h"
 
@@ -15,23 +15,21 @@ absl::Status CheckReady(Registry::State state) {
   if (state == kFailed) {
     return absl::UnavailableError("the model failed to load; see the server's log");
   }
+  if (state == kDown) return absl::UnavailableError("the model cannot run; see the server's log");
   if (state == kStopping) return absl::UnavailableError("the server is shutting down");
   return absl::OkStatus();
 }
 
-absl::Status CheckReplySize(double bytes) {
-  constexpr double kLargestReply = (2048 - 1) << 20;  // Protobuf's limit, less names and shapes.
-  if (bytes <= kLargestReply) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrFormat(
-      "the outputs take %.0f bytes, and a reply holds under 2 GiB; send fewer rows", bytes));
+std::string_view Describe(Health health) {
+  if (health == Health::kServing) return "it serves again";
+  if (health == Health::kDown) return "not ready, until a worker can be started";
+  return "liveness fails, since its device is lost or a run is past max_run_time";
 }
 
 // Of the outputs whose sizes are known. A request that is split could otherwise ask for any amount.
-double PredictReplySize(const Signature& signature, const ValidInputs& inputs,
-                        std::span<const size_t> selected) {
+double PredictOutputSize(const Signature& signature, const ValidInputs& inputs) {
   double bytes = 0;
-  for (const size_t i : selected) {
-    const TensorSpec& spec = signature.outputs[i];
+  for (const TensorSpec& spec : signature.outputs) {
     bytes += static_cast<double>(ByteCount(spec.dtype, spec.ShapeAt(inputs.dims)).value_or(0));
   }
   return bytes;
@@ -42,35 +40,39 @@ struct Admitted {
   std::vector<size_t> outputs;
 };
 
-absl::StatusOr<Admitted> Admit(const Registry::Listing& listing, InferCall& call) {
+absl::StatusOr<Admitted> Admit(const Registry::Listing& listing, const Limits& limits,
+                               InferCall& call) {
   RETURN_IF_ERROR(CheckReady(listing.state));
   RETURN_IF_ERROR(call.inputs.status());
   const Signature& signature = listing.model->signature();
   Admitted admitted;
   ASSIGN_OR_RETURN(admitted.inputs, ValidateInputs(signature, *std::move(call.inputs)));
   ASSIGN_OR_RETURN(admitted.outputs, SelectOutputs(signature, call.outputs));
-  RETURN_IF_ERROR(CheckReplySize(PredictReplySize(signature, admitted.inputs, admitted.outputs)));
+  RETURN_IF_ERROR(
+      CheckOutputSize(PredictOutputSize(signature, admitted.inputs), limits.max_output_size));
   return admitted;
 }
 
-absl::StatusOr<std::vector<NamedTensor>> Select(const Signature& signature, Result result,
-                                                std::span<const size_t> selected,
+absl::StatusOr<std::vector<NamedTensor>> Select(const Signature& signature, const Limits& limits,
+                                                Result result, std::span<const size_t> selected,
                                                 std::span<const std::string> names) {
   RETURN_IF_ERROR(result.status());
+  double bytes = 0;
+  for (const Tensor& output : *result) bytes += static_cast<double>(output.bytes.size());
+  RETURN_IF_ERROR(CheckOutputSize(bytes, limits.max_output_size));
   std::vector<NamedTensor> outputs;
-  size_t bytes = 0;
   for (const size_t i : selected) {
-    bytes += (*result)[i].bytes.size();
     outputs.push_back({names.empty() ? signature.outputs[i].name : names[outputs.size()],
                        std::move((*result)[i])});
   }
-  RETURN_IF_ERROR(CheckReplySize(static_cast<double>(bytes)));
   return outputs;
 }
 
 }  // namespace
 
-Registry::Registry(const std::vector<ModelConfig>& configs, prometheus::Registry& metrics) {
+Registry::Registry(const std::vector<ModelConfig>& configs, const Limits& limits,
+                   prometheus::Registry& metrics)
+    : limits_(limits), capacity_(limits) {
   for (const ModelConfig& config : configs) {
     entries_[config.name][config.version] = {std::make_unique<ModelMetrics>(metrics, config),
                                              {config.name, config.version}};
@@ -81,7 +83,7 @@ absl::StatusOr<std::shared_ptr<Model>> Registry::Load(const ModelConfig& config,
                                                       std::stop_token stop) {
   ASSIGN_OR_RETURN(const auto found, Lookup(config.name, config.version));
   absl::StatusOr<std::shared_ptr<Model>> model =
-      Model::Load(config, *found.second, std::move(stop));
+      Model::Load(config, limits_, *found.second, std::move(stop));
   SetState(config.name, config.version, model.ok() ? State::kReady : State::kFailed,
            model.value_or(nullptr));
   if (!model.ok()) return WithContext(config.name, model.status());
@@ -98,6 +100,20 @@ void Registry::SetState(const std::string& name, int64_t version, State state,
     entry.metrics->SetInstances(loaded->plan().instances * std::ssize(loaded->plan().devices));
   }
   entry.metrics->SetReady(state == State::kReady);
+}
+
+Health Registry::CheckHealth() {
+  Health worst = Health::kServing;
+  for (const Listing& listing : List()) {
+    if (listing.model == nullptr) continue;
+    const Health health = listing.model->batcher().health();
+    worst = std::max(worst, health);
+    const State state = health == Health::kServing ? State::kReady : State::kDown;
+    if (state == listing.state) continue;
+    SetState(listing.name, listing.version, state, listing.model);
+    LOG(WARNING) << listing.name << ": " << Describe(health);
+  }
+  return worst;
 }
 
 void Registry::Drain() {
@@ -168,16 +184,23 @@ PendingCall Registry::Infer(InferCall call, ReplyCallback reply) {
     result.ok() ? reply(result) : reply(WithContext(name, result.status()));
   };
 
-  absl::StatusOr<Admitted> admitted = Admit(listing, call);
+  absl::StatusOr<Admitted> admitted = Admit(listing, limits_, call);
   if (!admitted.ok()) {
     finish(admitted.status());
     return {};
   }
+  const int64_t bytes = std::max(call.message_bytes, BytesOf(admitted->inputs));
+  if (const absl::Status room = capacity_.Acquire(bytes); !room.ok()) {
+    found->second->OnRefusal(Refusal::kServerFull);
+    finish(room);
+    return {};
+  }
   // The model outlives the completion, since its batcher drains before it goes.
-  Completion done([finish = std::move(finish), &signature = listing.model->signature(),
+  Completion done([this, bytes, finish = std::move(finish), &signature = listing.model->signature(),
                    version = listing.version, selected = std::move(admitted->outputs),
                    names = std::move(call.outputs)](Result result) mutable {
-    auto outputs = Select(signature, std::move(result), selected, names);
+    capacity_.Release(bytes);
+    auto outputs = Select(signature, limits_, std::move(result), selected, names);
     if (!outputs.ok()) return finish(outputs.status());
     finish(InferReply{version, *std::move(outputs), &signature});
   });

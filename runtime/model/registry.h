@@ -11,26 +11,12 @@
 #include <absl/functional/any_invocable.h>
 #include <absl/status/statusor.h>
 
+#include "runtime/model/capacity.h"
+#include "runtime/model/infer_call.h"
 #include "runtime/model/metrics.h"
 #include "runtime/model/model.h"
 
 namespace aotiserve {
-
-// What every protocol decodes to.
-struct InferCall {
-  std::string_view model;
-  int64_t version = 0;  // 0 for the highest ready one.
-  // They may borrow their bytes until the reply. An error here is counted against the model.
-  absl::StatusOr<std::vector<NamedTensor>> inputs;
-  std::vector<std::string> outputs;  // Empty for all.
-  Urgency urgency;
-};
-
-struct InferReply {
-  int64_t version = 0;
-  std::vector<NamedTensor> outputs;  // Under the names that were asked for.
-  const Signature* signature = nullptr;
-};
 
 using ReplyCallback = absl::AnyInvocable<void(const absl::StatusOr<InferReply>&)>;
 
@@ -46,7 +32,7 @@ struct PendingCall {
 // Thread-safe. Loading never stalls a request for another model.
 class Registry {
  public:
-  enum class State : uint8_t { kLoading, kReady, kFailed, kStopping };
+  enum class State : uint8_t { kLoading, kReady, kFailed, kDown, kStopping };
 
   struct Listing {
     std::string name;
@@ -56,15 +42,22 @@ class Registry {
   };
 
   // Every model starts as kLoading. `metrics` must outlive this.
-  Registry(const std::vector<ModelConfig>& configs, prometheus::Registry& metrics);
+  Registry(const std::vector<ModelConfig>& configs, const Limits& limits,
+           prometheus::Registry& metrics);
 
   // Loads one of the constructor's `configs`. One caller at a time.
   absl::StatusOr<std::shared_ptr<Model>> Load(const ModelConfig& config, std::stop_token stop = {});
+
+  // Moves each loaded model between kReady and kDown, and gives the worst one's health. Not during
+  // a Drain.
+  Health CheckHealth();
 
   // Refuses new requests, and returns when all others have their replies. Not during a Load.
   void Drain();
 
   std::vector<Listing> List() const;  // By name, then version.
+
+  const Limits& limits() const { return limits_; }
 
   // A ready model, or else NOT_FOUND or UNAVAILABLE.
   absl::StatusOr<Listing> Find(std::string_view name, int64_t version) const;
@@ -84,6 +77,8 @@ class Registry {
   void SetState(const std::string& name, int64_t version, State state,
                 std::shared_ptr<Model> model);
 
+  const Limits limits_;
+  Capacity capacity_;
   mutable Mutex mutex_;
   std::map<std::string, std::map<int64_t, Entry>, std::less<>> entries_ ABSL_GUARDED_BY(mutex_);
 };

@@ -33,8 +33,7 @@ std::string PaddingHint(const Signature& signature) {
   if (lines.empty()) return lines;
   return absl::StrCat(
       "requests of different shapes are running in separate batches. If the model ignores padding, "
-      "add "
-      "this to its manifest entry, and it is verified at load:\n    inputs:",
+      "add this to its manifest entry, and it is verified at load:\n    inputs:",
       lines);
 }
 

@@ -150,8 +150,9 @@ bool TryNeighbours(const RowProbes& probes, RowProber& prober, const std::vector
       completed |=
           std::ranges::all_of(std::array<int64_t, 2>{0, prober.count() - 1}, [&](int64_t kept) {
             std::vector<Row> rows;
-            for (int64_t i = 0; i < prober.count(); ++i)
+            for (int64_t i = 0; i < prober.count(); ++i) {
               rows.push_back({i == kept ? &base : &others, i});
+            }
             return prober.Try(rows, slack, "the other rows of its batch");
           });
     }
@@ -187,8 +188,9 @@ Veto VetoByProbes(const RowProbes& probes, int64_t most_rows) {
   const int64_t fewest = probes.signature.dims[probes.batch].bounds.min;
   const int64_t affordable = kMostProbeBytes * count / BytesOf(prober->base());
   for (const int64_t size : {fewest, std::min(most_rows, affordable)}) {
-    if (size != count && size >= fewest)
+    if (size != count && size >= fewest) {
       prober->Try(prober->Take(0, size), slack, "the size of its batch");
+    }
   }
   if (prober->veto() || (neighbours && position)) return prober->veto();
   return unproven;

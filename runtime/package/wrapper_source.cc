@@ -11,6 +11,8 @@
 namespace aotiserve {
 namespace {
 
+constexpr std::string_view kIndexCheck = "index out of bounds";
+
 bool NamesRandomOperator(std::string_view text) {
   static const LazyRE2 kRandom = {
       R"((aoti_torch_(cpu|cuda)_|aten::)_?(rand|randn|randint|randperm|random|bernoulli|normal|)"
@@ -189,6 +191,7 @@ std::optional<WrapperFacts> ReadWrapperSource(std::string_view source) {
   }
   WrapperFacts facts = std::move(reader).Finish();
   if (!found_run || facts.inputs.size() != inputs || facts.in_spec.empty()) return std::nullopt;
+  facts.checks_index = absl::StrContains(source, kIndexCheck);
   facts.needs_weights = constants > 0 && !weights_left_out.empty();
   return facts;
 }
@@ -196,6 +199,7 @@ std::optional<WrapperFacts> ReadWrapperSource(std::string_view source) {
 void ReadSideFiles(std::string_view kernels, std::string_view proxied, WrapperFacts& facts) {
   static const LazyRE2 kThreads = {R"(#pragma omp parallel num_threads\((\d+)\))"};
   RE2::PartialMatch(kernels, *kThreads, &facts.fixed_threads);
+  facts.checks_index |= absl::StrContains(kernels, kIndexCheck);
   facts.random |= NamesRandomOperator(proxied);
 }
 

@@ -44,6 +44,7 @@ struct WrapperFacts {
   bool random = false;
   bool data_dependent = false;  // Some size or branch depends on the values in a tensor.
   bool convolves = false;       // The choice of convolution kernel narrows bounds.
+  bool checks_index = false;    // A bad value can kill the process that runs it.
   int fixed_threads = 0;        // The OpenMP thread count, if it is compiled in.
 };
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
+#include <utility>
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
@@ -27,6 +29,13 @@ absl::StatusOr<std::vector<Tensor>> Order(const TensorSpecs& specs,
   const size_t missing = std::ranges::find(seen, false) - seen.begin();
   if (missing < specs.size()) return Invalid(specs, missing, "is missing");
   return tensors;
+}
+
+Shape Position(size_t flat, Shape shape) {
+  for (int64_t& size : shape | std::views::reverse) {
+    size = static_cast<int64_t>(std::exchange(flat, flat / size) % size);
+  }
+  return shape;
 }
 
 absl::Status CheckAlone(const Signature& signature, size_t i, const Tensor& tensor) {
@@ -57,8 +66,9 @@ absl::Status CheckAlone(const Signature& signature, size_t i, const Tensor& tens
   }
   if (!spec.range) return absl::OkStatus();
   if (const std::optional<size_t> at = FindOutside(tensor, *spec.range)) {
-    return Invalid(specs, i, "holds ", tensor.IntegerAt(*at), " at flat index ", *at,
-                   ", but its range is ", spec.range->ToString());
+    return Invalid(specs, i, "holds ", tensor.IntegerAt(*at), " at ",
+                   ToString(Position(*at, tensor.shape)), ", but its range is ",
+                   spec.range->ToString());
   }
   return absl::OkStatus();
 }

@@ -36,6 +36,7 @@ absl::StatusOr<DType> ParseDType(std::string_view name);
 
 size_t SizeOf(DType dtype);
 inline bool IsFloat(DType dtype) { return dtype >= DType::kFloat16; }
+inline bool IsInteger(DType dtype) { return dtype != DType::kBool && !IsFloat(dtype); }
 
 // The values that a bool or an integer can hold.
 Interval LimitsOf(DType dtype);

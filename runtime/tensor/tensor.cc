@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <limits>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -112,7 +113,17 @@ Tensor Tensor::Rows(int64_t first, int64_t count) const {
 
 std::optional<size_t> FindOutside(const Tensor& tensor, Interval range) {
   return VisitInteger(tensor.dtype, [&]<typename T>(T) -> std::optional<size_t> {
-    for (size_t i = 0; i < tensor.bytes.size() / sizeof(T); ++i) {
+    // The extremes are found without a branch, so that the usual case is vectorised.
+    const size_t count = tensor.bytes.size() / sizeof(T);
+    T least = std::numeric_limits<T>::max();
+    T greatest = std::numeric_limits<T>::min();
+    for (size_t i = 0; i < count; ++i) {
+      const T value = Load<T>(tensor.bytes, i);
+      least = std::min(least, value);
+      greatest = std::max(greatest, value);
+    }
+    if (range.Contains(least) && range.Contains(greatest)) return std::nullopt;
+    for (size_t i = 0; i < count; ++i) {
       if (!range.Contains(Load<T>(tensor.bytes, i))) return i;
     }
     return std::nullopt;

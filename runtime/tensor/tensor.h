@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include <absl/container/inlined_vector.h>
 #include <absl/functional/function_ref.h>
@@ -37,6 +38,9 @@ struct Tensor {
   static Tensor Generate(DType dtype, Shape shape, absl::FunctionRef<double(size_t)> value);
 
   size_t size() const { return bytes.size() / SizeOf(dtype); }
+  std::string_view chars() const {
+    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+  }
   double At(size_t i) const;
   int64_t IntegerAt(size_t i) const;  // Exact, for bools and integers.
 

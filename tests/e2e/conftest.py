@@ -12,8 +12,8 @@ from tests.e2e.harness import Server, write_manifest  # noqa: E402
 def serve(tmp_path):
     """serve(entry, ...) gives a ready server, which must exit cleanly when the test is over."""
     with contextlib.ExitStack() as servers:
-        yield lambda *models, flags=(), env=None: servers.enter_context(
-            Server(write_manifest(tmp_path, *models), *flags, env=env)
+        yield lambda *models, flags=(), env=None, server=None: servers.enter_context(
+            Server(write_manifest(tmp_path, *models, server=server), *flags, env=env)
         )
 
 

@@ -1,5 +1,6 @@
 """Runs the real binary, and compares its answers with eager PyTorch."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -13,6 +14,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import grpc
 import pytest
 import torch
 from torch.utils import _pytree as pytree
@@ -29,9 +31,9 @@ def entry(case, device="cpu", **settings):
     return {"name": case.__name__, "path": str(package(case, device)), **settings}
 
 
-def write_manifest(folder, *models):
+def write_manifest(folder, *models, server=None):
     path = folder / "manifest.yaml"
-    path.write_text(json.dumps({"models": models}, indent=2, ensure_ascii=False))
+    path.write_text(json.dumps({"server": server, "models": models}, indent=2, ensure_ascii=False))
     return path
 
 
@@ -142,6 +144,25 @@ class Server:
     def model(self, case, **options):
         return self.client.model(getattr(case, "__name__", case), timeout=PATIENCE, **options)
 
+    def health(self, address=None):
+        """Whether it is alive, and whether it is ready."""
+        with grpc.insecure_channel(address or self.address) as channel:
+            check = channel.unary_unary("/grpc.health.v1.Health/Check")
+            serving = b"\x08\x01"
+            return check(b"\x0a\x08liveness") == serving, check(b"") == serving
+
+    def workers(self):
+        children = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):  # It may have ended.
+                if f"\nPPid:\t{self.process.pid}\n" in (process / "status").read_text():
+                    children.append(int(process.name))
+        return children
+
+    def kill_workers(self, signal_number=signal.SIGKILL):
+        for pid in self.workers():
+            os.kill(pid, signal_number)
+
     def metrics(self):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(self.metrics_url, timeout=PATIENCE) as response:
@@ -160,6 +181,17 @@ class Server:
 
     def wait_for_metric(self, value, name, case, **labels):
         wait_until(lambda: self.metric(name, case, **labels) == value)
+
+    def refusal_among_others(self, case, offender, others=7, tolerance=1e-4):
+        """The error of `offender`, which joins good requests that wait for a full batch."""
+        model, calls = self.model(case), [eager(case).call(1) for _ in range(others)]
+        with ThreadPoolExecutor(others) as pool:
+            results = [pool.submit(model, *call.args) for call in calls]
+            self.wait_for_metric(others, "queue_depth", case)
+            error = refusal(model, *offender.args)
+        for call, result in zip(calls, results, strict=True):
+            assert_same(result.result(), expected(case, call), tolerance)
+        return error
 
     def assert_matches_eager(self, case, rows=(1, 3, 8), tolerance=1e-4):
         """Sends a request of each size at once, so that they may share a batch."""

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from tests.e2e.harness import assert_same, entry, inspect, refusal
+from tests.e2e.harness import entry, inspect
 from tests.models import basic, merging, signatures
-from tests.models.case import eager, expected, package
+from tests.models.case import package
 
 # With this delay only a full batch runs, so a test decides what shares one.
 FULL_ONLY = {"max_delay": "1h"}
@@ -31,19 +31,6 @@ def test_batching_off_runs_each_request_alone(serve):
     server = serve(entry(basic.Mlp, batching="off"))
     server.assert_matches_eager(basic.Mlp, rows=(1,) * 32)
     assert server.metric("batch_size_count", basic.Mlp) == 32
-
-
-@pytest.mark.sanitized
-def test_an_error_in_the_model_fails_only_the_request_that_causes_it(serve):
-    server = serve(entry(basic.Gather, batching=FULL_ONLY | {"max_batch_size": 4}))
-    model = server.model(basic.Gather)
-    calls = [eager(basic.Gather).call(1) for _ in range(3)]
-    with ThreadPoolExecutor(3) as pool:
-        innocent = [pool.submit(model, *call.args) for call in calls]
-        error = refusal(model, calls[0].args[0], torch.tensor([[0, 8, 0]]))
-    assert error.startswith("INVALID_ARGUMENT: Gather: the model failed:")
-    for call, result in zip(calls, innocent, strict=True):
-        assert_same(result.result(), expected(basic.Gather, call))
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from tests.e2e.harness import entry, load_error
-from tests.models import basic, lengths, merging, packaging, signatures
+from tests.e2e.harness import entry, load_error, refusal, wait_until
+from tests.models import basic, faults, lengths, merging, packaging, signatures
+from tests.models.case import Call
 
 pytestmark = [
     pytest.mark.gpu,
@@ -47,6 +48,29 @@ def test_streams_that_overlap_keep_their_own_rows(serve):
 @pytest.mark.parametrize("case", [merging.MaxAcross, merging.GatherAcross, merging.Counter])
 def test_probes_veto_merging(serve, case):
     assert "requests are not merged" in serve(entry(case, "cuda")).log
+
+
+def test_a_device_side_assert_fails_one_request(serve):
+    server = serve(entry(faults.Lookup, "cuda", batching={"max_batch_size": 8, "max_delay": "1h"}))
+    offender = Call((torch.full((1, 32), 100),))
+    for _ in range(2):
+        error = server.refusal_among_others(faults.Lookup, offender, tolerance=TF32)
+        assert error.startswith("INVALID_ARGUMENT")
+    assert server.health() == (True, True)
+
+
+def test_a_device_side_assert_in_the_server_fails_liveness(serve):
+    server = serve(entry(faults.Lookup, "cuda", isolation="none"))
+    assert refusal(server.model(faults.Lookup), torch.full((1, 32), 100)).startswith("INTERNAL")
+    wait_until(lambda: server.health() == (False, False))
+
+
+@pytest.mark.parametrize("isolation", ["none", "process"])
+def test_running_out_of_device_memory_harms_nothing(serve, isolation):
+    server = serve(entry(faults.Count, "cuda", isolation=isolation))
+    assert refusal(server.model(faults.Count), torch.tensor(2**37)).startswith("RESOURCE_EXHAUSTED")
+    server.assert_matches_eager(faults.Count)
+    assert server.metric("worker_crashes_total", faults.Count) == 0
 
 
 def test_a_gpu_that_does_not_exist_is_explained(tmp_path):

@@ -29,6 +29,7 @@ def test_the_table_gives_each_fact_and_its_source():
         "batch  1..64   wrapper",
         "",
         "device: 1 instance on cpu",
+        "isolation: none, since it has no integer input and checks no index",
         "batching: requests are merged up to 64 rows: in every probe, a row's result was its own",
         "accepted: batch of 1 or more, by filling and splitting",
     ]

@@ -5,7 +5,6 @@ import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import pytest
 import torch
 
@@ -14,14 +13,6 @@ from tests.e2e.harness import Server, assert_same, entry, refusal, run, write_ma
 from tests.models.basic import Mlp, SinCos
 from tests.models.case import eager, expected, package
 from tests.models.signatures import Derived
-
-SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"  # HealthCheckResponse, encoded.
-
-
-def health(server, service):
-    with grpc.insecure_channel(server.address) as channel:
-        request = bytes([0x0A, len(service)]) + service.encode()
-        return channel.unary_unary("/grpc.health.v1.Health/Check")(request)
 
 
 @pytest.fixture
@@ -34,7 +25,7 @@ def stalled(tmp_path):
 
 
 def test_while_models_load_it_is_alive_and_not_ready(stalled):
-    assert (health(stalled, "liveness"), health(stalled, "")) == (SERVING, NOT_SERVING)
+    assert stalled.health() == (True, False)
     assert refusal(stalled.model(Mlp)) == "UNAVAILABLE: Mlp: the model is still loading"
     assert stalled.metric("model_ready", Mlp) == 0
 
@@ -45,7 +36,7 @@ def test_a_signal_ends_a_load(stalled):
 
 def test_once_models_have_loaded_it_is_ready(serve):
     server = serve(entry(Mlp))
-    assert (health(server, "liveness"), health(server, "")) == (SERVING, SERVING)
+    assert server.health() == (True, True)
 
 
 @pytest.mark.sanitized

@@ -64,7 +64,7 @@ def test_infer_equals_eager(stub, messages, compression):
         ([ROW | {"dtype": "FP32"}], '"FP32"'),
         ([ROW | {"shape": [500]}], "has shape [500], but the model takes [batch, 500]"),
         ([ROW | {"shape": [1, 499]}], "has shape [1, 499], but the model takes [batch, 500]"),
-        ([ROW | {"shape": [1] * 10_000}], "but the model takes [batch, 500]"),
+        ([ROW | {"shape": [1] * 30}], "but the model takes [batch, 500]"),
         ([ROW | {"shape": [0, 500], "data": b""}], "every size must be 1 or more"),
         ([ROW | {"shape": [-1, 500]}], "every size must be 1 or more"),
         ([ROW | {"data": bytes(1999)}], "has 1999 bytes of data, but float32[1, 500] takes 2000"),

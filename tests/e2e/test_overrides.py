@@ -30,7 +30,7 @@ def test_ordinal_inputs_can_get_their_keywords_back(serve):
 def test_a_range_refuses_a_value_before_the_model_sees_it(serve):
     model = serve(entry(Gather, inputs={"input_1": {"range": [0, 7]}})).model(Gather)
     error = refusal(model, torch.zeros(1, 8, dtype=torch.int64), torch.tensor([[0, -1, 7]]))
-    assert 'input "input_1" holds -1 at flat index 1, but its range is 0..7' in error
+    assert 'input "input_1" holds -1 at [0, 1], but its range is 0..7' in error
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """The other shapes that a package can have."""
 
-
 import pytest
 import torch
 
@@ -86,4 +85,4 @@ def test_the_export_helper_keeps_names_bounds_and_ranges(serve):
     server = serve(entry(case))
     server.assert_matches_eager(case)
     error = refusal(server.model(case), ids=torch.tensor([[5, 100]]), weights=torch.ones(1, 2))
-    assert "holds 100 at flat index 1, but its range is 0..99" in error
+    assert "holds 100 at [0, 1], but its range is 0..99" in error

@@ -57,7 +57,7 @@ def test_asyncio_calls_run_together(server):
 
 
 def test_a_timeout_is_the_deadline(server):
-    model = server.client.model("Mlp", timeout=0)
+    model = server.client.model("Mlp", timeout=-1)
     with pytest.raises(aotiserve.Error, match="DEADLINE_EXCEEDED"):
         model(torch.ones(1, 500))
 

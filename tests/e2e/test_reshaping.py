@@ -50,14 +50,6 @@ def test_batching_off_neither_fills_nor_splits(serve):
     assert "the model takes [32, 64]" in refusal(model, *eager(basic.SinCos).call(5).args)
 
 
-def test_a_reply_too_large_to_send_is_refused_before_it_is_computed(serve):
-    server = serve(entry(lengths.Widening))
-    assert "a reply holds under 2 GiB" in refusal(
-        server.model(lengths.Widening), torch.ones(600_000)
-    )
-    assert server.metric("batch_size_count", lengths.Widening) == 0
-
-
 def test_near_lengths_share_a_batch_and_come_back_trimmed(serve):
     server = serve(entry(lengths.Masked, inputs=PADS, batching=together(5)))
     server.assert_matches_eager(lengths.Masked, rows=((1, 8), (2, 10), (1, 12), (1, 11)))

@@ -3,12 +3,14 @@ find_package(GTest CONFIG REQUIRED)
 add_executable(unit_tests
   config/manifest_test.cc
   runtime/batching/batcher_test.cc
+  runtime/batching/run_batch_test.cc
   runtime/batching/run_times_test.cc
   runtime/batching/schedule_property_test.cc
   runtime/batching/scheduler_test.cc
   runtime/executor/cpu_quota_test.cc
   runtime/executor/stream_executor_test.cc
   runtime/executor/torch_error_test.cc
+  runtime/model/throttle_test.cc
   runtime/model/veto_test.cc
   runtime/package/call_spec_test.cc
   runtime/package/platform_test.cc
@@ -18,4 +20,4 @@ add_executable(unit_tests
   runtime/signature/widen_test.cc
   runtime/tensor/tensor_test.cc)
 target_link_libraries(unit_tests PRIVATE aotiserve_model GTest::gmock_main)
-add_test(NAME unit_tests COMMAND unit_tests)
+add_test(NAME unit_tests COMMAND unit_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -30,6 +30,21 @@ TEST(Manifest, NeedsOnlyANameAndAPath) {
   EXPECT_EQ(manifest.server.host, "127.0.0.1");
 }
 
+TEST(Manifest, ReadsIsolationAsPeopleWriteIt) {
+  for (const std::string word : {"none", "None", "off"}) {
+    EXPECT_EQ(ParseWith("isolation: " + word).models.at(0).isolation, Isolation::kNone);
+  }
+  EXPECT_EQ(ParseWith("isolation: ~").models.at(0).isolation, Isolation::kAuto);
+}
+
+TEST(Manifest, NeverTakesHalfOfTlsForNone) {
+  for (const std::string tls : {"true", "{}", "{certificate: a.pem}", "{client_ca: a.pem}",
+                                "{certificate: a, key: b, client_ca: }"}) {
+    const Manifest manifest = Parse("server: {tls: " + tls + "}\nmodels: [{name: a, path: a}]");
+    EXPECT_EQ(manifest.problems.size(), 1) << tls;
+  }
+}
+
 TEST(Manifest, ReadsEveryKey) {
   const Manifest manifest = Parse(R"(
 server: {host: "::", grpc_port: 1, metrics_port: 2, max_message_size: 1.5 MiB}
@@ -50,7 +65,7 @@ models:
     op_libraries: ops.so
 )");
   ASSERT_THAT(manifest.problems, IsEmpty());
-  EXPECT_EQ(manifest.server.max_message_size, 3 << 19);
+  EXPECT_EQ(manifest.server.limits.max_message_size, 3 << 19);
   const ModelConfig& model = manifest.models.at(0);
   EXPECT_EQ(model.path, "/models/bert.pt2");
   EXPECT_EQ(model.model, "encoder");
@@ -105,6 +120,8 @@ models:
 TEST(Manifest, SaysWhereAValueIsWrongAndWhatToWrite) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"batching: {max_batchsize: 4}", R"(did you mean "max_batch_size"?)"},
+      {"isolation: thread", "auto, none or process"},
+      {"max_run_time: 0s", "from 1ms up to 24h"},
       {"batching: {max_delay: 2}", "a duration with its unit"},
       {"batching: {max_delay: -2ms}", "a duration with its unit"},
       {"batching: 32", "off, or settings such as"},

@@ -21,7 +21,12 @@ class BatcherTest : public testing::Test {
   void Start(BatchLimits limits, const Forward& forward, int instances = 1) {
     std::vector<std::unique_ptr<Executor>> executors(instances);
     for (auto& executor : executors) executor = std::make_unique<FakeExecutor>(forward);
-    batcher_ = std::make_unique<Batcher>(signature_, limits, std::move(executors), observer_);
+    Start({.limits = limits}, std::move(executors));
+  }
+
+  void Start(Batcher::Options options, std::vector<std::unique_ptr<Executor>> executors) {
+    batcher_ = std::make_unique<Batcher>(RunContext{signature_, observer_, faults_},
+                                         std::move(options), std::move(executors));
   }
 
   std::future<Result> Submit(ValidInputs inputs, Urgency urgency = {}) {
@@ -36,11 +41,13 @@ class BatcherTest : public testing::Test {
   }
 
   void CancelLast() { batcher_->Cancel(last_ticket_); }
+  Health health() { return batcher_->health(); }
   void Drain() { batcher_->Drain(); }
 
  private:
   const Signature signature_ = RowsSignature(Dim::Role::kRows);
   BatchObserver observer_;
+  FaultObserver faults_;
   std::atomic<Ticket> last_ticket_ = 0;
   std::unique_ptr<Batcher> batcher_;
 };
@@ -113,6 +120,7 @@ TEST_F(BatcherTest, ExpiresAndCancelsWhileEveryInstanceIsBusy) {
   }
   release.count_down();
   Drain();
+  ExpectRows(first, {1, 1}, 0);
 }
 
 TEST_F(BatcherTest, AnswersEveryRequestWhileOthersAreCancelledAndExpire) {
@@ -152,6 +160,41 @@ TEST_F(BatcherTest, FailsOnlyTheRequestThatFailsAlone) {
   for (int i = 0; i < 4; ++i) replies[i] = Submit(Rows(1, 1, i));
   for (const int i : {0, 1, 3}) ExpectRows(replies[i], {1, 1}, i);
   EXPECT_EQ(Outcome(replies[2].get()), "INVALID_ARGUMENT: no twos");
+}
+
+TEST_F(BatcherTest, IsLostWithItsDeviceAndLeavesNobodyWaiting) {
+  std::latch queued(1);
+  Start({}, [&](const Tensor&) {
+    queued.wait();
+    return absl::InternalError("lost");
+  });
+  auto first = Submit(Rows(1));
+  auto second = Submit(Rows(1));
+  EXPECT_EQ(health(), Health::kServing);
+  queued.count_down();
+  EXPECT_THAT(Outcome(first.get()), HasSubstr("INTERNAL"));
+  EXPECT_EQ(health(), Health::kLost);
+  EXPECT_THAT(Outcome(second.get()), HasSubstr("UNAVAILABLE"));
+  EXPECT_THAT(Outcome(Submit(Rows(1)).get()), HasSubstr("UNAVAILABLE"));
+}
+
+TEST_F(BatcherTest, IsLostForAsLongAsARunHangs) {
+  std::latch running(1);
+  std::latch release(1);
+  std::vector<std::unique_ptr<Executor>> executors;
+  executors.push_back(std::make_unique<FakeExecutor>([&](const Tensor& x) {
+    running.count_down();
+    release.wait();
+    return x;
+  }));
+  Start({.hung_after = absl::ZeroDuration()}, std::move(executors));
+  auto reply = Submit(Rows(1));
+  running.wait();
+  EXPECT_EQ(health(), Health::kLost);
+  release.count_down();
+  reply.wait();
+  EXPECT_EQ(health(), Health::kServing);
+  Drain();
 }
 
 TEST_F(BatcherTest, NeverGuessesWhoseRowsAreWhose) {

@@ -85,8 +85,9 @@ TEST_P(AnySchedule, AnswersEachRequestOnceWithItsOwnRowsAndWithinEveryLimit) {
   // Without a drain, so that nothing but the policy gets the last ones out.
   sim.Advance(absl::Seconds(20));
 
-  for (size_t i = 0; i < sim.calls.size(); ++i)
+  for (size_t i = 0; i < sim.calls.size(); ++i) {
     ExpectRightOutcome(sim.calls[i], cancelled.contains(i));
+  }
   for (const Shape& run : sim.runs) {
     EXPECT_TRUE(rows.bounds.Contains(run[0]) &&
                 run[0] <= std::max(limits.max_batch_size, rows.bounds.min))

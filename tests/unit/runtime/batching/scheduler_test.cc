@@ -72,8 +72,9 @@ TEST(Scheduler, PadsAnyLengthsWithinHalfOfEachOtherAndNoOthers) {
   for (int64_t length = 2; length <= 60; ++length) {
     Simulation sim = Simulate({.max_batch_size = 8}, RowsSignature(kRows, kPadded));
     const int64_t longest = length * 3 / 2;
-    for (const int64_t size : {length, int64_t{100}, longest, longest + 1, length + 1})
+    for (const int64_t size : {length, int64_t{100}, longest, longest + 1, length + 1}) {
       sim.Submit(1, size);
+    }
     sim.Drain();
     EXPECT_EQ(sim.runs.at(0), (Shape{3, longest}));
   }
@@ -171,8 +172,9 @@ TEST(Scheduler, RecoversFromSlowRunsSinceAnIdleInstanceTakesAnything) {
 
 TEST(Scheduler, ServesByPriorityWithTheDefaultInTheMiddle) {
   Simulation sim = Simulate({});
-  for (const int64_t priority : {100, 0, 2, 1})
+  for (const int64_t priority : {100, 0, 2, 1}) {
     sim.Submit(1, priority % 99 + 1, {.priority = static_cast<uint64_t>(priority)});
+  }
   sim.Drain();
   std::vector<int64_t> finished;
   for (const auto& call : sim.calls) finished.push_back(absl::ToUnixMillis(call.replied));

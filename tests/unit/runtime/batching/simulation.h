@@ -34,7 +34,7 @@ class Simulation {
         run_time_(std::move(run_time)),
         instances_(instances),
         scheduler_(signature_, limits, instances, observer_) {}
-  ~Simulation() { Drain(); }
+  ~Simulation() noexcept(false) { Drain(); }
 
   // Arrivals take effect at the next Advance, so that several can come at once.
   const Call& Submit(int64_t rows, int64_t length = 1, Urgency urgency = {},
@@ -110,7 +110,7 @@ class Simulation {
       if (std::ranges::count(Values(x), kPoison) > 0) return absl::InvalidArgumentError("poison");
       return x;
     });
-    BatchOutcome outcome = RunBatch(executor, signature_, batch, observer_);
+    BatchOutcome outcome = RunBatch(executor, {signature_, observer_, faults_}, batch);
     if (outcome.took) outcome.took = took;
     running_.emplace(now + took, Running{std::move(batch), std::move(outcome)});
   }
@@ -123,6 +123,7 @@ class Simulation {
   const RunTime run_time_;
   const int instances_;
   BatchObserver observer_;
+  FaultObserver faults_;
   Scheduler scheduler_;
   std::multimap<absl::Time, Running> running_;  // By their ends.
   int next_value_ = 0;

@@ -12,6 +12,19 @@ TEST(ExplainRunError, KeepsOnlyTheFirstLine) {
             "INVALID_ARGUMENT: the model failed: index out of bounds");
 }
 
+TEST(ExplainRunError, FindsTheCauseThatAnOlderTorchOnlyPrints) {
+  EXPECT_EQ(Outcome(ExplainRunError("run_func_(...) API call failed at /src/a.cpp, line 145",
+                                    "Error: no such row\nframe #0")),
+            "INVALID_ARGUMENT: the model failed: no such row");
+}
+
+TEST(PublicLine, HasNoFoldersAndNoControlCharacters) {
+  EXPECT_EQ(PublicLine(R"(at "/home/a/b.cpp":3, ../c/d.h, 1/2 of x / y)"),
+            R"(at "b.cpp":3, d.h, 1/2 of x / y)");
+  EXPECT_EQ(PublicLine("<file:///srv/x/y>"), "<file:y>");
+  EXPECT_EQ(PublicLine("\x1b[2J"), R"(\x1b[2J)");
+}
+
 TEST(ExplainRunError, BlamesNoRequestForALackOfMemory) {
   EXPECT_TRUE(absl::IsResourceExhausted(ExplainRunError("CUDA out of memory. Tried to allocate")));
 }
