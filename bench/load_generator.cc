@@ -32,6 +32,7 @@ struct Options {
   double warm_up = 1;
   double seconds = 10;
   double deadline = 0;
+  size_t requests = SIZE_MAX;
   unsigned seed = 0;
 };
 
@@ -90,11 +91,12 @@ class Generator {
     }
     std::unique_lock lock(mutex_);
     idle_.wait(lock, [this] { return in_flight_ == 0; });
+    const Seconds measured = std::min(Clock::now(), end_) - start_;
     std::ranges::sort(latencies_);
     const auto quantile = [&](size_t percent) {
       return latencies_.empty() ? 0 : latencies_[latencies_.size() * percent / 100];
     };
-    return {{"goodput", static_cast<double>(latencies_.size()) / options_.seconds},
+    return {{"goodput", static_cast<double>(latencies_.size()) / measured.count()},
             {"p50", quantile(50)},
             {"p99", quantile(99)},
             {"outcomes", outcomes_}};
@@ -115,6 +117,7 @@ class Generator {
     const Exchange* exchange = nullptr;
     {
       const std::lock_guard lock(mutex_);
+      if (sent_ == options_.requests) return;
       ++in_flight_;
       exchange = &workload_[sent_++ % workload_.size()];
     }
@@ -134,8 +137,12 @@ class Generator {
 
   std::string Judge(const grpc::Status& status, double latency, const v1::InferResponse& expected,
                     const v1::InferResponse& response) const {
-    if (status.ok() && !std::ranges::equal(expected.outputs(), response.outputs(), Matches))
+    if (status.ok() && !std::ranges::equal(expected.outputs(), response.outputs(), Matches)) {
       return "wrong";
+    }
+    if (status.error_code() == grpc::INVALID_ARGUMENT && expected.outputs().empty()) {
+      return "rejected";
+    }
     if (options_.deadline > 0 && latency > options_.deadline) return "late";
     if (status.ok()) return "in_time";
     const bool refused = status.error_code() == grpc::DEADLINE_EXCEEDED ||
@@ -145,7 +152,7 @@ class Generator {
 
   void Count(const std::string& outcome, Clock::time_point now, double latency) {
     const std::lock_guard lock(mutex_);
-    if (start_ <= now && now < end_) {
+    if ((start_ <= now && now < end_) || outcome == "wrong" || outcome == "failed") {
       ++outcomes_[outcome];
       if (outcome == "in_time") latencies_.push_back(latency);
     }
@@ -174,13 +181,15 @@ int main(int argc, char** argv) try {
   CLI::App app("Puts a server under load. All times are in seconds.");
   app.add_option("address", options.address)->required();
   app.add_option("workload", options.workload,
-                 "Length-delimited InferRequests, each followed by its InferResponse")
+                 "Length-delimited InferRequests, each followed by its InferResponse, which is "
+                 "empty for a bad request")
       ->required();
   auto* rate = app.add_option("--rate", options.rate, "Open loop: Poisson arrivals each second");
   app.add_option("--callers", options.callers, "Closed loop: each waits for its reply")
       ->excludes(rate);
   app.add_option("--warm-up", options.warm_up);
   app.add_option("--seconds", options.seconds)->check(CLI::PositiveNumber);
+  app.add_option("--requests", options.requests, "Stop early, after this many")->excludes(rate);
   app.add_option("--deadline", options.deadline);
   app.add_option("--seed", options.seed);
   CLI11_PARSE(app, argc, argv);
