@@ -26,7 +26,11 @@ find_package(yaml-cpp CONFIG REQUIRED)
 include(cmake/TorchWheel.cmake)
 
 if(AOTISERVE_SANITIZE)
-  add_compile_options(-fsanitize=${AOTISERVE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_options(
+    -fsanitize=${AOTISERVE_SANITIZE} -fno-sanitize-recover=all -O1 -g1 -fno-omit-frame-pointer
+    # With these checks, GCC cannot compile Abseil's hash tables.
+    $<$<CXX_COMPILER_ID:GNU>:-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute>)
+  add_compile_definitions(NDEBUG_SANITIZER)  # Keeps their layout that of the prebuilt libraries.
   add_link_options(-fsanitize=${AOTISERVE_SANITIZE})
 endif()
 

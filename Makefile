@@ -26,6 +26,8 @@ export PATH := $(CURDIR)/build/env/bin:$(CURDIR)/build/tools/bin:$(PATH)
 export CCACHE_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/aotiserve/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 export MODEL
+# The prebuilt protobuf does not keep up the annotations that its headers make.
+export ASAN_OPTIONS := detect_container_overflow=0
 
 .PHONY: build run test test-models test-compat test-asan test-tsan test-gpu lint format bench \
 	soak fuzz fuzzers package clean unit-test environment configure python-package

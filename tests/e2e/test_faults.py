@@ -86,7 +86,6 @@ def test_a_division_by_zero_fails_alone(serve):
     assert '{"input_1": {range: [1, ' in server.log
 
 
-@pytest.mark.sanitized
 def test_a_worker_recovers_from_each_way_to_die(serve):
     server = serve(fragile(batching=EIGHT_AT_ONCE, max_run_time="2s"))
     for fault, text in {
