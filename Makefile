@@ -88,8 +88,8 @@ fuzzers: configure
 	cmake --build $(OUT) --target $(FUZZ:%=fuzz_%)
 	for name in $(FUZZ); do \
 		mkdir -p $(OUT)/corpus/$$name; \
-		$(OUT)/fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -timeout=10 -artifact_prefix=$(OUT)/ \
-			$(OUT)/corpus/$$name tests/fuzz/corpus/$$name; \
+		$(OUT)/fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -timeout=10 -print_funcs=0 \
+			-artifact_prefix=$(OUT)/ $(OUT)/corpus/$$name tests/fuzz/corpus/$$name; \
 	done
 
 soak: build python-package

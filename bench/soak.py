@@ -27,7 +27,7 @@ from tests.models.faults import Lookup
 INFER = "/aotiserve.v1.Inference/Infer"
 CALLERS = 64
 ROUNDS = 20
-WARM_UP_ROUNDS = 5
+WARM_UP_ROUNDS = 10  # gRPC's thread pool takes a few to reach its size.
 InferResponse = message("InferResponse")
 Code = grpc.StatusCode
 
@@ -136,7 +136,7 @@ async def soak(server: Any, requests: int) -> bool:
         print(f"round {done} of {ROUNDS}: [MB, threads, descriptors] = {history[-1]}", flush=True)
     print(dict(traffic.counts), "restarts:", server.metric("worker_restarts_total", Lookup))
     early = np.max(history[:WARM_UP_ROUNDS], axis=0)
-    late = np.median(history[-WARM_UP_ROUNDS:], axis=0)
+    late = np.median(history[-3:], axis=0)
     return bool(np.all(late <= early * 1.05))
 
 

@@ -1,11 +1,14 @@
 #include "config/yaml_value.h"
 
 #include <algorithm>
+#include <sstream>
+#include <utility>
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <yaml-cpp/emitfromevents.h>
 #include <yaml-cpp/yaml.h>
 
 #include "config/text.h"
@@ -18,6 +21,24 @@ constexpr int kMostMerges = 64;
 
 int LineOf(const YAML::Node& node) { return node.Mark().line + 1; }
 
+// At a comma outside any bracket, yaml-cpp reads empty documents until memory runs out.
+std::vector<YAML::Node> LoadDocuments(const std::string& text) {
+  struct Progress final : YAML::EmitFromEvents {
+    using EmitFromEvents::EmitFromEvents;
+    void OnDocumentStart(const YAML::Mark& mark) override {
+      if (std::exchange(last, mark.pos) == mark.pos)
+        throw YAML::ParserException(mark, "stray comma");
+    }
+    int last = -1;
+  };
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  YAML::Emitter unused;
+  for (Progress progress(unused); parser.HandleNextDocument(progress);) {
+  }
+  return YAML::LoadAll(text);
+}
+
 }  // namespace
 
 YamlValue::YamlValue(const YAML::Node& node, std::string key, int line, std::string file,
@@ -28,7 +49,7 @@ std::optional<YamlValue> YamlValue::Parse(const std::string& text, const std::st
                                           std::vector<std::string>& problems) {
   try {
     std::optional<YamlValue> root;
-    for (const YAML::Node& document : YAML::LoadAll(text)) {
+    for (const YAML::Node& document : LoadDocuments(text)) {
       if (document.IsNull()) continue;
       const YamlValue value(document, "the manifest", LineOf(document), file, &problems);
       if (root) {

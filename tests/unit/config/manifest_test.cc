@@ -30,6 +30,11 @@ TEST(Manifest, NeedsOnlyANameAndAPath) {
   EXPECT_EQ(manifest.server.host, "127.0.0.1");
 }
 
+TEST(Manifest, PointsToAStrayComma) {
+  EXPECT_THAT(Parse("{models: [{name: a, path: a}]}\n,").problems,
+              ElementsAre(testing::HasSubstr(":2: this is not valid YAML (\"stray comma\")")));
+}
+
 TEST(Manifest, ReadsIsolationAsPeopleWriteIt) {
   for (const std::string word : {"none", "None", "off"}) {
     EXPECT_EQ(ParseWith("isolation: " + word).models.at(0).isolation, Isolation::kNone);
