@@ -1,15 +1,19 @@
 """Measures the batcher on a real server: overload, padding, and what a lone caller pays."""
 
+import itertools
+import os
 import re
 import statistics
 from pathlib import Path
 from typing import Any
 
-from bench.rig import CALLERS, PADS, Rig, rig_from_arguments, spread, texts
+from bench.rig import CALLERS, CLIENT_CORE, PADS, Rig, rig_from_arguments, spread, texts
 from tests.e2e.harness import entry
 from tests.models.basic import Mlp
 from tests.models.case import eager
 from tests.models.pretrained import MiniLM
+
+DEADLINE = 0.5
 
 
 def resident_mb(server: Any) -> float:
@@ -20,30 +24,27 @@ def resident_mb(server: Any) -> float:
     return sum(int(re.findall(r"VmRSS:\s+(\d+)", status)[0]) for status in statuses) / 1000
 
 
-def overload(rig: Rig, workload: Path) -> None:
-    print(
-        "\n| Load | Deadline | In time, of capacity | Late, of all | Resident MB after each round |"
-    )
+def overload(rig: Rig, workload: Path, *, own_core: bool) -> None:
+    """With `own_core`, only the model's worker stays on the server's core."""
+    runs: dict[int, list[tuple[float, float, float, float]]] = {2: [], 5: []}
     with rig.serving(entry(MiniLM, inputs=PADS)) as (server,):
-        settings = [(times, deadline) for times in (2, 5) for deadline in (0.25, 1)]
-        runs: dict[Any, list[tuple[float, float, float]]] = {key: [] for key in settings}
-        capacities = []
-        for seed in range(rig.rounds):
-            for times, deadline in settings:
-                capacity = rig.load(server, workload, callers=CALLERS, seconds=8)["goodput"]
-                report = rig.load(
-                    server, workload, rate=times * capacity, deadline=deadline, warm_up=2, seed=seed
-                )
-                late = report["outcomes"].get("late", 0) / sum(report["outcomes"].values())
-                runs[times, deadline].append(
-                    (report["goodput"] / capacity, late, resident_mb(server))
-                )
-                capacities.append(capacity)
-    for (times, deadline), rows in runs.items():
-        shares, lates, sizes = zip(*rows, strict=True)
-        memory = ", ".join(f"{size:.0f}" for size in sizes)
-        print(f"| {times}x | {deadline} s | {spread(shares)} | {max(lates):.1%} | {memory} |")
-    print(f"Capacity: {spread(capacities, 0)} requests/s", flush=True)
+        if own_core:
+            for thread in Path(f"/proc/{server.process.pid}/task").iterdir():
+                os.sched_setaffinity(int(thread.name), {CLIENT_CORE})
+        for seed, times in itertools.product(range(rig.rounds), runs):
+            capacity = rig.load(server, workload, callers=CALLERS, seconds=6)["goodput"]
+            report = rig.load(
+                server, workload, rate=times * capacity, deadline=DEADLINE, seconds=8, seed=seed
+            )
+            late = report["outcomes"].get("late", 0) / sum(report["outcomes"].values())
+            runs[times].append((capacity, report["goodput"] / capacity, late, resident_mb(server)))
+    for times, rows in runs.items():
+        capacities, shares, lates, sizes = zip(*rows, strict=True)
+        print(
+            f"| {'its own' if own_core else 'shared with gRPC'} | {spread(capacities, 0)} | "
+            f"{times}x | {spread(shares)} | {max(lates):.1%} | {spread(sizes, 0)} |",
+            flush=True,
+        )
 
 
 def padding(rig: Rig, workload: Path) -> None:
@@ -83,7 +84,9 @@ def main() -> None:
         rows = rig.workload("rows", Mlp, [eager(Mlp).call(1) for _ in range(50)])
         # Of one length, or else favouring short requests would pass for goodput.
         alike = texts(200, padding="max_length", truncation=True, max_length=32)
-        overload(rig, rig.workload("alike", MiniLM, alike))
+        print("\n| Model's core | Capacity | Load | In time, of capacity | Late | Resident MB |")
+        for own_core in (True, False):
+            overload(rig, rig.workload("alike", MiniLM, alike), own_core=own_core)
         padding(rig, sentences)
         print("\n| Model | p50 with `off` | With batching, of that |")
         lone_caller(rig, Mlp, rows)
