@@ -26,8 +26,9 @@ std::vector<YAML::Node> LoadDocuments(const std::string& text) {
   struct Progress final : YAML::EmitFromEvents {
     using EmitFromEvents::EmitFromEvents;
     void OnDocumentStart(const YAML::Mark& mark) override {
-      if (std::exchange(last, mark.pos) == mark.pos)
+      if (std::exchange(last, mark.pos) == mark.pos) {
         throw YAML::ParserException(mark, "stray comma");
+      }
     }
     int last = -1;
   };
