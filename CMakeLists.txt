@@ -25,6 +25,9 @@ find_package(utf8_range CONFIG REQUIRED)
 find_package(yaml-cpp CONFIG REQUIRED)
 include(cmake/TorchWheel.cmake)
 
+# Torch 2.11 exports a std::filesystem::remove_all that crashes, so libstdc++ must come before it.
+add_link_options("LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state")
+
 if(AOTISERVE_SANITIZE)
   add_compile_options(
     -fsanitize=${AOTISERVE_SANITIZE} -fno-sanitize-recover=all -O1 -g1 -fno-omit-frame-pointer
