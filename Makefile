@@ -2,9 +2,10 @@
 #
 #   make run [MODEL=my.pt2] [GRPC_PORT=8001] [METRICS_PORT=8002]
 #   make test [PYTEST='-k batching']   unit and end-to-end tests
-#   make test-models | test-compat | test-asan | test-tsan | test-gpu | soak
+#   make test-models | test-compat | test-clients | test-cluster | test-install
+#   make test-asan | test-tsan | test-gpu | soak
 #   make fuzz [FUZZ=request] [FUZZ_SECONDS=600]
-#   make build | lint | format | bench | package | clean
+#   make build | lint | format | bench | package | manifests | clean
 
 TORCH_VERSION ?= 2.16.0
 SANITIZE ?=
@@ -29,7 +30,8 @@ export MODEL
 # The prebuilt protobuf does not keep up the annotations that its headers make.
 export ASAN_OPTIONS := detect_container_overflow=0
 
-.PHONY: build run test test-models test-compat test-asan test-tsan test-gpu lint format bench \
+.PHONY: build run test test-models test-compat test-clients test-cluster test-install test-asan \
+	test-tsan test-gpu lint format bench manifests \
 	soak fuzz fuzzers package clean unit-test environment configure python-package
 
 build: configure
@@ -69,6 +71,15 @@ test-models: build python-package
 
 test-compat: build python-package
 	pytest -m other_torch $(PYTEST)
+
+test-clients: build python-package
+	pytest -m clients $(PYTEST)
+
+test-cluster: build python-package
+	pytest -m cluster $(PYTEST)
+
+test-install: build python-package
+	pytest -m install $(PYTEST)
 
 test-gpu: build python-package
 	pytest -m gpu $(PYTEST)
@@ -118,6 +129,9 @@ bench: build python-package
 
 package: build
 	$(PYTHON) scripts/package.py $(OUT)/aotiserve
+
+manifests:
+	scripts/manifests.sh >deploy/kubernetes.yaml
 
 clean:
 	rm -rf build

@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
-# Installs one of the two environments, without root, and prints its folder.
+# Installs an environment, without root, and prints its folder.
 #
 #   environment.sh tools           the compiler and C++ libraries of environment.yml
 #   environment.sh python VERSION  that release of torch and the packages of requirements.txt
+#   environment.sh conda FILE      the programs of another conda environment file
+#   environment.sh pip FILE        the packages of another requirements file, without torch
 #
 # Each lives in the user's cache folder under a digest of what defines it, so clones share them.
 set -euo pipefail
@@ -26,26 +28,32 @@ install_once() {
   echo "$folder"
 }
 
-install_tools() {
+install_conda() {
   if ! command -v micromamba >/dev/null; then
     echo "micromamba is not on PATH. It is one file and needs no root:"
     echo "  https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"
     exit 1
   fi
-  micromamba create --yes --prefix "$1" --file environment.yml
+  micromamba create --yes --prefix "$2" --file "$1"
 }
 
-install_python() {
-  "$tools/bin/uv" venv --quiet --python "$tools/bin/python" "$2"
-  "$tools/bin/uv" pip install --python "$2/bin/python" "torch==$1" --requirement requirements.txt
+install_pip() {
+  local folder=${*: -1}
+  "$tools/bin/uv" venv --quiet --python "$tools/bin/python" "$folder"
+  "$tools/bin/uv" pip install --python "$folder/bin/python" "${@:1:$#-1}"
 }
 
 digest() { cat "$@" | sha256sum | cut -c1-12; }
 
 shopt -s inherit_errexit
-tools=$(install_once "$cache/tools-$(digest environment.yml)" install_tools)
+tools=$(install_once "$cache/tools-$(digest environment.yml)" install_conda environment.yml)
 case ${1:-} in
   tools) echo "$tools" ;;
-  python) install_once "$cache/torch-$2-$(digest environment.yml requirements.txt)" install_python "$2" ;;
-  *) echo "usage: $0 tools | python TORCH_VERSION" >&2 && exit 2 ;;
+  python)
+    install_once "$cache/torch-$2-$(digest environment.yml requirements.txt)" \
+      install_pip "torch==$2" --requirement requirements.txt
+    ;;
+  conda) install_once "$cache/conda-$(digest "$2")" install_conda "$2" ;;
+  pip) install_once "$cache/pip-$(digest environment.yml "$2")" install_pip --requirement "$2" ;;
+  *) echo "usage: $0 tools | python TORCH_VERSION | conda FILE | pip FILE" >&2 && exit 2 ;;
 esac
