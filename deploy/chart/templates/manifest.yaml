@@ -1,0 +1,19 @@
+{{- if .Values.manifest }}
+{{- $manifest := fromYaml .Values.manifest }}
+{{- with $manifest.Error }}
+{{- fail (print "manifest is not a YAML mapping: " .) }}
+{{- end }}
+{{- range $manifest.models }}
+{{- if not (isAbs (toString .path)) }}
+{{- fail (printf "manifest: the path of model %v must be absolute; the model volume is at /models" .name) }}
+{{- end }}
+{{- end -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "aotiserve.name" . }}-manifest
+  labels:
+    {{- include "aotiserve.label" . | nindent 4 }}
+data:
+  manifest.yaml: {{ toJson .Values.manifest }}
+{{- end }}
