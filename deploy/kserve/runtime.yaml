@@ -1,0 +1,47 @@
+# Lets KServe serve the model format "aoti". Set `image` first.
+apiVersion: serving.kserve.io/v1alpha1
+kind: ServingRuntime
+metadata:
+  name: aotiserve
+spec:
+  annotations:
+    prometheus.kserve.io/port: "8002"
+    prometheus.kserve.io/path: /metrics
+  supportedModelFormats:
+    - {name: aoti, autoSelect: true}
+  protocolVersions: [grpc-v2]
+  containers:
+    - name: kserve-container
+      image: aotiserve:0.1.0
+      args:
+        - serve
+        - /mnt/models
+        - --model-name={{.Name}}
+        - --grpc-port=8001
+        - --metrics-port=8002
+        # A shutdown has to fit in a pod's default grace period of 30 s.
+        - --max-connection-age=5s
+        - --shutdown-delay=15s
+        - --drain-timeout=10s
+      ports:
+        - {name: h2c, containerPort: 8001, protocol: TCP}
+      # KServe's own probe would pass as soon as the port opens, before the model loads.
+      readinessProbe:
+        grpc: {port: 8001}
+        periodSeconds: 2
+        timeoutSeconds: 2
+      livenessProbe:
+        grpc: {port: 8001, service: liveness}
+        initialDelaySeconds: 30
+        timeoutSeconds: 5
+      securityContext:
+        runAsNonRoot: true
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities: {drop: [ALL]}
+        seccompProfile: {type: RuntimeDefault}
+      volumeMounts:
+        - {name: unpacked, mountPath: /var/cache/aotiserve}
+  volumes:
+    - name: unpacked
+      emptyDir: {}
