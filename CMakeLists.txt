@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
-project(aotiserve VERSION 0.1.0 LANGUAGES CXX)
+project(aotiserve VERSION 0.2.0 LANGUAGES CXX)
 
 option(BUILD_TESTING "Build the unit tests and benchmarks" ON)
+option(AOTISERVE_CUDA "Serve CUDA packages too, if torch can" ON)
 set(AOTISERVE_SANITIZE "" CACHE STRING "Sanitizers for our own code, as -fsanitize takes them")
 
 set(CMAKE_CXX_STANDARD 20)

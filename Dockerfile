@@ -1,5 +1,5 @@
-# docker build -t aotiserve .
-# docker run --gpus all -p 8001:8001 -p 8002:8002 -v "$PWD/models:/models:ro" aotiserve
+# docker build -t aotiserve .                            for CUDA packages and CPU ones
+# docker build -t aotiserve:cpu --build-arg CUDA=OFF .   for CPU packages, and much smaller
 
 # Packages are native code, so the base needs a glibc as new as that of the machine that exports.
 ARG BASE_IMAGE=debian:13-slim
@@ -11,19 +11,15 @@ FROM $BASE_IMAGE AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates make
 COPY --from=micromamba /bin/micromamba /usr/local/bin/
 WORKDIR /src
-ARG TORCH_VERSION=2.16.0
-COPY Makefile environment.yml requirements.txt ./
-COPY scripts/environment.sh scripts/
-RUN make environment
 COPY . .
-RUN make package && tar -xf build/aotiserve-*.tar.gz -C /opt
-# Torch's libraries look for CUDA's in ../../nvidia, so keep the wheel's layout.
-RUN mkdir /opt/wheels && cd build/env/lib/python3.*/site-packages \
-    && cp -a --parents torch/version.py torch/lib/*.so* nvidia/*/lib/*.so* /opt/wheels
+ARG TORCH_VERSION=2.16.0
+ARG CUDA=ON
+# The cache holds the toolchain, torch and compiled objects for the next build.
+RUN --mount=type=cache,target=/root/.cache \
+    MAMBA_ROOT_PREFIX=/root/.cache/mamba make image-files && mv build/image /opt/image
 
 FROM $BASE_IMAGE
-COPY --from=build /opt/wheels /opt/wheels
-COPY --from=build /opt/aotiserve /opt/aotiserve
+COPY --from=build /opt/image /opt
 # Packages are unpacked and loaded here. A volume mounted over it must allow execution.
 RUN install -d -m 1777 /var/cache/aotiserve
 ENV PATH=/opt/aotiserve/bin:$PATH \

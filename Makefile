@@ -8,6 +8,7 @@
 #   make build | lint | format | bench | package | manifests | clean
 
 TORCH_VERSION ?= 2.16.0
+CUDA ?= ON
 SANITIZE ?=
 GRPC_PORT ?= 8001
 METRICS_PORT ?= 8002
@@ -19,7 +20,8 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
 
-OUT := build/torch-$(TORCH_VERSION)$(if $(SANITIZE),-$(firstword $(subst $(COMMA), ,$(SANITIZE))))
+FLAVOUR := $(TORCH_VERSION)$(if $(filter ON,$(CUDA)),,-cpu)
+OUT := build/torch-$(FLAVOUR)$(if $(SANITIZE),-$(firstword $(subst $(COMMA), ,$(SANITIZE))))
 PYTHON := build/env/bin/python
 FILES = git ls-files --cached --others --exclude-standard
 
@@ -31,8 +33,8 @@ export MODEL
 export ASAN_OPTIONS := detect_container_overflow=0
 
 .PHONY: build run test test-models test-compat test-clients test-cluster test-install test-asan \
-	test-tsan test-gpu lint format bench manifests \
-	soak fuzz fuzzers package clean unit-test environment configure python-package
+	test-tsan test-gpu lint format bench manifests soak fuzz fuzzers package image-files clean \
+	unit-test environment configure python-package
 
 build: configure
 	cmake --build $(OUT) --target aotiserve
@@ -44,7 +46,7 @@ environment:
 	@env=$$(scripts/environment.sh python $(TORCH_VERSION)); ln -sfn "$$env" build/env
 
 configure: environment
-	@scripts/configure.sh $(OUT) "$(SANITIZE)"
+	@scripts/configure.sh $(OUT) "$(SANITIZE)" $(CUDA)
 
 python-package: environment
 	@uv pip install --quiet --python $(PYTHON) --target build/python --no-deps --no-build-isolation \
@@ -105,6 +107,7 @@ fuzzers: configure
 
 soak: build python-package
 	PYTHONPATH=build/python:. $(PYTHON) bench/soak.py
+	PYTHONPATH=build/python:. $(PYTHON) bench/reloads.py
 
 lint: configure python-package
 	$(FILES) '*.h' '*.cc' '*.proto' | xargs clang-format --dry-run --Werror
@@ -128,7 +131,13 @@ bench: build python-package
 	PYTHONPATH=build/python:. $(PYTHON) bench/load_time.py
 
 package: build
-	$(PYTHON) scripts/package.py $(OUT)/aotiserve
+	$(PYTHON) scripts/package.py $(OUT)/aotiserve $(FLAVOUR)
+
+# What the Dockerfile puts under /opt.
+image-files: package
+	rm -rf build/image
+	scripts/torch_libraries.sh $(CUDA) build/image/wheels
+	tar -xf build/aotiserve-*-torch$(FLAVOUR)-linux-x86_64.tar.gz -C build/image
 
 manifests:
 	scripts/manifests.sh >deploy/kubernetes.yaml

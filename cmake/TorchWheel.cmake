@@ -8,7 +8,7 @@ endif()
 
 set(torch_libraries torch torch_cpu c10)
 set(TORCH_HAS_CUDA OFF)
-if(EXISTS ${TORCH_ROOT}/lib/libtorch_cuda.so)
+if(AOTISERVE_CUDA AND EXISTS ${TORCH_ROOT}/lib/libtorch_cuda.so)
   set(TORCH_HAS_CUDA ON)
   list(APPEND torch_libraries torch_cuda c10_cuda)
 endif()

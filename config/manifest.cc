@@ -1,10 +1,12 @@
 #include "config/manifest.h"
 
 #include <algorithm>
+#include <bit>
 #include <climits>
 #include <cmath>
 #include <cstdlib>
 #include <map>
+#include <tuple>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
@@ -20,9 +22,9 @@ namespace {
 namespace fs = std::filesystem;
 using Value = const YamlValue&;
 
-constexpr int kMostInstances = 64;
 constexpr int kLargestOutputs = 2047 << 20;  // Protobuf's limit, less names and shapes.
 constexpr size_t kMostProblems = 100;
+constexpr absl::Duration kDay = absl::Hours(24);
 
 fs::path ReadPath(Value value, const fs::path& folder) {
   const std::string text = value.Text();
@@ -40,10 +42,9 @@ std::string ReadName(Value value) {
 }
 
 absl::Duration ReadDuration(Value value, absl::Duration least, absl::Duration most) {
-  absl::Duration duration;
-  const std::string text = absl::StrReplaceAll(value.Text(), {{" ", ""}, {"µ", "u"}});
-  const bool valid = absl::ParseDuration(text, &duration) && least <= duration && duration <= most;
-  if (!valid && !text.empty()) {
+  const std::string text = value.Text();
+  const absl::Duration duration = ParseDuration(text).value_or(absl::InfiniteDuration());
+  if ((duration < least || duration > most) && !text.empty()) {
     value.Expected(absl::StrCat("a duration with its unit, from ", absl::FormatDuration(least),
                                 " up to ", absl::FormatDuration(most), " (500us, 2ms, 1s)"));
   }
@@ -171,9 +172,7 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
       {"instances", [&](Value v) { model.instances = v.Integer(1, kMostInstances); }},
       {"isolation", [&](Value v) { model.isolation = ReadIsolation(v); }},
       {"max_run_time",
-       [&](Value v) {
-         model.max_run_time = ReadDuration(v, absl::Milliseconds(1), absl::Hours(24));
-       }},
+       [&](Value v) { model.max_run_time = ReadDuration(v, absl::Milliseconds(1), kDay); }},
       {"core_files", [&](Value v) { model.core_files = ReadBool(v); }},
       {"batching", [&](Value v) { model.batching = ReadBatching(v); }},
       {"dims",
@@ -247,12 +246,16 @@ ServerConfig ReadServer(Value value, const fs::path& folder) {
   Limits& limits = server.limits;
   const auto count = [](Value v) { return static_cast<int>(v.Integer(1, 1'000'000)); };
   const auto port = [](Value v) { return static_cast<int>(v.Integer(0, 65535)); };
+  const auto duration = [](Value v) { return ReadDuration(v, absl::ZeroDuration(), kDay); };
   value.ReadFields({
       {"host", [&](Value v) { server.host = v.Text(); }},
       {"grpc_port", [&](Value v) { server.grpc_port = port(v); }},
       {"metrics_port", [&](Value v) { server.metrics_port = port(v); }},
       {"health_port", [&](Value v) { server.health_port = port(v); }},
       {"tls", [&](Value v) { server.tls = ReadTls(v, folder); }},
+      {"shutdown_delay", [&](Value v) { server.shutdown_delay = duration(v); }},
+      {"drain_timeout", [&](Value v) { server.drain_timeout = duration(v); }},
+      {"max_connection_age", [&](Value v) { server.max_connection_age = duration(v); }},
       {"max_message_size", [&](Value v) { limits.max_message_size = ReadMessageSize(v); }},
       {"max_tensors", [&](Value v) { limits.max_tensors = count(v); }},
       {"max_rank", [&](Value v) { limits.max_rank = v.Integer(1, 100); }},
@@ -274,6 +277,19 @@ std::string Device::ToString() const {
   return kind == Kind::kCpu ? "cpu" : absl::StrCat("cuda:", index);
 }
 
+bool TensorConfig::operator==(const TensorConfig& other) const {
+  const auto settings = [](const TensorConfig& c) {
+    const auto pad_bits = std::bit_cast<uint64_t>(c.pad.value_or(0));  // A NaN equals itself.
+    return std::tuple(c.tensor, c.name, c.dtype, c.shape, c.range, c.pad.has_value(), pad_bits,
+                      c.claim);
+  };
+  return settings(*this) == settings(other);
+}
+
+bool DimConfig::operator==(const DimConfig& other) const {
+  return dim == other.dim && bounds == other.bounds;
+}
+
 Manifest ParseManifest(const std::string& text, const fs::path& file) {
   Manifest manifest;
   const std::optional<YamlValue> root = YamlValue::Parse(text, file, manifest.problems);
@@ -292,6 +308,14 @@ std::optional<int> ParseMessageSize(std::string_view text) {
   const std::optional<int64_t> size = ParseSize(text);
   if (!size || *size < 1000 || *size > INT_MAX) return std::nullopt;
   return static_cast<int>(*size);
+}
+
+std::optional<absl::Duration> ParseDuration(std::string_view text) {
+  absl::Duration duration;
+  const bool valid =
+      absl::ParseDuration(absl::StrReplaceAll(text, {{" ", ""}, {"µ", "u"}}), &duration);
+  if (!valid || duration < absl::ZeroDuration() || duration > kDay) return std::nullopt;
+  return duration;
 }
 
 bool IsPrintableName(std::string_view name) {

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include <absl/status/status.h>
 #include <absl/time/time.h>
 
 namespace aotiserve {
@@ -37,6 +38,16 @@ struct BatchingConfig {
   absl::Duration max_delay = absl::ZeroDuration();
   int64_t max_queue = 1024;
   int64_t max_queue_bytes = int64_t{1} << 30;
+
+  bool operator==(const BatchingConfig&) const = default;
+};
+
+// What a Triton config says of a tensor's shape, with the batch dim and with -1 for any size.
+struct ShapeClaim {
+  std::vector<int64_t> outer;  // As clients see it.
+  std::vector<int64_t> inner;  // As the model does, after a `reshape`.
+
+  bool operator==(const ShapeClaim&) const = default;
 };
 
 // An entry of `inputs` or `outputs`. Only the package can say whether it is right, so it keeps its
@@ -49,6 +60,10 @@ struct TensorConfig {
   std::optional<std::vector<std::string>> shape;  // Each a size, -1, a name or a formula: 4*k.
   std::optional<Interval> range;
   std::optional<double> pad;
+  std::optional<ShapeClaim> claim;  // Unlike `shape`, it yields to the package.
+
+  // Here and below, `origin` does not count: an entry that has moved is the same entry.
+  bool operator==(const TensorConfig& other) const;
 };
 
 // An entry of `dims`.
@@ -56,9 +71,13 @@ struct DimConfig {
   std::string origin;
   std::string dim;
   Interval bounds;
+
+  bool operator==(const DimConfig& other) const;
 };
 
 enum class Isolation : uint8_t { kAuto, kNone, kProcess };
+
+inline constexpr int kMostInstances = 64;
 
 struct ModelConfig {
   std::string name;
@@ -66,6 +85,7 @@ struct ModelConfig {
   int64_t version = 1;
   std::string model;             // Which model of the archive. Default: its only one.
   std::vector<Device> devices;   // Default: the first of the package's kind.
+  bool every_gpu = false;        // A CUDA package runs on each GPU after cuda:0 too.
   std::optional<int> instances;  // Per device. Default: 1 on the CPU, 2 on CUDA.
   Isolation isolation = Isolation::kAuto;
   absl::Duration max_run_time = absl::Minutes(5);
@@ -76,6 +96,10 @@ struct ModelConfig {
   std::vector<TensorConfig> outputs;
   std::filesystem::path sample;
   std::vector<std::filesystem::path> op_libraries;
+  absl::Status problem;  // Fails this model's load, and no other's.
+  std::vector<std::string> warnings;
+
+  bool operator==(const ModelConfig&) const = default;
 };
 
 struct Limits {
@@ -86,6 +110,8 @@ struct Limits {
   // These two count the requests that wait or run, over all models.
   int64_t max_queue_bytes = int64_t{4} << 30;
   int max_concurrent_streams = 16384;
+
+  bool operator==(const Limits&) const = default;
 };
 
 // PEM files. Without a certificate there is no TLS, and without `client_ca` no check of clients.
@@ -93,6 +119,8 @@ struct TlsConfig {
   std::filesystem::path certificate;
   std::filesystem::path key;
   std::filesystem::path client_ca;
+
+  bool operator==(const TlsConfig&) const = default;
 };
 
 struct ServerConfig {
@@ -102,6 +130,11 @@ struct ServerConfig {
   std::optional<int> health_port;
   Limits limits;
   TlsConfig tls;
+  absl::Duration shutdown_delay = absl::ZeroDuration();
+  absl::Duration drain_timeout = absl::Seconds(30);
+  absl::Duration max_connection_age = absl::ZeroDuration();  // Zero for no limit.
+
+  bool operator==(const ServerConfig&) const = default;
 };
 
 struct Manifest {
@@ -109,6 +142,8 @@ struct Manifest {
   std::vector<ModelConfig> models;  // Those whose entry has no problem.
   // Everything that is wrong, each as "file:line: what to write". Serve only if there is nothing.
   std::vector<std::string> problems;
+
+  bool operator==(const Manifest&) const = default;
 };
 
 // `file` names the text in problems and anchors its relative paths.
@@ -116,6 +151,9 @@ Manifest ParseManifest(const std::string& text, const std::filesystem::path& fil
 
 // Reads "64MiB", "500 kB" or a count of bytes, up to protobuf's limit of 2 GiB - 1.
 std::optional<int> ParseMessageSize(std::string_view text);
+
+// Reads "500us", "2 ms" or "1m30s", up to a day.
+std::optional<absl::Duration> ParseDuration(std::string_view text);
 
 // Whether `name` can stand in a protobuf string, a metric's label and a log line.
 bool IsPrintableName(std::string_view name);

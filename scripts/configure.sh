@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# configure.sh FOLDER [SANITIZERS]: configures a build against build/tools and build/env, unless it
-# is already configured against them.
+# configure.sh FOLDER SANITIZERS CUDA: configures a build against build/tools and build/env, unless
+# it is already configured against them.
 set -euo pipefail
 folder=$1
 tools=$(realpath build/tools)
 torch=$(realpath build/env/lib/python3.*/site-packages/torch)
 
 compiler=g++
-[[ ${2:-} != *fuzzer* ]] || compiler=clang++-22
+[[ $2 != *fuzzer* ]] || compiler=clang++-22
 
 options=(
   -G Ninja
@@ -18,7 +18,8 @@ options=(
   -DCMAKE_PREFIX_PATH="$tools"
   -DCMAKE_BUILD_RPATH="$tools/lib"
   -DTORCH_ROOT="$torch"
-  -DAOTISERVE_SANITIZE="${2:-}"
+  -DAOTISERVE_SANITIZE="$2"
+  -DAOTISERVE_CUDA="$3"
 )
 if [[ ! -e $folder/options || $(<"$folder/options") != "${options[*]}" ]]; then
   cmake --fresh --log-level=WARNING -S . -B "$folder" "${options[@]}"

@@ -45,7 +45,8 @@ def copy_licences(libraries: list[Path], folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path)
-    binary = parser.parse_args().binary
+    parser.add_argument("flavour", help="for the archive's name, such as 2.16.0-cpu")
+    binary, flavour = vars(parser.parse_args()).values()
     banner = subprocess.check_output([binary, "--version"], text=True)
     version, torch_version = re.findall(r"\d+\.\d+\.\d+", banner)
     libraries = bundled_libraries(binary)
@@ -60,7 +61,7 @@ def main() -> None:
         shutil.copy(ROOT / "scripts/launcher.sh", home / "bin/aotiserve")
         shutil.copy(ROOT / "LICENSE", home)
         (home / "torch_version").write_text(torch_version)
-        name = ROOT / f"build/aotiserve-{version}-torch{torch_version}-linux-x86_64"
+        name = ROOT / f"build/aotiserve-{version}-torch{flavour}-linux-x86_64"
         archive = Path(shutil.make_archive(str(name), "gztar", staging, home.name))
     print(f"{archive.relative_to(ROOT)}: {archive.stat().st_size / 1e6:.1f} MB")
 

@@ -1,5 +1,7 @@
 #include "server/endpoints.h"
 
+#include <grpc/grpc.h>
+
 #include <chrono>
 
 #include <absl/status/status_macros.h>
@@ -10,17 +12,17 @@
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
-#include <prometheus/registry.h>
 
 #include "config/text.h"
 #include "server/credentials.h"
 #include "server/native_service.h"
 #include "server/open_inference_service.h"
+#include "server/server_metrics.h"
 
 namespace aotiserve {
 namespace {
 
-// A health watch never ends by itself, so there has to be a limit.
+// A health watch or an idle stream never ends by itself, so there has to be a limit.
 constexpr std::chrono::seconds kTimeToTakeReplies(5);
 
 std::string Address(const std::string& host, int port) {
@@ -47,22 +49,23 @@ void ApplyLimits(const Limits& limits, grpc::ServerBuilder& builder) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Endpoints>> Endpoints::Open(
-    const ServerConfig& config, Registry& registry,
-    const std::shared_ptr<prometheus::Registry>& metrics) {
+absl::StatusOr<std::unique_ptr<Endpoints>> Endpoints::Open(const ServerConfig& config,
+                                                           bool model_control, Registry& registry,
+                                                           Loader& loader) {
   std::unique_ptr<Endpoints> endpoints(new Endpoints);
-  RETURN_IF_ERROR(endpoints->OpenGrpc(config, registry));
+  RETURN_IF_ERROR(endpoints->OpenGrpc(config, registry, model_control ? &loader : nullptr));
   RETURN_IF_ERROR(endpoints->OpenHealth(config));
   endpoints->PublishHealth();
-  RETURN_IF_ERROR(endpoints->OpenMetrics(config, metrics));
+  endpoints->metrics_ = MakeServerMetrics(registry, loader);
+  RETURN_IF_ERROR(endpoints->OpenMetrics(config));
   return endpoints;
 }
 
-absl::Status Endpoints::OpenGrpc(const ServerConfig& config, Registry& registry) {
+absl::Status Endpoints::OpenGrpc(const ServerConfig& config, Registry& registry, Loader* control) {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   native_ = MakeNativeService(registry);
-  open_inference_ = MakeOpenInferenceService(registry, health_);
+  open_inference_ = MakeOpenInferenceService(registry, control, health_);
   ASSIGN_OR_RETURN(const auto credentials, MakeCredentials(config.tls));
 
   grpc::ServerBuilder builder;
@@ -76,6 +79,11 @@ absl::Status Endpoints::OpenGrpc(const ServerConfig& config, Registry& registry)
   // Otherwise clients that shorten their keepalive are cut off with too_many_pings.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  if (config.max_connection_age > absl::ZeroDuration()) {
+    builder.AddChannelArgument(
+        GRPC_ARG_MAX_CONNECTION_AGE_MS,
+        static_cast<int>(absl::ToInt64Milliseconds(config.max_connection_age)));
+  }
   server_ = builder.BuildAndStart();
   if (server_ == nullptr) {
     return CannotListen(Address(config.host, config.grpc_port), "--grpc-port");
@@ -100,18 +108,27 @@ absl::Status Endpoints::OpenHealth(const ServerConfig& config) {
   return absl::OkStatus();
 }
 
-absl::Status Endpoints::OpenMetrics(const ServerConfig& config,
-                                    const std::shared_ptr<prometheus::Registry>& metrics) try {
+absl::Status Endpoints::OpenMetrics(const ServerConfig& config) try {
   exposer_ = std::make_unique<prometheus::Exposer>(Address(config.host, config.metrics_port));
-  exposer_->RegisterCollectable(metrics);
+  exposer_->RegisterCollectable(metrics_);
   metrics_address_ = Address(config.host, exposer_->GetListeningPorts().at(0));
   return absl::OkStatus();
 } catch (const std::exception&) {
   return CannotListen(Address(config.host, config.metrics_port), "--metrics-port");
 }
 
+void Endpoints::SendClientsAway() {
+  calls_over_ = std::async(std::launch::async, [this] { server_->Shutdown(); });
+}
+
 Endpoints::~Endpoints() {
-  if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now() + kTimeToTakeReplies);
+  if (server_ != nullptr) {
+    if (!calls_over_.valid()) SendClientsAway();
+    if (calls_over_.wait_for(kTimeToTakeReplies) == std::future_status::timeout) {
+      grpc_server_cancel_all_calls(server_->c_server());
+    }
+    calls_over_.wait();
+  }
   if (health_server_ != nullptr) health_server_->Shutdown(std::chrono::system_clock::now());
 }
 

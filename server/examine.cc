@@ -1,9 +1,10 @@
 // The subcommands that look at models without serving them.
-#include <prometheus/registry.h>
+#include <iostream>
 
 #include "runtime/model/registry.h"
 #include "server/commands.h"
 #include "server/credentials.h"
+#include "server/log.h"
 #include "server/report.h"
 
 namespace aotiserve {
@@ -25,14 +26,13 @@ int Check(const Manifest& manifest) {
     status = Fail(tls.status().message());
   }
   for (const ModelConfig& config : manifest.models) {
-    prometheus::Registry metrics;
-    Registry registry({config}, manifest.server.limits, metrics);
+    Registry registry(manifest.server.limits);
     const absl::StatusOr<std::shared_ptr<Model>> model = registry.Load(config);
     if (!model.ok()) {
       status = Fail(model.status().message());
       continue;
     }
-    std::cout << "ok: " << config.name << ": " << Summarize((*model)->plan()) << '\n';
+    std::cout << "ok: " << config.name << ": " << (*model)->plan().Summary() << '\n';
     for (const std::string& warning : (*model)->signature().warnings) {
       std::cout << "warning: " << config.name << ": " << warning << '\n';
     }

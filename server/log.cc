@@ -3,18 +3,48 @@
 #include <cstdio>
 #include <map>
 
+#include <absl/base/no_destructor.h>
 #include <absl/log/globals.h>
 #include <absl/log/initialize.h>
+#include <absl/log/log.h>
 #include <absl/log/log_sink.h>
 #include <absl/log/log_sink_registry.h>
+#include <absl/strings/ascii.h>
 #include <absl/strings/strip.h>
+#include <absl/time/clock.h>
+#include <nlohmann/json.hpp>
 
+#include "config/text.h"
 #include "runtime/batching/request.h"
 #include "runtime/executor/mutex.h"
 #include "runtime/model/throttle.h"
 
 namespace aotiserve {
 namespace {
+
+using Json = nlohmann::ordered_json;
+
+bool as_json = false;  // Set before any thread starts.
+
+void Print(const std::string& line) { fputs((line + "\n").c_str(), stderr); }
+
+void PrintJson(absl::LogSeverity level, std::string_view message,
+               const Json& more = Json::object()) {
+  Json line = {{"time", absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", absl::Now(), absl::UTCTimeZone())},
+               {"level", absl::AsciiStrToLower(absl::LogSeverityName(level))},
+               {"message", message}};
+  line.update(more);
+  Print(line.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
+}
+
+// As Throttle::Admit, with a throttle for each topic.
+std::optional<std::string> Admit(const std::string& topic) {
+  // gRPC's threads may log until the very end.
+  static absl::NoDestructor<Mutex> mutex;
+  static absl::NoDestructor<std::map<std::string, Throttle>> throttles;
+  const MutexLock lock(*mutex);
+  return (*throttles)[topic].Admit(MonotonicNow());
+}
 
 bool IsOurs(std::string_view file) {
   return absl::ConsumePrefix(&file, absl::StripSuffix(__FILE__, "server/log.cc")) &&
@@ -24,27 +54,45 @@ bool IsOurs(std::string_view file) {
 class Sink final : public absl::LogSink {
  public:
   void Send(const absl::LogEntry& entry) override {
-    const std::optional<std::string> note = IsOurs(entry.source_filename()) ? "" : Admit(entry);
-    if (note) fputs(absl::StrCat(entry.text_message_with_prefix(), *note, "\n").c_str(), stderr);
+    const std::optional<std::string> note =
+        IsOurs(entry.source_filename())
+            ? ""
+            : Admit(absl::StrCat(entry.source_filename(), ":", entry.source_line()));
+    if (!note) return;
+    if (!as_json) return Print(absl::StrCat(entry.text_message_with_prefix(), *note));
+    PrintJson(entry.log_severity(), absl::StrCat(entry.text_message(), *note));
   }
-
- private:
-  std::optional<std::string> Admit(const absl::LogEntry& entry) {
-    const MutexLock lock(mutex_);
-    const std::string site = absl::StrCat(entry.source_filename(), ":", entry.source_line());
-    return throttles_[site].Admit(MonotonicNow());
-  }
-
-  Mutex mutex_;
-  std::map<std::string, Throttle> throttles_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace
 
-void StartLog() {
+void StartLog(LogFormat format) {
+  static absl::NoDestructor<Sink> sink;
+  as_json = format == LogFormat::kJson;
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
-  absl::AddLogSink(new Sink);  // gRPC's threads may log until the very end.
+  absl::AddLogSink(sink.get());
+}
+
+void LogFailedRequest(const absl::Status& why, std::string_view id, std::string_view traceparent) {
+  constexpr size_t kLongestField = 200;
+  const std::string code = absl::StatusCodeToString(why.code());
+  const std::optional<std::string> note = Admit(code);
+  if (!note) return;
+  if (as_json) {
+    return PrintJson(absl::LogSeverity::kWarning,
+                     absl::StrCat("a request failed: ", why.message(), *note),
+                     {{"code", code},
+                      {"id", id.substr(0, kLongestField)},
+                      {"traceparent", traceparent.substr(0, kLongestField)}});
+  }
+  LOG(WARNING) << "a request failed: code=" << code << " id=" << Quote(id)
+               << " traceparent=" << Quote(traceparent) << ": " << why.message() << *note;
+}
+
+int Fail(std::string_view problem) {
+  as_json ? PrintJson(absl::LogSeverity::kError, problem) : Print(absl::StrCat("error: ", problem));
+  return 1;
 }
 
 }  // namespace aotiserve

@@ -7,11 +7,20 @@
 #include "runtime/executor/worker_main.h"
 #include "server/commands.h"
 #include "server/log.h"
+#include "server/triton_repository.h"
 
 namespace aotiserve {
 namespace {
 
-constexpr const char* kTargetHelp = "A YAML manifest, a package, or a folder of packages";
+constexpr const char* kTargetHelp =
+    "A YAML manifest, a package, a folder of packages, or a Triton model repository";
+
+void AddDuration(CLI::App& command, const std::string& name, std::string& text,
+                 const std::string& help) {
+  command.add_option(name, text, help)->type_name("DURATION")->check([](const std::string& given) {
+    return ParseDuration(given) ? "" : "write a duration with its unit, up to 24h, such as 30s";
+  });
+}
 
 struct ServeFlags {
   std::string target;
@@ -21,7 +30,14 @@ struct ServeFlags {
   std::optional<int> health_port;
   TlsConfig tls;
   std::string max_message_size;
+  std::string shutdown_delay;
+  std::string drain_timeout;
+  std::string max_connection_age;
+  std::string model_name;
+  std::string log_format = "text";
   bool skip_failed = false;
+  bool watch = false;
+  bool model_control = false;
 
   void AddTo(CLI::App& command) {
     const auto port = CLI::Range(0, 65535).description("");
@@ -43,11 +59,23 @@ struct ServeFlags {
           return ParseMessageSize(size) ? "" : "write a size from 1kB to under 2GiB, such as 64MiB";
         });
     command.add_flag("--skip-failed", skip_failed, "Serve the other models if one cannot load");
+    command.add_flag("--watch", watch, "Reload when the manifest or a package has changed");
+    command.add_flag("--model-control", model_control, "Let any client load and unload models");
+    command.add_option("--model-name", model_name, "The name of a lone package [its file's]");
+    AddDuration(command, "--shutdown-delay", shutdown_delay,
+                "Serve on, not ready, after SIGTERM [0s]");
+    AddDuration(command, "--drain-timeout", drain_timeout,
+                "Then wait this long for requests [30s]");
+    AddDuration(command, "--max-connection-age", max_connection_age,
+                "Ask clients to reconnect this often [never]");
+    command.add_option("--log-format", log_format, "[text]")
+        ->check(CLI::IsMember({"text", "json"}));
   }
 
   // Flags win over the manifest.
   Manifest ToManifest() const {
-    Manifest manifest = ManifestFor(target);
+    Manifest manifest =
+        IsTritonRepository(target) ? ReadTritonRepository(target) : ManifestFor(target, model_name);
     ServerConfig& server = manifest.server;
     server.host = host.value_or(server.host);
     server.grpc_port = grpc_port.value_or(server.grpc_port);
@@ -56,6 +84,10 @@ struct ServeFlags {
     if (const auto size = ParseMessageSize(max_message_size)) {
       server.limits.max_message_size = *size;
     }
+    server.shutdown_delay = ParseDuration(shutdown_delay).value_or(server.shutdown_delay);
+    server.drain_timeout = ParseDuration(drain_timeout).value_or(server.drain_timeout);
+    server.max_connection_age =
+        ParseDuration(max_connection_age).value_or(server.max_connection_age);
     if (!tls.certificate.empty()) server.tls.certificate = tls.certificate;
     if (!tls.key.empty()) server.tls.key = tls.key;
     if (!tls.client_ca.empty()) server.tls.client_ca = tls.client_ca;
@@ -70,7 +102,8 @@ int Main(int argc, char** argv) {
   app.require_subcommand(1);
 
   ServeFlags flags;
-  CLI::App* serve = app.add_subcommand("serve", "Serve models until SIGINT or SIGTERM");
+  CLI::App* serve =
+      app.add_subcommand("serve", "Serve models until SIGINT or SIGTERM; SIGHUP reloads");
   flags.AddTo(*serve);
 
   ModelConfig model;
@@ -89,10 +122,11 @@ int Main(int argc, char** argv) {
   check->add_option("target", flags.target, kTargetHelp)->required();
 
   CLI11_PARSE(app, argc, argv);
-  StartLog();
+  StartLog(flags.log_format == "json" ? LogFormat::kJson : LogFormat::kText);
   if (inspect->parsed()) return Inspect(model, as_json);
   if (check->parsed()) return Check(flags.ToManifest());
-  return Serve(flags.ToManifest(), flags.skip_failed);
+  return Serve({[&] { return flags.ToManifest(); }, flags.skip_failed, flags.watch},
+               flags.model_control);
 }
 
 }  // namespace

@@ -85,6 +85,7 @@ void EncodeReply(const v1::InferRequest& request, const InferReply& reply,
                  v1::InferResponse& response) {
   response.set_model(request.model());
   response.set_version(reply.version);
+  response.set_id(request.id());
   for (const auto& [name, tensor] : reply.outputs) {
     v1::Tensor& output = *response.add_outputs();
     output.set_name(name);

@@ -14,6 +14,7 @@ v1::ListModelsResponse::Model::State EncodeState(Registry::State state) {
   using Encoded = v1::ListModelsResponse::Model;
   if (state == Registry::State::kLoading) return Encoded::STATE_LOADING;
   if (state == Registry::State::kReady) return Encoded::STATE_READY;
+  if (state == Registry::State::kUnloaded) return Encoded::STATE_UNLOADED;
   return state == Registry::State::kStopping ? Encoded::STATE_STOPPING : Encoded::STATE_FAILED;
 }
 
@@ -44,11 +45,10 @@ class NativeService final : public Base {
         [&](const auto& request, auto& response) -> absl::Status {
           ASSIGN_OR_RETURN(const Registry::Listing found,
                            registry_.Find(request.model(), request.version()));
-          const Plan& plan = found.model->plan();
           response.set_model(found.name);
           response.set_version(found.version);
-          response.set_max_batch_size(plan.signature.RowsDim() ? plan.limits.max_batch_size : 0);
-          EncodeSignature(plan.signature, response);
+          response.set_max_batch_size(found.model->max_batch_size());
+          EncodeSignature(found.model->signature(), response);
           return absl::OkStatus();
         });
   }

@@ -8,6 +8,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "config/text.h"
+#include "runtime/signature/claims.h"
 
 namespace aotiserve {
 namespace {
@@ -18,16 +19,6 @@ using Parameters = google::protobuf::Map<std::string, inference::InferParameter>
 // In the order of DType.
 constexpr std::array<std::string_view, kDTypes.size()> kDatatypes = {
     "BOOL", "UINT8", "INT8", "INT16", "INT32", "INT64", "FP16", "BF16", "FP32", "FP64"};
-
-std::string_view DatatypeOf(DType dtype) { return kDatatypes[static_cast<size_t>(dtype)]; }
-
-absl::StatusOr<DType> DecodeDatatype(std::string_view datatype) {
-  const size_t i = std::ranges::find(kDatatypes, datatype) - kDatatypes.begin();
-  if (i < kDatatypes.size()) return kDTypes[i];
-  const std::vector<std::string> choices(kDatatypes.begin(), kDatatypes.end());
-  return absl::InvalidArgumentError(
-      absl::StrCat("datatype ", Quote(datatype), " is not supported; ", Choices(choices)));
-}
 
 // Ignoring these would give the client something other than it asked for.
 absl::Status CheckParameters(const Parameters& parameters) {
@@ -148,6 +139,16 @@ void Describe(std::string_view name, DType dtype, const Shape& shape, auto& to) 
 
 }  // namespace
 
+std::string_view DatatypeOf(DType dtype) { return kDatatypes[static_cast<size_t>(dtype)]; }
+
+absl::StatusOr<DType> DecodeDatatype(std::string_view datatype) {
+  const size_t i = std::ranges::find(kDatatypes, datatype) - kDatatypes.begin();
+  if (i < kDatatypes.size()) return kDTypes[i];
+  const std::vector<std::string> choices(kDatatypes.begin(), kDatatypes.end());
+  return absl::InvalidArgumentError(
+      absl::StrCat("datatype ", Quote(datatype), " is not supported; ", Choices(choices)));
+}
+
 absl::StatusOr<int64_t> DecodeVersion(std::string_view version) {
   int64_t number = 0;
   if (version.empty() || (absl::SimpleAtoi(version, &number) && number > 0)) return number;
@@ -158,6 +159,7 @@ absl::StatusOr<int64_t> DecodeVersion(std::string_view version) {
 absl::StatusOr<InferCall> DecodeCall(const inference::ModelInferRequest& request) {
   ASSIGN_OR_RETURN(const int64_t version, DecodeVersion(request.model_version()));
   InferCall call{request.model_name(), version, DecodeInputs(request)};
+  call.reshapes = true;
   for (const auto& output : request.outputs()) call.outputs.push_back(output.name());
   if (absl::Status status = DecodeUrgency(request.parameters(), call.urgency); !status.ok()) {
     call.inputs = std::move(status);
@@ -178,10 +180,10 @@ void EncodeReply(const inference::ModelInferRequest& request, const InferReply& 
 
 void EncodeSignature(const Signature& signature, inference::ModelMetadataResponse& response) {
   for (const TensorSpec& spec : signature.inputs) {
-    Describe(spec.name, spec.dtype, spec.StaticShape(), *response.add_inputs());
+    Describe(spec.name, spec.dtype, OuterShape(spec), *response.add_inputs());
   }
   for (const TensorSpec& spec : signature.outputs) {
-    Describe(spec.name, spec.dtype, spec.StaticShape(), *response.add_outputs());
+    Describe(spec.name, spec.dtype, OuterShape(spec), *response.add_outputs());
   }
 }
 

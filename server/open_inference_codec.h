@@ -10,6 +10,10 @@
 
 namespace aotiserve {
 
+// "FP32" and the like.
+std::string_view DatatypeOf(DType dtype);
+absl::StatusOr<DType> DecodeDatatype(std::string_view datatype);
+
 // 0 for an empty version. NOT_FOUND for one that is no number, since no model has it.
 absl::StatusOr<int64_t> DecodeVersion(std::string_view version);
 

@@ -1,10 +1,10 @@
-// inference.GRPCInferenceService, as an adaptor over the registry.
+// inference.GRPCInferenceService, as an adaptor over the registry and the loader.
 #pragma once
 
 #include <atomic>
 #include <memory>
 
-#include "runtime/model/registry.h"
+#include "runtime/model/loader.h"
 
 namespace grpc {
 class Service;
@@ -12,8 +12,9 @@ class Service;
 
 namespace aotiserve {
 
-// `health` answers ServerLive and ServerReady. Both arguments must outlive the service.
-std::unique_ptr<grpc::Service> MakeOpenInferenceService(Registry& registry,
+// `health` answers ServerLive and ServerReady. Without `control`, clients cannot load and unload.
+// All must outlive the service.
+std::unique_ptr<grpc::Service> MakeOpenInferenceService(Registry& registry, Loader* control,
                                                         const std::atomic<Health>& health);
 
 }  // namespace aotiserve

@@ -20,19 +20,6 @@ std::vector<std::string> DeviceNames(const Plan& plan) {
   return names;
 }
 
-std::string DescribeDevices(const Plan& plan) {
-  return absl::StrCat(plan.instances, plan.instances == 1 ? " instance" : " instances", " on ",
-                      absl::StrJoin(DeviceNames(plan), " and on "));
-}
-
-std::string DescribeMerging(const Plan& plan) {
-  if (!plan.signature.RowsDim()) {
-    return absl::StrCat("requests are not merged: ", plan.merging_reason);
-  }
-  return absl::StrCat("requests are merged up to ", plan.limits.max_batch_size,
-                      " rows: ", plan.merging_reason);
-}
-
 // Each fact of `spec` that has a source, with that source.
 std::vector<std::pair<std::string, std::string>> SourcesOf(const TensorSpec& spec) {
   std::vector<std::pair<std::string, std::string>> sources;
@@ -100,11 +87,6 @@ Json ToJson(const Signature& signature, const TensorSpecs& specs) {
 
 }  // namespace
 
-std::string Summarize(const Plan& plan) {
-  return absl::StrCat(DescribeDevices(plan), plan.isolated ? ", in a worker; " : "; ",
-                      DescribeMerging(plan));
-}
-
 std::string ReportAsText(const Plan& plan) {
   const Signature& signature = plan.compiled;
   Table dims = {{"DIM", "BOUNDS", "SOURCE"}};
@@ -114,9 +96,10 @@ std::string ReportAsText(const Plan& plan) {
   std::string text = absl::StrCat(
       TensorTable("INPUT", signature, signature.inputs),
       TensorTable("OUTPUT", signature, signature.outputs), Align(dims),
-      "device: ", DescribeDevices(plan), "\n", "isolation: ", plan.isolated ? "process" : "none",
+      "device: ", plan.DescribeDevices(), "\n", "isolation: ", plan.isolated ? "process" : "none",
       ", since ", plan.isolation_reason, "\n", "batching: ",
-      plan.problem.ok() ? DescribeMerging(plan) : "unknown, like the outputs, since it did not run",
+      plan.problem.ok() ? plan.DescribeMerging()
+                        : "unknown, like the outputs, since it did not run",
       "\n");
   for (const Dim& dim : plan.signature.dims) {
     if (!dim.widened || dim.Accepted() == dim.bounds) continue;

@@ -7,9 +7,6 @@
 
 namespace aotiserve {
 
-// One line: where it runs, and whether its requests are merged and why.
-std::string Summarize(const Plan& plan);
-
 // Tables of the inputs, outputs and dims, with the source of each fact.
 std::string ReportAsText(const Plan& plan);
 

@@ -9,6 +9,7 @@
 #include <grpcpp/support/server_callback.h>
 
 #include "runtime/model/registry.h"
+#include "server/log.h"
 #include "server/native_codec.h"
 #include "server/open_inference_codec.h"
 #include "server/wire.h"
@@ -33,10 +34,8 @@ absl::Status Parse(const Bytes& in, const Limits& limits, Request& request) {
     grpc::ProtoBufferReader reader(bytes);
     RETURN_IF_ERROR(CheckWire(reader, *Request::descriptor(), limits));
   }
-  if (grpc::SerializationTraits<Request>::Deserialize(bytes, &request).ok()) {
-    return absl::OkStatus();
-  }
-  return absl::InvalidArgumentError("the request is no valid protobuf");
+  const bool parsed = grpc::SerializationTraits<Request>::Deserialize(bytes, &request).ok();
+  return parsed ? absl::OkStatus() : Malformed();
 }
 
 template <typename Response>
@@ -57,38 +56,58 @@ Reactor* Answer(Context* context, const Bytes* in, Bytes* out, const Limits& lim
   return reactor;
 }
 
+// The call that `in` holds. It borrows from `request`.
+template <typename Request>
+absl::StatusOr<InferCall> ReadCall(const Context& context, const Bytes& in, const Limits& limits,
+                                   Request& request) {
+  const auto message_bytes = static_cast<int64_t>(in.Length());
+  RETURN_IF_ERROR(Parse(in, limits, request));
+  ASSIGN_OR_RETURN(InferCall call, absl::StatusOr<InferCall>(DecodeCall(request)));
+  call.message_bytes = message_bytes;
+  if (context.deadline() != std::chrono::system_clock::time_point::max()) {
+    call.urgency.deadline = MonotonicNow() + (absl::FromChrono(context.deadline()) - absl::Now());
+  }
+  return call;
+}
+
+// The W3C trace header, or nothing. One thread at a time.
+inline std::string_view TraceparentOf(const Context& context) {
+  const auto found = context.client_metadata().find("traceparent");
+  if (found == context.client_metadata().end()) return {};
+  return {found->second.data(), found->second.size()};
+}
+
 // Answers one inference RPC, and takes it out of the queue if its caller leaves. It deletes itself.
 template <typename Request, typename Response>
 class InferReactor final : public Reactor {
  public:
-  InferReactor(const Context& context, const Bytes& in, Bytes& out, Registry& registry) {
-    const auto message_bytes = static_cast<int64_t>(in.Length());
-    const absl::Status parsed = Parse(in, registry.limits(), request_);
-    absl::StatusOr<InferCall> call =
-        parsed.ok() ? absl::StatusOr<InferCall>(DecodeCall(request_)) : parsed;
+  InferReactor(const Context& context, const Bytes& in, Bytes& out, Registry& registry)
+      : context_(context), out_(out) {
+    absl::StatusOr<InferCall> call = ReadCall(context, in, registry.limits(), request_);
     if (!call.ok()) {
-      Finish(ToGrpc(call.status()));
+      Reply(call.status());
       return;
     }
-    call->message_bytes = message_bytes;
-    if (context.deadline() != std::chrono::system_clock::time_point::max()) {
-      call->urgency.deadline =
-          MonotonicNow() + (absl::FromChrono(context.deadline()) - absl::Now());
-    }
     // gRPC calls OnCancel and OnDone only once the handler has returned.
-    pending_ =
-        registry.Infer(*std::move(call), [this, &out](const absl::StatusOr<InferReply>& reply) {
-          if (!reply.ok()) return Finish(ToGrpc(reply.status()));
-          Response response;
-          EncodeReply(request_, *reply, response);
-          Finish(Serialize(response, out));
-        });
+    pending_ = registry.Infer(*std::move(call), [this](const auto& reply) { Reply(reply); });
   }
 
   void OnCancel() override { pending_.Cancel(); }
   void OnDone() override { delete this; }
 
  private:
+  void Reply(const absl::StatusOr<InferReply>& reply) {
+    if (!reply.ok()) {
+      LogFailedRequest(reply.status(), request_.id(), TraceparentOf(context_));
+      return Finish(ToGrpc(reply.status()));
+    }
+    Response response;
+    EncodeReply(request_, *reply, response);
+    Finish(Serialize(response, out_));
+  }
+
+  const Context& context_;
+  Bytes& out_;
   Request request_;
   PendingCall pending_;
 };

@@ -1,31 +1,42 @@
+// The life of the server: start, signals and stop.
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <condition_variable>
 #include <csignal>
-#include <mutex>
-#include <thread>
+#include <future>
 
 #include <absl/log/log.h>
-#include <prometheus/registry.h>
 
+#include "runtime/package/scratch_folder.h"
 #include "server/commands.h"
 #include "server/endpoints.h"
-#include "server/report.h"
+#include "server/log.h"
 
 namespace aotiserve {
 namespace {
 
-// Threads inherit the mask, so the signals wait for sigwait. So do worker processes, which keeps a
+// Threads inherit the mask, so the signals wait for Await. So do worker processes, which keeps a
 // Ctrl-C in a terminal from reaching them.
-sigset_t BlockStopSignals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return signals;
-}
+class Signals {
+ public:
+  Signals() {
+    sigemptyset(&set_);
+    for (const int signal : {SIGHUP, SIGINT, SIGTERM}) sigaddset(&set_, signal);
+    pthread_sigmask(SIG_BLOCK, &set_, nullptr);
+    std::signal(SIGPIPE, SIG_IGN);  // A closed log must not end the server.
+  }
+
+  // 0 if none comes in time.
+  int Await(absl::Duration patience) const {
+    const timespec limit = absl::ToTimespec(patience);
+    return std::max(sigtimedwait(&set_, nullptr, &limit), 0);
+  }
+
+ private:
+  sigset_t set_{};
+};
+
+bool Stops(int signal) { return signal == SIGINT || signal == SIGTERM; }
 
 // At the usual 1024, connections would use up the descriptors that a restart needs.
 void AllowAllDescriptors() {
@@ -35,76 +46,84 @@ void AllowAllDescriptors() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-absl::Status LoadModels(const Manifest& manifest, bool skip_failed, Registry& registry,
-                        const std::stop_token& stop) {
-  size_t loaded = 0;
-  for (const ModelConfig& config : manifest.models) {
-    const absl::StatusOr<std::shared_ptr<Model>> model = registry.Load(config, stop);
-    if (stop.stop_requested()) return absl::OkStatus();
-    if (!model.ok()) {
-      if (!skip_failed) return model.status();
-      LOG(ERROR) << model.status().message();
-      continue;
-    }
-    ++loaded;
-    LOG(INFO) << config.name << ": version " << config.version << " has "
-              << Summarize((*model)->plan());
-    for (const std::string& warning : (*model)->signature().warnings) {
-      LOG(WARNING) << config.name << ": " << warning;
-    }
-  }
-  return loaded > 0 ? absl::OkStatus() : absl::FailedPreconditionError("no model could be loaded");
+// A run cannot be interrupted, so no destructor may wait for one. Workers end by themselves.
+[[noreturn]] void Quit(int status) {
+  ScratchFolder::RemoveAll();
+  _exit(status);
 }
 
-void WatchHealth(Registry& registry, Endpoints& endpoints, const std::stop_token& stop) {
-  constexpr std::chrono::milliseconds kInterval(100);
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any stopping;
-  while (!stopping.wait_for(lock, stop, kInterval, [&] { return stop.stop_requested(); })) {
+// Until a signal stops it or the first loads fail. Gives whether the server has been ready.
+absl::StatusOr<bool> Run(const Signals& signals, Registry& registry, Loader& loader,
+                         Endpoints& endpoints) {
+  for (bool ready = false;;) {
+    const int signal = signals.Await(absl::Milliseconds(ready ? 100 : 10));
+    if (Stops(signal)) return ready;
+    if (signal == SIGHUP) loader.Reload();
+    const std::optional<absl::Status> started = loader.started();
+    if (!started) continue;
+    if (!started->ok()) return *started;
     endpoints.SetHealth(registry.CheckHealth());
+    LOG_IF(INFO, !std::exchange(ready, true)) << "ready";
   }
+}
+
+// False if `limit` passes before `over` holds. A second signal ends the process.
+bool WaitToStop(const Signals& signals, absl::Duration limit, absl::FunctionRef<bool()> over) {
+  for (const absl::Time end = MonotonicNow() + limit; !over();) {
+    if (MonotonicNow() >= end) return false;
+    if (const int signal = signals.Await(absl::Milliseconds(5)); Stops(signal)) {
+      LOG(WARNING) << "exiting at once, on a second signal";
+      Quit(128 + signal);
+    }
+  }
+  return true;
 }
 
 }  // namespace
 
-int Serve(const Manifest& manifest, bool skip_failed) {
+int Serve(Loader::Options options, bool model_control) {
+  const Signals signals;
+  const Manifest manifest = options.read();
   for (const std::string& problem : manifest.problems) Fail(problem);
   if (!manifest.problems.empty()) return 1;
+  const ServerConfig& config = manifest.server;
 
-  const sigset_t stop_signals = BlockStopSignals();
-  std::signal(SIGPIPE, SIG_IGN);  // A closed log must not end the server.
   AllowAllDescriptors();
-  const auto metrics = std::make_shared<prometheus::Registry>();
-  Registry registry(manifest.models, manifest.server.limits, *metrics);
-  const auto opened = Endpoints::Open(manifest.server, registry, metrics);
+  Registry registry(config.limits);
+  Loader loader(std::move(options), manifest, registry);
+  auto opened = Endpoints::Open(config, model_control, registry, loader);
   if (!opened.ok()) return Fail(opened.status().message());
-  Endpoints& endpoints = **opened;
-  LOG(INFO) << "listening: gRPC on " << endpoints.grpc_address() << ", metrics on http://"
-            << endpoints.metrics_address() << "/metrics";
-  LOG_IF(INFO, manifest.server.health_port)
-      << "listening: health on " << endpoints.health_address();
+  std::unique_ptr<Endpoints> endpoints = *std::move(opened);
+  LOG(INFO) << "listening: gRPC on " << endpoints->grpc_address() << ", metrics on http://"
+            << endpoints->metrics_address() << "/metrics";
+  LOG_IF(INFO, config.health_port) << "listening: health on " << endpoints->health_address();
 
-  absl::Status loading;
-  std::jthread loader([&](const std::stop_token& stop) {
-    loading = LoadModels(manifest, skip_failed, registry, stop);
-    if (!loading.ok()) {
-      kill(getpid(), SIGTERM);
-    } else if (!stop.stop_requested()) {
-      endpoints.SetHealth(registry.CheckHealth());
-      LOG(INFO) << "ready";
-      WatchHealth(registry, endpoints, stop);
-    }
+  loader.Start();
+  const absl::StatusOr<bool> was_ready = Run(signals, registry, loader, *endpoints);
+  const int status = was_ready.ok() ? 0 : Fail(was_ready.status().message());
+  loader.Stop();
+  endpoints->SetHealth(Health::kDown);
+  if (was_ready.value_or(false) && config.shutdown_delay > absl::ZeroDuration()) {
+    LOG(INFO) << "no longer ready, and serving for another " << config.shutdown_delay;
+    WaitToStop(signals, config.shutdown_delay, [] { return false; });
+  }
+
+  LOG_IF(INFO, status == 0) << "stopping, once the accepted requests are answered";
+  const std::future<void> drain = std::async(std::launch::async, [&] {
+    endpoints->SendClientsAway();
+    loader.Join();
+    registry.Drain();
+    endpoints.reset();
   });
-  int received = 0;
-  sigwait(&stop_signals, &received);
-  loader.request_stop();
-  loader.join();
-
-  endpoints.SetHealth(Health::kDown);
-  LOG_IF(INFO, loading.ok()) << "stopping, once the accepted requests are answered";
-  registry.Drain();
-  return loading.ok() ? 0 : Fail(loading.message());
+  const auto drained = [&] {
+    return drain.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  };
+  if (!WaitToStop(signals, config.drain_timeout, drained)) {
+    LOG(WARNING) << "exiting with calls still open, at the drain_timeout of "
+                 << config.drain_timeout;
+    Quit(status);
+  }
+  return status;
 }
 
 }  // namespace aotiserve

@@ -19,8 +19,6 @@ using Wire = google::protobuf::internal::WireFormatLite;
 // Room for a tensor's name, dtype and parameters, and as much again for an output.
 constexpr int64_t kOtherFieldsPerTensor = 32;
 
-absl::Status Malformed() { return absl::InvalidArgumentError("the request is no valid protobuf"); }
-
 class Scanner {
  public:
   Scanner(google::protobuf::io::ZeroCopyInputStream& bytes, const Limits& limits)
@@ -102,6 +100,8 @@ class Scanner {
 };
 
 }  // namespace
+
+absl::Status Malformed() { return absl::InvalidArgumentError("the request is no valid protobuf"); }
 
 absl::Status CheckWire(google::protobuf::io::ZeroCopyInputStream& bytes, const Descriptor& type,
                        const Limits& limits) {

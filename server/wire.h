@@ -10,6 +10,9 @@
 
 namespace aotiserve {
 
+// The error for bytes that are no message.
+absl::Status Malformed();
+
 // INVALID_ARGUMENT if the message is malformed, or has too many tensors, dims or other fields. It
 // skips tensors' data unread. `type` must not be recursive.
 absl::Status CheckWire(google::protobuf::io::ZeroCopyInputStream& bytes,

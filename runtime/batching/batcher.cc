@@ -43,10 +43,14 @@ void Batcher::Cancel(Ticket ticket) {
   Update([&](Scheduler& scheduler) { scheduler.Cancel(ticket, MonotonicNow()); });
 }
 
-void Batcher::Drain() {
+void Batcher::Close() {
   Update([](Scheduler& scheduler) { scheduler.Close(); });
   work_changed_.notify_all();
   closed_.notify_all();
+}
+
+void Batcher::Drain() {
+  Close();
   threads_.clear();
   expirer_ = {};
 }

@@ -49,7 +49,9 @@ class Batcher {
 
   Health health();
 
-  // Refuses new requests, and returns when all others are complete. One caller at a time.
+  // Refuses new requests, and stops waiting for fuller batches.
+  void Close();
+  // Closes, and returns when all requests are complete. One caller at a time.
   void Drain();
 
  private:

@@ -27,6 +27,7 @@ struct Load {
 };
 
 struct RunReport {
+  int64_t requests = 0;
   int64_t rows = 0;  // The callers'.
   int64_t filler_rows = 0;
   int64_t bytes = 0;  // The callers'.

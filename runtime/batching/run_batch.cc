@@ -17,7 +17,7 @@ namespace {
 using Scattered = absl::StatusOr<std::vector<std::vector<Tensor>>>;
 
 RunReport Report(const Signature& signature, Requests requests, absl::Duration took) {
-  RunReport report = {.took = took};
+  RunReport report = {.requests = std::ssize(requests), .took = took};
   for (const ValidInputs* request : requests) {
     report.rows += RowsOf(*request);
     report.bytes += BytesOf(*request);

@@ -1,7 +1,7 @@
 aotiserve_library(executor
-  SOURCES cpu_backend.cc cpu_quota.cc load.cc printed_text.cc runner.cc stream_executor.cc
-          torch_error.cc worker.cc worker_executor.cc worker_link.cc worker_main.cc
-          worker_process.cc
+  SOURCES cpu_backend.cc cpu_quota.cc device_memory.cc load.cc printed_text.cc runner.cc
+          stream_executor.cc torch_error.cc worker.cc worker_executor.cc worker_link.cc
+          worker_main.cc worker_process.cc
   USES aotiserve_package absl::cleanup absl::crc32c ${CMAKE_DL_LIBS})
 
 # Private, since torch ships old protobuf headers that must never shadow gRPC's.

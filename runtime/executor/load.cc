@@ -31,7 +31,7 @@ absl::StatusOr<LoadedLibrary> LoadLibrary(const Library& library, Device device,
   return LoadOnCuda(library, device.index, instances);
 #else
   return absl::FailedPreconditionError(
-      "it needs a CUDA GPU, and this aotiserve was built against a CPU-only torch; use a CUDA "
+      "it needs a CUDA GPU, and this aotiserve was built without CUDA; use a CUDA "
       "build, or export the model on the CPU");
 #endif
 } catch (const std::exception& error) {

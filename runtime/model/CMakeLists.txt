@@ -1,4 +1,5 @@
 aotiserve_library(model
-  SOURCES capacity.cc compare.cc incidents.cc metrics.cc model.cc padding_probes.cc plan.cc
-          probe_inputs.cc probes.cc registry.cc reshaping.cc veto.cc
-  USES aotiserve_batching aotiserve_executor prometheus-cpp::core)
+  SOURCES capacity.cc compare.cc file_marks.cc incidents.cc loader.cc metrics.cc model.cc
+          padding_probes.cc plan.cc probe_inputs.cc probes.cc reconciler.cc registry.cc
+          reshaping.cc submit.cc veto.cc
+  USES aotiserve_batching aotiserve_executor absl::crc32c prometheus-cpp::core)

@@ -19,6 +19,8 @@ class Capacity {
   absl::Status Acquire(int64_t bytes);
   void Release(int64_t bytes);
 
+  const Limits& limits() const { return limits_; }
+
  private:
   const Limits limits_;
   Mutex mutex_;

@@ -1,15 +1,18 @@
 #include "runtime/model/metrics.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/time/clock.h>
 #include <prometheus/counter.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
-#include <prometheus/registry.h>
 
 namespace aotiserve {
 namespace {
 
 using Buckets = prometheus::Histogram::BucketBoundaries;
+
+// Where requests are not merged, clients choose the rows of a run.
+constexpr int64_t kMostRowsListed = 4096;
 
 Buckets Seconds() {
   return {0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05,
@@ -24,9 +27,13 @@ constexpr std::array kReasons = {"queue_full", "queue_bytes", "too_late", "expir
 
 }  // namespace
 
-ModelMetrics::ModelMetrics(prometheus::Registry& registry, const ModelConfig& model)
-    : registry_(registry),
-      labels_{{"model", model.name}, {"version", absl::StrCat(model.version)}},
+void Statistics::Timing::Add(absl::Duration each, int64_t times) {
+  count += times;
+  total += each * times;
+}
+
+ModelMetrics::ModelMetrics(const std::string& model, int64_t version)
+    : labels_{{"model", model}, {"version", absl::StrCat(version)}},
       requests_ok_(Requests(absl::StatusCode::kOk)),
       request_duration_(Histogram("aotiserve_request_duration_seconds",
                                   "Time from a request's arrival to its result.", Seconds())),
@@ -57,6 +64,8 @@ ModelMetrics::ModelMetrics(prometheus::Registry& registry, const ModelConfig& mo
                           kUnavailable, kInternal}) {
     Requests(code);
   }
+  Loads(true);
+  Loads(false);
   for (const char* reason : kReasons) {
     refusals_.push_back(&Counter("aotiserve_refusals_total",
                                  "Valid requests that were not run, by reason.",
@@ -87,6 +96,18 @@ prometheus::Counter& ModelMetrics::Requests(absl::StatusCode code) {
                  {{"code", absl::StatusCodeToString(code)}});
 }
 
+prometheus::Counter& ModelMetrics::Loads(bool succeeded) {
+  return Counter("aotiserve_model_loads_total", "Attempts to load the model, by result.",
+                 {{"result", succeeded ? "ok" : "failed"}});
+}
+
+Statistics ModelMetrics::statistics() const {
+  const MutexLock lock(mutex_);
+  return statistics_;
+}
+
+void ModelMetrics::OnLoadAttempt(bool succeeded) { Loads(succeeded).Increment(); }
+
 void ModelMetrics::SetReady(bool ready) { ready_.Set(ready ? 1 : 0); }
 
 void ModelMetrics::SetInstances(int count) { instances_.Set(count); }
@@ -94,6 +115,8 @@ void ModelMetrics::SetInstances(int count) { instances_.Set(count); }
 void ModelMetrics::OnReply(absl::StatusCode code, absl::Duration took) {
   (code == absl::StatusCode::kOk ? requests_ok_ : Requests(code)).Increment();
   request_duration_.Observe(absl::ToDoubleSeconds(took));
+  const MutexLock lock(mutex_);
+  (code == absl::StatusCode::kOk ? statistics_.success : statistics_.failure).Add(took);
 }
 
 void ModelMetrics::OnCrash(bool lost_state) {
@@ -119,6 +142,8 @@ void ModelMetrics::OnRefusal(Refusal why) { refusals_[static_cast<size_t>(why)]-
 
 void ModelMetrics::OnDequeued(absl::Duration waited) {
   queue_duration_.Observe(absl::ToDoubleSeconds(waited));
+  const MutexLock lock(mutex_);
+  statistics_.queue.Add(waited);
 }
 
 void ModelMetrics::OnRun(const RunReport& run) {
@@ -127,6 +152,12 @@ void ModelMetrics::OnRun(const RunReport& run) {
   filler_rows_.Increment(static_cast<double>(run.filler_rows));
   input_bytes_.Increment(static_cast<double>(run.bytes));
   padding_bytes_.Increment(static_cast<double>(run.padding_bytes));
+  const MutexLock lock(mutex_);
+  statistics_.compute.Add(run.took, run.requests);
+  ++statistics_.runs;
+  if (run.rows <= kMostRowsListed) statistics_.runs_by_rows[run.rows].Add(run.took);
+  statistics_.rows += run.rows;
+  statistics_.last_run = absl::Now();
 }
 
 }  // namespace aotiserve

@@ -1,29 +1,44 @@
 // The Prometheus series of one version of a model. docs/metrics.md describes them.
 #pragma once
 
+#include <map>
+#include <string>
 #include <vector>
 
 #include <absl/status/status.h>
 #include <prometheus/labels.h>
+#include <prometheus/registry.h>
 
-#include "config/manifest.h"
 #include "runtime/batching/observer.h"
-
-namespace prometheus {
-class Counter;
-class Gauge;
-class Histogram;
-class Registry;
-}  // namespace prometheus
+#include "runtime/executor/mutex.h"
 
 namespace aotiserve {
 
-// Thread-safe.
+// The totals that Triton's clients ask for.
+struct Statistics {
+  struct Timing {
+    int64_t count = 0;
+    absl::Duration total;
+
+    void Add(absl::Duration each, int64_t times = 1);
+  };
+
+  Timing success, failure, queue, compute;  // These count requests.
+  int64_t runs = 0;
+  std::map<int64_t, Timing> runs_by_rows;
+  int64_t rows = 0;
+  absl::Time last_run = absl::UnixEpoch();
+};
+
+// They outlast a reload, and go when the version does. Thread-safe.
 class ModelMetrics final : public BatchObserver {
  public:
-  // `registry` must outlive this.
-  ModelMetrics(prometheus::Registry& registry, const ModelConfig& model);
+  ModelMetrics(const std::string& model, int64_t version);
 
+  std::vector<prometheus::MetricFamily> Collect() const { return registry_.Collect(); }
+  Statistics statistics() const;
+
+  void OnLoadAttempt(bool succeeded);
   void SetReady(bool ready);
   void SetInstances(int count);
   void OnReply(absl::StatusCode code, absl::Duration took);
@@ -42,8 +57,9 @@ class ModelMetrics final : public BatchObserver {
   prometheus::Histogram& Histogram(const char* name, const char* help,
                                    const std::vector<double>& buckets);
   prometheus::Counter& Requests(absl::StatusCode code);
+  prometheus::Counter& Loads(bool succeeded);
 
-  prometheus::Registry& registry_;
+  prometheus::Registry registry_;
   const prometheus::Labels labels_;
   prometheus::Counter& requests_ok_;
   prometheus::Histogram& request_duration_;
@@ -65,6 +81,9 @@ class ModelMetrics final : public BatchObserver {
   prometheus::Gauge& instances_;
   prometheus::Gauge& ready_;
   std::vector<prometheus::Counter*> refusals_;  // By Refusal.
+
+  mutable Mutex mutex_;
+  Statistics statistics_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace aotiserve

@@ -1,5 +1,7 @@
 #include "runtime/model/model.h"
 
+#include <future>
+
 #include <absl/status/status_macros.h>
 
 #include "config/text.h"
@@ -13,15 +15,20 @@ namespace {
 
 using Executors = std::vector<std::unique_ptr<Executor>>;
 
-// Both warm up one instance at a time: concurrent first runs can deadlock a package from torch 2.12
-// or older.
-absl::StatusOr<Executors> StartInServer(const Plan& plan, Device device) {
+// A worker too warms up one instance at a time: concurrent first runs can deadlock a package from
+// torch 2.12 or older.
+absl::StatusOr<Executors> StartOnThisThread(const Plan& plan, Device device) {
   ASSIGN_OR_RETURN(LoadedLibrary loaded, LoadLibrary(plan.package.library, device, plan.instances));
   for (const std::unique_ptr<Executor>& executor : loaded.instances) {
     if (!plan.warm_up) break;
     RETURN_IF_ERROR(GatherAndRun(*executor, plan.signature, std::array{&*plan.warm_up}).status());
   }
   return std::move(loaded.instances);
+}
+
+// A library stays mapped until every thread that ran it has ended.
+absl::StatusOr<Executors> StartInServer(const Plan& plan, Device device) {
+  return std::async(std::launch::async, StartOnThisThread, std::cref(plan), device).get();
 }
 
 absl::StatusOr<Executors> StartInWorker(const Plan& plan, Device device, const ModelConfig& config,

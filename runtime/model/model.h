@@ -24,6 +24,8 @@ class Model {
 
   const Plan& plan() const { return plan_; }
   const Signature& signature() const { return plan_.signature; }
+  // 0 if each request runs alone.
+  int64_t max_batch_size() const { return signature().RowsDim() ? plan_.limits.max_batch_size : 0; }
   Batcher& batcher() { return *batcher_; }
 
  private:

@@ -2,12 +2,15 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 
 #include "config/text.h"
 #include "runtime/batching/gather.h"
 #include "runtime/executor/cpu_quota.h"
+#include "runtime/executor/device_memory.h"
 #include "runtime/executor/worker_executor.h"
 #include "runtime/model/reshaping.h"
+#include "runtime/signature/claims.h"
 #include "runtime/signature/inputs.h"
 #include "runtime/signature/widen.h"
 
@@ -33,7 +36,11 @@ absl::StatusOr<std::vector<Device>> PickDevices(const ModelConfig& config,
         "it was compiled for ", built_for.device, ", but the manifest says ", device.ToString(),
         "; remove `device`, or export the model again on that device"));
   }
-  return config.devices.empty() ? std::vector{compiled} : config.devices;
+  std::vector<Device> devices = config.devices.empty() ? std::vector{compiled} : config.devices;
+  if (config.every_gpu && compiled.kind == Device::Kind::kCuda) {
+    for (int index = 1; index < CountGpus(); ++index) devices.push_back({compiled.kind, index});
+  }
+  return devices;
 }
 
 void WarnOfSlowKernels(const Package& package, std::vector<std::string>& warnings) {
@@ -126,6 +133,7 @@ absl::Status RunProbes(const ModelConfig& config, WorkerExecutor worker, Plan& p
   plan.compiled = signature;
   PlanMerging(config, inputs, target, findings, std::move(veto), plan);
   RETURN_IF_ERROR(PlanPadding(config, inputs, target, findings, plan));
+  SettleClaims(config, signature);
   if (plan.repeatable) plan.warm_up = Rebind(signature, findings.inputs);
   return absl::OkStatus();
 }
@@ -156,6 +164,7 @@ absl::StatusOr<Plan> ReadAndProbe(const ModelConfig& config, std::stop_token sto
                    wrapper != nullptr ? ParseCallSpec(wrapper->in_spec, wrapper->out_spec)
                                       : ParseCallSpec((*worker)->in_spec(), (*worker)->out_spec()));
   ASSIGN_OR_RETURN(plan.signature, ReadInputs(call, wrapper, plan.package.declarations, config));
+  std::ranges::copy(config.warnings, std::back_inserter(plan.signature.warnings));
   WarnOfSlowKernels(plan.package, plan.signature.warnings);
   plan.compiled = plan.signature;
   std::tie(plan.isolated, plan.isolation_reason) = ChooseIsolation(config.isolation, plan);
@@ -168,7 +177,24 @@ absl::StatusOr<Plan> ReadAndProbe(const ModelConfig& config, std::stop_token sto
 
 }  // namespace
 
+std::string Plan::DescribeDevices() const {
+  const auto name = [](std::string* out, const Device& device) { *out += device.ToString(); };
+  return absl::StrCat(instances, instances == 1 ? " instance" : " instances", " on ",
+                      absl::StrJoin(devices, " and on ", name));
+}
+
+std::string Plan::DescribeMerging() const {
+  if (!signature.RowsDim()) return absl::StrCat("requests are not merged: ", merging_reason);
+  return absl::StrCat("requests are merged up to ", limits.max_batch_size,
+                      " rows: ", merging_reason);
+}
+
+std::string Plan::Summary() const {
+  return absl::StrCat(DescribeDevices(), isolated ? ", in a worker; " : "; ", DescribeMerging());
+}
+
 absl::StatusOr<Plan> MakePlan(const ModelConfig& config, std::stop_token stop) {
+  RETURN_IF_ERROR(config.problem);
   ASSIGN_OR_RETURN(Plan plan, ReadAndProbe(config, std::move(stop)),
                    WithContext(config.path.string(), _));
   plan.problem = WithContext(config.path.string(), plan.problem);

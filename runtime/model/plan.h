@@ -37,6 +37,10 @@ struct Plan {
   absl::Duration probe_time;
 
   bool convolves() const { return package.wrapper && package.wrapper->convolves; }
+
+  std::string DescribeDevices() const;
+  std::string DescribeMerging() const;
+  std::string Summary() const;  // Both, in one line.
 };
 
 // Reads the package, and probes it in a worker process: none of its code runs in this one. Every

@@ -1,6 +1,7 @@
-// The manifest's models, and the one way in for a request.
+// The models that are served, and the one way in for a request.
 #pragma once
 
+#include <future>
 #include <map>
 #include <memory>
 #include <stop_token>
@@ -8,7 +9,6 @@
 #include <string_view>
 #include <vector>
 
-#include <absl/functional/any_invocable.h>
 #include <absl/status/statusor.h>
 
 #include "runtime/model/capacity.h"
@@ -18,69 +18,74 @@
 
 namespace aotiserve {
 
-using ReplyCallback = absl::AnyInvocable<void(const absl::StatusOr<InferReply>&)>;
-
-// Lets a caller who has left give up a request's place in the queue. Any thread may use it, even
-// after the reply.
-struct PendingCall {
-  std::weak_ptr<Model> model;
-  Ticket ticket = 0;
-
-  void Cancel() const;
-};
-
-// Thread-safe. Loading never stalls a request for another model.
+// Any thread may use the methods for requests. Loading never stalls one.
 class Registry {
  public:
-  enum class State : uint8_t { kLoading, kReady, kFailed, kDown, kStopping };
+  enum class State : uint8_t { kLoading, kReady, kFailed, kDown, kStopping, kUnloaded };
 
+  // Hold one only briefly: a model that is replaced waits for the last copy.
   struct Listing {
     std::string name;
     int64_t version = 0;
     State state = State::kLoading;
-    std::shared_ptr<Model> model;  // Set once it has loaded.
+    std::shared_ptr<ModelMetrics> metrics;
+    std::shared_ptr<Model> model;  // Set while it is loaded.
+
+    // UNAVAILABLE, with the reason, unless it is kReady.
+    absl::Status CheckReady() const;
   };
 
-  // Every model starts as kLoading. `metrics` must outlive this.
-  Registry(const std::vector<ModelConfig>& configs, const Limits& limits,
-           prometheus::Registry& metrics);
+  explicit Registry(const Limits& limits) : capacity_(limits) {}
 
-  // Loads one of the constructor's `configs`. One caller at a time.
-  absl::StatusOr<std::shared_ptr<Model>> Load(const ModelConfig& config, std::stop_token stop = {});
-
-  // Moves each loaded model between kReady and kDown, and gives the worst one's health. Not during
-  // a Drain.
-  Health CheckHealth();
-
-  // Refuses new requests, and returns when all others have their replies. Not during a Load.
-  void Drain();
+  // For requests.
 
   std::vector<Listing> List() const;  // By name, then version.
-
-  const Limits& limits() const { return limits_; }
-
-  // A ready model, or else NOT_FOUND or UNAVAILABLE.
+  // Version 0 is the highest ready one. NOT_FOUND, or a version that may not be ready.
+  absl::StatusOr<Listing> Lookup(std::string_view name, int64_t version) const;
+  // A ready one, or else NOT_FOUND or UNAVAILABLE.
   absl::StatusOr<Listing> Find(std::string_view name, int64_t version) const;
-
   // Calls `reply` exactly once, on any thread.
   PendingCall Infer(InferCall call, ReplyCallback reply);
 
+  // Moves each loaded model between kReady and kDown, and gives the worst one's health.
+  Health CheckHealth();
+
+  const Limits& limits() const { return capacity_.limits(); }
+  bool draining() const { return draining_; }
+
+  // For one thread at a time. A model that goes first answers all that it has accepted.
+
+  // Lists a version as kLoading, unless it is loaded.
+  void Expect(const std::string& name, int64_t version);
+  // Loads beside the model that has this name and version, if any, and then takes its place. A
+  // failure leaves that model serving.
+  absl::StatusOr<std::shared_ptr<Model>> Load(const ModelConfig& config, std::stop_token stop = {});
+  // The version stays listed.
+  void Unload(const std::string& name, int64_t version);
+  void Remove(const std::string& name, int64_t version);
+  // Refuses new requests, and returns when all others have their replies.
+  void Drain();
+
  private:
+  // Listings only borrow a model, so that it never ends on a request's thread, or on its own.
+  struct Owned {
+    std::unique_ptr<Model> model;
+    std::future<void> returned;
+  };
   struct Entry {
-    std::unique_ptr<ModelMetrics> metrics;
     Listing listing;
+    Owned owned;
   };
 
-  // Only the model's own entry, ready or not, so that unknown names make no metric series.
-  absl::StatusOr<std::pair<Listing, ModelMetrics*>> Lookup(std::string_view name,
-                                                           int64_t version) const;
-  void SetState(const std::string& name, int64_t version, State state,
-                std::shared_ptr<Model> model);
+  Entry& EntryOf(const std::string& name, int64_t version) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // `model` may be null. Returns once the one before it is gone.
+  void Replace(const std::string& name, int64_t version, State state, std::unique_ptr<Model> model);
 
-  const Limits limits_;
   Capacity capacity_;
+  std::atomic<bool> draining_ = false;
   mutable Mutex mutex_;
   std::map<std::string, std::map<int64_t, Entry>, std::less<>> entries_ ABSL_GUARDED_BY(mutex_);
+  Model* retiring_ ABSL_GUARDED_BY(mutex_) = nullptr;
 };
 
 }  // namespace aotiserve

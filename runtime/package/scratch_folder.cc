@@ -8,6 +8,7 @@
 
 #include <cerrno>
 #include <cstdlib>
+#include <random>
 
 #include <absl/strings/str_cat.h>
 
@@ -17,6 +18,12 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "aotiserve-unpacked-";
+
+// Process ids repeat among containers that share a volume.
+const std::string& OwnPrefix() {
+  static const std::string kOwn = absl::StrCat(kPrefix, absl::Hex(std::random_device()()), "-");
+  return kOwn;
+}
 
 int OpenFolder(const fs::path& path) {
   return open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -49,6 +56,13 @@ ScratchFolder::~ScratchFolder() {
   close(lock_);
 }
 
+void ScratchFolder::RemoveAll() {
+  std::error_code ignored;
+  for (const fs::path& folder : fs::directory_iterator(fs::temp_directory_path(ignored), ignored)) {
+    if (folder.filename().string().starts_with(OwnPrefix())) fs::remove_all(folder, ignored);
+  }
+}
+
 absl::StatusOr<std::unique_ptr<ScratchFolder>> ScratchFolder::Create() {
   const auto unusable = [](std::string_view why) {
     return absl::FailedPreconditionError(
@@ -62,7 +76,7 @@ absl::StatusOr<std::unique_ptr<ScratchFolder>> ScratchFolder::Create() {
     return unusable("it is mounted noexec");
   }
   RemoveAbandoned(parent);
-  std::string name = fs::absolute(parent) / absl::StrCat(kPrefix, "XXXXXX");
+  std::string name = fs::absolute(parent) / absl::StrCat(OwnPrefix(), "XXXXXX");
   if (mkdtemp(name.data()) == nullptr) return unusable(std::generic_category().message(errno));
   return std::unique_ptr<ScratchFolder>(new ScratchFolder(name));
 }

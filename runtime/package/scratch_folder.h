@@ -15,6 +15,9 @@ class ScratchFolder {
   // Also removes this user's folders that a killed process left behind.
   static absl::StatusOr<std::unique_ptr<ScratchFolder>> Create();
 
+  // For a process that is about to end without running destructors.
+  static void RemoveAll();
+
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;
   ~ScratchFolder();

@@ -8,6 +8,7 @@ import re
 import signal
 import subprocess
 import tempfile
+import threading
 import time
 import urllib.request
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ import grpc
 import pytest
 import torch
 from torch.utils import _pytree as pytree
+from tritonclient.grpc import InferInput
 
 import aotiserve
 from tests.models.case import ROOT, Call, eager, expected, package
@@ -75,6 +77,11 @@ def refusal(model, *args, **kwargs):
     return str(error.value)
 
 
+def floats(name, tensor):
+    """An input for Triton's client."""
+    return InferInput(name, list(tensor.shape), "FP32").set_data_from_numpy(tensor.numpy())
+
+
 def without_constants(call):
     return Call(*pytree.tree_map(lambda x: x if isinstance(x, torch.Tensor) else None, tuple(call)))
 
@@ -99,25 +106,47 @@ def assert_same(actual, wanted, tolerance=1e-4):
         torch.testing.assert_close(got, want, rtol=slack, atol=slack)
 
 
+@contextlib.contextmanager
+def traffic(send, callers=4):
+    """Calls `send` over and over for the length of the block. If it fails, so does the block."""
+    over = threading.Event()
+
+    def loop():
+        send()
+        while not over.is_set():
+            send()
+
+    with ThreadPoolExecutor(callers) as pool:
+        loops = [pool.submit(loop) for _ in range(callers)]
+        try:
+            yield
+        finally:
+            over.set()
+    for done in loops:
+        done.result()
+
+
 class Server:
     """`aotiserve serve` on free ports. As a context, it is ready at first and exits 0 at last."""
 
-    def __init__(self, target, *flags, env=None):
+    exit_status = 0
+
+    def __init__(self, target, *flags, env=None, program=(BINARY,)):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
-        command = [BINARY, "serve", target, "--grpc-port=0", "--metrics-port=0", *flags]
+        command = [*program, "serve", target, "--grpc-port=0", "--metrics-port=0", *flags]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | (env or {}))
-        ports = self.wait_for_log(r"gRPC on (\S+), metrics on (\S+)\n")
+        ports = self.wait_for_log(r"gRPC on (\S+), metrics on (\S+/metrics)")
         self.address, self.metrics_url = ports.groups()
         self.client = aotiserve.Client(self.address)
 
     def __enter__(self):
-        self.wait_for_log(r"\] ready\n")
+        self.wait_for_log(r'\] ready\n|"message":"ready"')
         return self
 
     def __exit__(self, *exception):
-        assert self.stop() == 0, self.log
+        assert self.stop() == self.exit_status, self.log
         self._folder.cleanup()
 
     @property
@@ -168,19 +197,38 @@ class Server:
         with opener.open(self.metrics_url, timeout=PATIENCE) as response:
             return response.read().decode()
 
-    def metric(self, name, case, **labels):
+    def metric(self, name, case=None, **labels):
         """The one sample of `aotiserve_NAME` with these labels."""
-        labels["model"] = getattr(case, "__name__", case)
+        if case is not None:
+            labels["model"] = getattr(case, "__name__", case)
         (line,) = (
             line
             for line in self.metrics().splitlines()
-            if line.startswith(f"aotiserve_{name}{{")
+            if line.startswith((f"aotiserve_{name}{{", f"aotiserve_{name} "))
             and all(f'{key}="{value}"' in line for key, value in labels.items())
         )
         return float(line.split()[-1])
 
-    def wait_for_metric(self, value, name, case, **labels):
+    def wait_for_metric(self, value, name, case=None, **labels):
         wait_until(lambda: self.metric(name, case, **labels) == value)
+
+    def reload(self):
+        """Sends SIGHUP, and tells whether the reload succeeded."""
+
+        def count():
+            return sum(self.metric("reloads_total", result=r) for r in ("ok", "failed"))
+
+        before = count()
+        self.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: count() > before)
+        return self.metric("last_reload_successful") == 1
+
+    def listed(self):
+        """As {(name, version): "READY", ...}."""
+        return {
+            (m.name, m.version): m.State.Name(m.state).removeprefix("STATE_")
+            for m in self.client.models()
+        }
 
     def refusal_among_others(self, case, offender, others=7, tolerance=1e-4):
         """The error of `offender`, which joins good requests that wait for a full batch."""

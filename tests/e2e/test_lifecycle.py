@@ -1,17 +1,15 @@
-"""Starting, health, limits and stopping."""
+"""Starting, health and limits."""
 
 import os
 import shutil
 import signal
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
-import aotiserve
-from tests.e2e.harness import Server, assert_same, entry, refusal, run, write_manifest
+from tests.e2e.harness import Server, entry, refusal, run, write_manifest
 from tests.models.basic import Mlp, SinCos
-from tests.models.case import eager, expected, package
+from tests.models.case import package
 from tests.models.signatures import Derived
 
 
@@ -39,19 +37,6 @@ def test_once_models_have_loaded_it_is_ready(serve):
     assert server.health() == (True, True)
 
 
-@pytest.mark.sanitized
-@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_lets_accepted_requests_finish(serve, signal_number):
-    server = serve(entry(Mlp, batching={"max_delay": "1h"}))
-    calls = [eager(Mlp).call(1) for _ in range(5)]
-    with aotiserve.Client(server.address) as client, ThreadPoolExecutor(5) as pool:
-        results = [pool.submit(client.model("Mlp"), *call.args) for call in calls]
-        server.wait_for_metric(5, "queue_depth", Mlp)
-        assert server.stop(signal_number) == 0
-    for call, result in zip(calls, results, strict=True):
-        assert_same(result.result(), expected(Mlp, call))
-
-
 def test_unpacked_files_go_with_the_server_or_with_the_next_one(tmp_path):
     env = {"TMPDIR": str(tmp_path)}
     killed = Server(package(Mlp), env=env)
@@ -65,6 +50,12 @@ def test_unpacked_files_go_with_the_server_or_with_the_next_one(tmp_path):
 
 def test_a_package_is_served_under_its_file_name(tmp_path):
     with Server(shutil.copy(package(Mlp), tmp_path / "Mlp.pt2")) as server:
+        server.assert_matches_eager(Mlp)
+
+
+def test_a_lone_package_can_be_given_a_name(tmp_path):
+    shutil.copy(package(Mlp), tmp_path / "model.pt2")
+    with Server(tmp_path, "--model-name=Mlp") as server:
         server.assert_matches_eager(Mlp)
 
 

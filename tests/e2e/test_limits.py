@@ -86,18 +86,21 @@ def test_a_compressed_request_is_limited_by_its_full_size(server, compression):
     ("data", "text"),
     [(b"\x1a\x09\x0a", "no valid protobuf"), (b"\x0a\x01\xff", "model is not UTF-8")],
 )
-def test_bytes_that_are_no_request_are_refused_and_not_logged(server, data, text):
-    log = server.log
-    code, details = send(server, INFER, data)
-    assert (code, server.log) == (Code.INVALID_ARGUMENT, log)
+def test_bytes_that_are_no_request_are_refused_and_do_not_flood_the_log(server, data, text):
+    before = server.log.count("\n")
+    for _ in range(30):
+        code, details = send(server, INFER, data)
+    assert code == Code.INVALID_ARGUMENT
     assert text in details
+    assert server.log.count("\n") - before < 15
 
 
 def test_a_client_s_text_is_escaped_and_cut_and_makes_no_series(server):
     error = refusal(server.model("evil\n\x1b[2J" * 10_000))
     assert error.isprintable()
     assert len(error) < 400
-    assert "evil" not in server.metrics() + server.log
+    assert "evil" not in server.metrics()
+    assert all(line.isprintable() and len(line) < 1000 for line in server.log.split("\n"))
 
 
 def test_the_limits_on_tensors_and_rank_can_be_set(serve):

@@ -1,12 +1,13 @@
 """/metrics, as Prometheus reads it."""
 
+import re
 import shutil
 import subprocess
 
 import pytest
 import torch
 
-from tests.e2e.harness import entry, refusal
+from tests.e2e.harness import entry, refusal, run
 from tests.models.basic import Mlp
 
 
@@ -32,10 +33,24 @@ def test_an_unknown_model_makes_no_series(serve):
     assert "stranger" not in server.metrics()
 
 
+def test_the_process_describes_itself(serve):
+    server = serve(entry(Mlp))
+    version, torch_version = re.findall(r"\d+\.\d+\.\d+", run("--version").stdout)
+    assert torch.__version__.startswith(torch_version)
+    assert server.metric("build_info", version=version, torch_version=torch_version) == 1
+    process = dict(re.findall(r"^process_(\w+) (\S+)$", server.metrics(), re.MULTILINE))
+    assert len(process) == 7
+    assert all(float(value) > 0 for value in process.values())
+    used, total = (
+        server.metric(f"device_memory_{x}_bytes", device="cpu") for x in ("used", "total")
+    )
+    assert 0 < used < total
+
+
 @pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not on PATH")
 def test_promtool_accepts_them_with_any_model_name(serve):
     name = 'a "modèle" \\ {of} mine'
-    server = serve(entry(Mlp, name=name))
+    server = serve(entry(Mlp, name=name), entry(Mlp))
     server.model(name)(torch.ones(1, 500))
     assert r'model="a \"modèle\" \\ {of} mine"' in server.metrics()
     subprocess.run(["promtool", "check", "metrics"], input=server.metrics().encode(), check=True)

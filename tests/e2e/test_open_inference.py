@@ -11,7 +11,7 @@ import tritonclient.grpc as triton
 from google.protobuf import descriptor_pb2, descriptor_pool
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from tests.e2e.harness import assert_same, entry
+from tests.e2e.harness import assert_same, entry, floats
 from tests.models.basic import Mlp
 from tests.models.case import ROOT, eager, expected
 from tests.models.packaging import WeightsBlob
@@ -41,10 +41,6 @@ def stub(server):
         yield service_pb2_grpc.GRPCInferenceServiceStub(channel)
 
 
-def floats(name, tensor):
-    return triton.InferInput(name, list(tensor.shape), "FP32").set_data_from_numpy(tensor.numpy())
-
-
 def typed_request(client, values):
     request = service_pb2.ModelInferRequest(model_name="Typed")
     for spec in client.get_model_metadata("Typed").inputs:
@@ -62,21 +58,30 @@ def refusal(stub, request):
 
 def test_our_proto_is_a_subset_of_triton_s(tmp_path):
     protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT}/proto", f"-o{tmp_path}/set"]
-    subprocess.run([*protoc, "inference/open_inference.proto"], check=True)
-    (file,) = descriptor_pb2.FileDescriptorSet.FromString((tmp_path / "set").read_bytes()).file
-    ours = descriptor_pool.DescriptorPool().AddSerializedFile(file.SerializeToString())
+    subprocess.run([*protoc, "--include_imports", "inference/open_inference.proto"], check=True)
+    pool = descriptor_pool.DescriptorPool()
+    for file in descriptor_pb2.FileDescriptorSet.FromString((tmp_path / "set").read_bytes()).file:
+        ours = pool.AddSerializedFile(file.SerializeToString())
+
+    def numbers(enum):
+        return enum and {value.name: value.number for value in enum.values}
 
     def compare(message, theirs):
+        if message.name == "Unread":
+            return
         assert message.full_name == theirs.full_name
+        if message.file.name.endswith("model_config.proto"):  # Any config must parse.
+            assert set(message.fields_by_name) == set(theirs.fields_by_name)
         for field in message.fields:
             other = theirs.fields_by_name[field.name]
             assert (field.number, field.type) == (other.number, other.type), field.full_name
             assert field.is_repeated == other.is_repeated, field.full_name
+            assert numbers(field.enum_type) == numbers(other.enum_type)
             if field.message_type:
                 compare(field.message_type, other.message_type)
 
     methods = ours.services_by_name["GRPCInferenceService"].methods
-    assert len(methods) == 6
+    assert len(methods) == 12
     for method in methods:
         other = service_pb2.DESCRIPTOR.pool.FindMethodByName(method.full_name)
         compare(method.input_type, other.input_type)

@@ -1,69 +1,17 @@
 """Deadlines, cancellation, priorities and queue limits, behind an instance that is kept busy."""
 
-import contextlib
-import os
-
 import grpc
 import numpy as np
 import pytest
 import torch
 import tritonclient.grpc as triton
 
-from aotiserve._call import Call
-from aotiserve._messages import method
 from tests.e2e.harness import entry, refusal
 from tests.models.basic import Mlp
-from tests.models.case import operator_library
 from tests.models.lengths import Gated
 
 pytestmark = pytest.mark.sanitized
 Code = grpc.StatusCode
-
-
-class Busy:
-    """A server whose one instance of Gated is running, and stays so until `release`."""
-
-    def __init__(self, server, channel, gate):
-        self.server, self._gate = server, gate
-        self._infer = method(channel, "Infer")
-        self._first = self.block()
-        self.hold()
-
-    def send(self, rows=1, value=0.0, priority=0, timeout=None):
-        call = Call("Gated", 0, (), priority, [torch.full((rows, 4), value)], {})
-        return self._infer.future(call.request, timeout=timeout)
-
-    def block(self, priority=0):
-        return self.send(value=42.0, priority=priority)
-
-    def hold(self):
-        """Returns once a blocking request is at the gate."""
-        self._open = self._gate.open("w")
-
-    def release(self):
-        self._open.close()
-
-    def wait_for(self, value, name, **labels):
-        self.server.wait_for_metric(value, name, Gated, **labels)
-
-    def rows_run(self):
-        self.release()
-        self.wait_for(0, "requests_in_flight")
-        return self.server.metric("batch_size_sum", Gated)
-
-
-@pytest.fixture
-def busy(serve, tmp_path):
-    def start(*others, **batching):
-        os.mkfifo(gate := tmp_path / "gate")
-        gated = entry(Gated, op_libraries=[operator_library("gate.cc")], batching=batching)
-        server = serve(gated, *others, env={"GATE": str(gate)})
-        held = Busy(server, stack.enter_context(grpc.insecure_channel(server.address)), gate)
-        stack.callback(held.release)
-        return held
-
-    with contextlib.ExitStack() as stack:
-        yield start
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,14 @@ class Mlp(MLP, Case):
         return Call((torch.randn(rows, 500),))
 
 
+class Retrained(Mlp):
+    """The same call, with other answers."""
+
+    def __init__(self):
+        super().__init__()
+        torch.nn.init.ones_(self.out.bias)
+
+
 class SinCos(Case):
     """Two inputs of a static shape."""
 

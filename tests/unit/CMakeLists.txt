@@ -8,6 +8,7 @@ add_executable(unit_tests
   runtime/batching/schedule_property_test.cc
   runtime/batching/scheduler_test.cc
   runtime/executor/cpu_quota_test.cc
+  runtime/executor/device_memory_test.cc
   runtime/executor/stream_executor_test.cc
   runtime/executor/torch_error_test.cc
   runtime/model/throttle_test.cc
@@ -15,9 +16,11 @@ add_executable(unit_tests
   runtime/package/call_spec_test.cc
   runtime/package/platform_test.cc
   runtime/package/wrapper_source_test.cc
+  runtime/signature/claims_test.cc
   runtime/signature/formula_test.cc
   runtime/signature/inputs_test.cc
   runtime/signature/widen_test.cc
-  runtime/tensor/tensor_test.cc)
-target_link_libraries(unit_tests PRIVATE aotiserve_model GTest::gmock_main)
+  runtime/tensor/tensor_test.cc
+  server/triton_config_test.cc)
+target_link_libraries(unit_tests PRIVATE aotiserve_codecs aotiserve_model GTest::gmock_main)
 add_test(NAME unit_tests COMMAND unit_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

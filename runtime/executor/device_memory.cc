@@ -1,0 +1,96 @@
+#include "runtime/executor/device_memory.h"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <fstream>
+#include <limits>
+#include <map>
+#include <string>
+
+#ifdef AOTISERVE_CUDA
+#include <cuda_runtime_api.h>
+#endif
+
+namespace aotiserve {
+namespace {
+
+// From lines that start with a name and a number.
+std::map<std::string, int64_t> ReadTable(const std::filesystem::path& file) {
+  std::map<std::string, int64_t> table;
+  std::ifstream lines(file);
+  for (std::string name; lines >> name >> table[name];) {
+    lines.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return table;
+}
+
+}  // namespace
+
+DeviceMemory HostMemory(const std::filesystem::path& cgroup, const std::filesystem::path& meminfo) {
+  std::map<std::string, int64_t> machine = ReadTable(meminfo);
+  const int64_t total = machine["MemTotal:"] * 1024;
+
+  // Only one version of cgroups has these files. With no limit, v2 says "max".
+  DeviceMemory container;
+  std::ifstream(cgroup / "memory.max") >> container.total;
+  std::ifstream(cgroup / "memory.current") >> container.used;
+  std::ifstream(cgroup / "memory/memory.limit_in_bytes") >> container.total;
+  std::ifstream(cgroup / "memory/memory.usage_in_bytes") >> container.used;
+  if (container.total <= 0 || container.total >= total) {
+    return {total - machine["MemAvailable:"] * 1024, total};
+  }
+  // Weights and code are mapped files, which are in use.
+  std::map<std::string, int64_t> v2 = ReadTable(cgroup / "memory.stat");
+  std::map<std::string, int64_t> v1 = ReadTable(cgroup / "memory/memory.stat");
+  const int64_t cached = v2["active_file"] + v2["inactive_file"] - v2["file_mapped"] +
+                         v1["total_active_file"] + v1["total_inactive_file"] -
+                         v1["total_mapped_file"];
+  container.used -= std::max<int64_t>(cached, 0);
+  return container;
+}
+
+#ifdef AOTISERVE_CUDA
+
+int CountGpus() {
+  static const int kCount = [] {
+    int count = 0;
+    return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+  }();
+  return kCount;
+}
+
+// NVML comes with the driver, so it cannot be linked. Its functions return 0 for success.
+std::optional<DeviceMemory> GpuMemory(int index) {
+  struct NvmlMemory {
+    uint64_t total, free, used;
+  };
+  static void* const kNvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+  const auto call = [](const char* name, auto... arguments) {
+    void* function = kNvml != nullptr ? dlsym(kNvml, name) : nullptr;
+    return function != nullptr &&
+           reinterpret_cast<int (*)(decltype(arguments)...)>(function)(arguments...) == 0;
+  };
+  static const bool kStarted = call("nvmlInit_v2");
+
+  // The two libraries number the GPUs differently.
+  std::array<char, 32> bus{};
+  void* device = nullptr;
+  NvmlMemory memory{};
+  const bool known = kStarted &&
+                     cudaDeviceGetPCIBusId(bus.data(), bus.size(), index) == cudaSuccess &&
+                     call("nvmlDeviceGetHandleByPciBusId_v2", bus.data(), &device) &&
+                     call("nvmlDeviceGetMemoryInfo", device, &memory);
+  if (!known) return std::nullopt;
+  return DeviceMemory{static_cast<int64_t>(memory.used), static_cast<int64_t>(memory.total)};
+}
+
+#else
+
+int CountGpus() { return 0; }
+
+std::optional<DeviceMemory> GpuMemory(int /*index*/) { return std::nullopt; }
+
+#endif
+
+}  // namespace aotiserve

@@ -1,0 +1,23 @@
+// How much memory the machine and its GPUs have, and how much is taken by any process.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+namespace aotiserve {
+
+struct DeviceMemory {
+  int64_t used = 0;
+  int64_t total = 0;
+};
+
+// The container's, if it has a limit, or else the machine's. Cached files count as free.
+DeviceMemory HostMemory(const std::filesystem::path& cgroup = "/sys/fs/cgroup",
+                        const std::filesystem::path& meminfo = "/proc/meminfo");
+
+// Neither makes a CUDA context, which would itself take hundreds of megabytes.
+int CountGpus();
+std::optional<DeviceMemory> GpuMemory(int index);
+
+}  // namespace aotiserve

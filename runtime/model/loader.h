@@ -1,0 +1,92 @@
+// The one thread that loads and unloads models, and what tells it to.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include <absl/functional/any_invocable.h>
+
+#include "runtime/executor/mutex.h"
+#include "runtime/model/reconciler.h"
+
+namespace aotiserve {
+
+// Thread-safe, and only Join blocks.
+class Loader {
+ public:
+  struct Options {
+    std::function<Manifest()> read;  // What should be served now.
+    bool skip_failed = false;
+    bool watch = false;
+  };
+  struct Reloads {
+    int64_t succeeded = 0;
+    int64_t failed = 0;
+    bool last_succeeded = true;
+  };
+  using Done = absl::AnyInvocable<void(const absl::Status&)>;
+
+  // `registry` must outlive this.
+  Loader(Options options, const Manifest& first, Registry& registry);
+  Loader(const Loader&) = delete;
+  Loader& operator=(const Loader&) = delete;
+  ~Loader() { Join(); }
+
+  void Start();
+  // How the first manifest's loads ended, once they have.
+  std::optional<absl::Status> started() const;
+
+  // Requests that wait together make one reload.
+  void Reload();
+  Reloads reloads() const;
+
+  // As the Reconciler's. Each calls `done` exactly once, on any thread.
+  void Load(std::string name, Done done);
+  void Unload(std::string name, Done done);
+
+  // Gives up the load in progress, and starts no other.
+  void Stop() { stop_.request_stop(); }
+  void Join();
+
+ private:
+  struct Command {
+    absl::AnyInvocable<absl::Status()> run;
+    Done done;
+  };
+  // All that a reload would act on, without the files' bytes.
+  struct Snapshot {
+    explicit Snapshot(Manifest read);
+    bool operator==(const Snapshot&) const = default;
+
+    Manifest manifest;
+    std::vector<std::vector<FileStamp>> stamps;
+  };
+
+  void Enqueue(Command command);
+  void Run();
+  void Apply(Snapshot snapshot);
+  void Poll();
+
+  const Options options_;
+  std::stop_source stop_;
+
+  // Only for the thread.
+  Reconciler reconciler_;
+  Snapshot applied_;
+  Snapshot seen_;
+  absl::Time seen_since_;
+
+  mutable Mutex mutex_;
+  std::condition_variable_any woken_;
+  std::optional<absl::Status> started_ ABSL_GUARDED_BY(mutex_);
+  bool reload_wanted_ ABSL_GUARDED_BY(mutex_) = false;
+  std::deque<Command> commands_ ABSL_GUARDED_BY(mutex_);
+  Reloads reloads_ ABSL_GUARDED_BY(mutex_);
+  std::thread thread_;
+};
+
+}  // namespace aotiserve

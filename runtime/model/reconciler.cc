@@ -1,0 +1,157 @@
+#include "runtime/model/reconciler.h"
+
+#include <absl/log/log.h>
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include "config/text.h"
+#include "runtime/executor/device_memory.h"
+
+namespace aotiserve {
+namespace {
+
+// The kernel would kill a process that serves. A GPU's lack of room only fails the load.
+absl::Status CheckRoom(const ModelConfig& config) {
+  std::error_code missing;
+  const auto needed = static_cast<double>(std::filesystem::file_size(config.path, missing));
+  const DeviceMemory memory = HostMemory();
+  const auto free = static_cast<double>(memory.total - memory.used);
+  if (missing || needed <= free) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "%s: there is no room for its %.0f MB beside what is loaded, with %.0f MB of memory free; "
+      "raise the memory limit, or restart",
+      config.path.string(), needed / 1e6, free / 1e6));
+}
+
+std::set<std::string> NamesIn(const auto& models) {
+  std::set<std::string> names;
+  for (const auto& model : models) names.insert(model.name);
+  return names;
+}
+
+absl::Status CheckAmong(const std::string& name, const std::set<std::string>& names) {
+  if (names.contains(name)) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat("there is no model ", Quote(name), "; ",
+                                          Choices(std::vector(names.begin(), names.end()))));
+}
+
+}  // namespace
+
+Reconciler::Reconciler(Manifest first, Registry& registry, bool skip_failed, std::stop_token stop)
+    : first_(std::move(first)),
+      registry_(registry),
+      skip_failed_(skip_failed),
+      stop_(std::move(stop)) {
+  for (const ModelConfig& config : first_.models) registry_.Expect(config.name, config.version);
+}
+
+absl::Status Reconciler::Start() {
+  for (const ModelConfig& config : first_.models) {
+    absl::Status status = LoadOne(config);
+    if (stop_.stop_requested() || (!status.ok() && !skip_failed_)) return status;
+    LOG_IF(ERROR, !status.ok()) << status.message();
+  }
+  return served_.empty() ? absl::FailedPreconditionError("no model could be loaded")
+                         : absl::OkStatus();
+}
+
+bool Reconciler::Apply(const Manifest& manifest) {
+  for (const std::string& problem : manifest.problems) LOG(ERROR) << problem;
+  if (!manifest.problems.empty()) return false;
+  LOG_IF(WARNING, manifest.server != first_.server)
+      << "the manifest's `server` settings have changed, and those take a restart";
+
+  const std::set<std::string> wanted = NamesIn(manifest.models);
+  bool applied = true;
+  for (const std::string& name : wanted) {
+    const bool skipped = skip_failed_ && !served_.contains(name);
+    if (!ApplyName(manifest, name).ok() && !skipped) applied = false;
+  }
+  for (const std::string& name : NamesIn(registry_.List())) {
+    if (wanted.contains(name)) continue;
+    unloaded_.erase(name);
+    ApplyName(manifest, name).IgnoreError();  // There is nothing to load.
+  }
+  return applied;
+}
+
+absl::Status Reconciler::Load(const Manifest& manifest, const std::string& name) {
+  if (!manifest.problems.empty()) {
+    return absl::FailedPreconditionError(absl::StrJoin(manifest.problems, "; "));
+  }
+  RETURN_IF_ERROR(CheckAmong(name, NamesIn(manifest.models)));
+  unloaded_.erase(name);
+  return ApplyName(manifest, name);
+}
+
+absl::Status Reconciler::Unload(const std::string& name) {
+  const std::set<std::string> listed = NamesIn(registry_.List());
+  RETURN_IF_ERROR(CheckAmong(name, listed));
+  for (const int64_t version : ListedVersions(name)) registry_.Unload(name, version);
+  served_.erase(name);
+  LOG_IF(INFO, unloaded_.insert(name).second) << name << ": unloaded";
+  return absl::OkStatus();
+}
+
+absl::Status Reconciler::ApplyName(const Manifest& manifest, const std::string& name) {
+  absl::Status status;
+  std::set<int64_t> wanted;
+  for (const ModelConfig& config : manifest.models) {
+    if (config.name != name) continue;
+    wanted.insert(config.version);
+    const absl::Status loaded = Refresh(config);
+    LOG_IF(ERROR, !loaded.ok() && !stop_.stop_requested()) << loaded.message();
+    status.Update(loaded);
+  }
+  std::map<int64_t, Served>& served = served_[name];
+  for (const int64_t version : ListedVersions(name)) {
+    // A version that serves stays until its successors do.
+    if (wanted.contains(version) || (!status.ok() && served.contains(version))) continue;
+    registry_.Remove(name, version);
+    served.erase(version);
+    LOG(INFO) << name << ": version " << version << " is removed";
+  }
+  if (served.empty()) served_.erase(name);
+  return status;
+}
+
+absl::Status Reconciler::Refresh(const ModelConfig& config) {
+  if (stop_.stop_requested()) return absl::UnavailableError("the server is shutting down");
+  if (unloaded_.contains(config.name)) {
+    registry_.Unload(config.name, config.version);
+    return absl::OkStatus();
+  }
+  std::map<int64_t, Served>& versions = served_[config.name];
+  if (const auto served = versions.find(config.version); served != versions.end()) {
+    if (served->second.config == config && served->second.files.StillHold(config)) {
+      return absl::OkStatus();
+    }
+  }
+  ModelConfig checked = config;
+  checked.problem.Update(CheckRoom(config));
+  return LoadOne(checked);
+}
+
+absl::Status Reconciler::LoadOne(const ModelConfig& config) {
+  // Taken first, so that a write during the load shows as a change.
+  FileMarks files(config.problem.ok() ? config : ModelConfig());
+  ASSIGN_OR_RETURN(const std::shared_ptr<Model> model, registry_.Load(config, stop_));
+  served_[config.name].insert_or_assign(config.version, Served{config, std::move(files)});
+  LOG(INFO) << config.name << ": version " << config.version << " has " << model->plan().Summary();
+  for (const std::string& warning : model->signature().warnings) {
+    LOG(WARNING) << config.name << ": " << warning;
+  }
+  return absl::OkStatus();
+}
+
+std::vector<int64_t> Reconciler::ListedVersions(const std::string& name) const {
+  std::vector<int64_t> versions;
+  for (const Registry::Listing& listing : registry_.List()) {
+    if (listing.name == name) versions.push_back(listing.version);
+  }
+  return versions;
+}
+
+}  // namespace aotiserve

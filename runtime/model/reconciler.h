@@ -1,0 +1,54 @@
+// Brings the registry in line with a manifest. docs/deploying.md gives the rules.
+#pragma once
+
+#include <map>
+#include <set>
+#include <stop_token>
+#include <string>
+
+#include <absl/status/status.h>
+
+#include "config/manifest.h"
+#include "runtime/model/file_marks.h"
+#include "runtime/model/registry.h"
+
+namespace aotiserve {
+
+// Each call blocks until its models serve or are gone. Not thread-safe.
+class Reconciler {
+ public:
+  // Lists the models of `first` as loading. `registry` must outlive this.
+  Reconciler(Manifest first, Registry& registry, bool skip_failed, std::stop_token stop);
+
+  // Loads them. It ends at the first failure, unless failures are skipped.
+  absl::Status Start();
+
+  // Loads what is new or changed, and removes what is gone. Every failure is logged, and the result
+  // says whether there was one.
+  bool Apply(const Manifest& manifest);
+
+  // Applies the versions of one name, and undoes an Unload.
+  absl::Status Load(const Manifest& manifest, const std::string& name);
+  // Until the next Load, whatever is applied meanwhile.
+  absl::Status Unload(const std::string& name);
+
+ private:
+  struct Served {
+    ModelConfig config;
+    FileMarks files;
+  };
+
+  absl::Status ApplyName(const Manifest& manifest, const std::string& name);
+  absl::Status Refresh(const ModelConfig& config);
+  absl::Status LoadOne(const ModelConfig& config);
+  std::vector<int64_t> ListedVersions(const std::string& name) const;
+
+  const Manifest first_;
+  Registry& registry_;
+  const bool skip_failed_;
+  const std::stop_token stop_;
+  std::map<std::string, std::map<int64_t, Served>> served_;
+  std::set<std::string> unloaded_;
+};
+
+}  // namespace aotiserve
