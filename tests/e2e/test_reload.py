@@ -1,6 +1,7 @@
 """Changing what is served, while it is served."""
 
 import os
+import re
 import shutil
 import signal
 import time
@@ -44,7 +45,9 @@ def test_swaps_under_load_lose_no_request_and_leave_nothing_behind(serve, path, 
     assert server.metric("model_loads_total", "m", result="ok") == 4
     assert len(list(path.parent.glob("aotiserve-*"))) == 1
     assert len(server.workers()) == (isolation == "process")
-    assert ".so (deleted)" not in Path(f"/proc/{server.process.pid}/maps").read_text()
+    # The first library defines C++'s unique symbols for all, so the system never unmaps it.
+    mapped = Path(f"/proc/{server.process.pid}/maps").read_text()
+    assert len(set(re.findall(r"\S+\.so \(deleted\)", mapped))) <= 1
 
 
 def test_a_replaced_model_first_answers_what_it_has_queued(busy, tmp_path):

@@ -1,6 +1,10 @@
 """Leaving a rollout without losing a request."""
 
+import contextlib
+import select
 import signal
+import socket
+import socketserver
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,8 +13,6 @@ import pytest
 import torch
 
 import aotiserve
-from aotiserve._call import Call
-from aotiserve._messages import method
 from tests.e2e.harness import PATIENCE, assert_same, entry, run, traffic, wait_until
 from tests.models.basic import Mlp
 from tests.models.case import eager, expected, package
@@ -62,22 +64,35 @@ def test_a_run_that_never_ends_does_not_outlast_the_drain_timeout(busy, tmp_path
     assert not list(tmp_path.glob("aotiserve-*"))
 
 
+class Balancer(socketserver.ThreadingTCPServer):
+    """As a Kubernetes Service does, it gives each new connection to `replica`, for good."""
+
+    daemon_threads = True
+    replica = None
+
+    def finish_request(self, client, _address):
+        host, port = self.replica.address.split(":")
+        with socket.create_connection((host, port)) as backend, contextlib.suppress(OSError):
+            other = {client: backend, backend: client}
+            while data := (source := select.select(list(other), [], [])[0][0]).recv(1 << 16):
+                other[source].sendall(data)
+
+
 @pytest.mark.sanitized
-def test_old_connections_are_closed_and_no_call_fails_for_it(serve):
-    server = serve(entry(Mlp), flags=["--max-connection-age=100ms"])
-    connections = threading.Semaphore(0)
-
-    def on_change(state):
-        if state != grpc.ChannelConnectivity.READY:
-            connections.release()
-
-    request = Call("Mlp", 0, (), 0, [torch.ones(1, 500)], {}).request
-    with grpc.insecure_channel(server.address) as channel:
-        channel.subscribe(on_change)
-        with traffic(lambda: method(channel, "Infer")(request)):
-            for _ in range(6):
-                assert connections.acquire(timeout=PATIENCE)
-        channel.unsubscribe(on_change)
+def test_with_a_delay_and_a_connection_age_a_rollout_loses_no_request(serve):
+    old = serve(entry(Mlp), flags=["--max-connection-age=100ms", "--shutdown-delay=3s"])
+    new = serve(entry(Mlp))
+    with Balancer(("127.0.0.1", 0), None) as balancer:
+        balancer.replica = old
+        threading.Thread(target=balancer.serve_forever, daemon=True).start()
+        client = aotiserve.Client(f"127.0.0.1:{balancer.server_address[1]}")
+        with client, traffic(lambda: client.model("Mlp")(torch.ones(1, 500)), callers=8):
+            wait_until(lambda: old.metric("requests_total", Mlp, code="OK") > 100)
+            old.process.terminate()
+            balancer.replica = new
+            assert old.process.wait(PATIENCE) == 0
+        balancer.shutdown()
+    assert new.metric("requests_total", Mlp, code="OK") > 0
 
 
 def test_a_duration_needs_its_unit():
