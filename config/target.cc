@@ -21,18 +21,20 @@ Manifest Problem(const fs::path& path, std::string_view problem) {
   return {.problems = {absl::StrCat(path.string(), ": ", problem)}};
 }
 
+bool IsPackage(const fs::path& file) {
+  return file.extension() == ".pt2" || file.extension() == ".so";
+}
+
 Manifest FromFile(const fs::path& file) {
   const absl::StatusOr<std::string> text = ReadSettings(file);
   return text.ok() ? ParseManifest(*text, file) : Problem(file, text.status().message());
 }
 
-Manifest FromPackages(const std::vector<fs::path>& packages, std::string_view lone_name) {
+Manifest FromPackages(const std::vector<fs::path>& packages) {
   Manifest manifest;
   for (const fs::path& package : packages) {
-    const bool named = packages.size() == 1 && !lone_name.empty();
-    const std::string name = named ? std::string(lone_name) : package.stem().string();
-    if (IsPrintableName(name)) {
-      manifest.models.push_back({.name = name, .path = package});
+    if (IsPrintableName(package.stem().string())) {
+      manifest.models.push_back({.name = package.stem(), .path = package});
     } else {
       manifest.problems.push_back(absl::StrCat(
           Quote(package.string()), ": a model's name must be printable UTF-8; rename the file"));
@@ -41,7 +43,7 @@ Manifest FromPackages(const std::vector<fs::path>& packages, std::string_view lo
   return manifest;
 }
 
-Manifest FromFolder(const fs::path& folder, std::string_view lone_name) {
+Manifest FromFolder(const fs::path& folder) {
   std::error_code error;
   if (fs::exists(folder / "manifest.yaml", error)) return FromFile(folder / "manifest.yaml");
   absl::StatusOr<std::vector<fs::path>> packages = ListFolder(folder);
@@ -52,18 +54,25 @@ Manifest FromFolder(const fs::path& folder, std::string_view lone_name) {
         folder,
         "this folder has no manifest.yaml and no .pt2 file, nor Triton's MODEL/1/model.pt2");
   }
-  return FromPackages(*packages, lone_name);
+  return FromPackages(*packages);
 }
 
 }  // namespace
 
-Manifest ManifestFor(const fs::path& target, std::string_view lone_name) {
+Manifest ManifestFor(const fs::path& target) {
   std::error_code ignored;
-  if (fs::is_directory(target, ignored)) return FromFolder(target, lone_name);
-  if (target.extension() == ".pt2" || target.extension() == ".so") {
-    return FromPackages({target}, lone_name);
-  }
-  return FromFile(target);
+  if (fs::is_directory(target, ignored)) return FromFolder(target);
+  return IsPackage(target) ? FromPackages({target}) : FromFile(target);
+}
+
+std::optional<fs::path> LonePackage(const fs::path& target) {
+  std::error_code ignored;
+  const bool bare = fs::is_directory(target, ignored)
+                        ? !fs::exists(target / "manifest.yaml", ignored)
+                        : IsPackage(target);
+  const Manifest manifest = bare ? ManifestFor(target) : Manifest();
+  if (manifest.models.size() != 1) return std::nullopt;
+  return manifest.models[0].path;
 }
 
 absl::StatusOr<std::vector<fs::path>> ListFolder(const fs::path& folder) try {

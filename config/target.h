@@ -2,8 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include <absl/status/statusor.h>
@@ -13,9 +13,11 @@
 namespace aotiserve {
 
 // `target` is a manifest, a package (.pt2 or .so), or a folder. A folder stands for its
-// manifest.yaml, or else for the .pt2 files in it. A package is named after its file, unless
-// it is the only one and `lone_name` is given.
-Manifest ManifestFor(const std::filesystem::path& target, std::string_view lone_name = "");
+// manifest.yaml, or else for the .pt2 files in it. A package is named after its file.
+Manifest ManifestFor(const std::filesystem::path& target);
+
+// The package that `target` stands for, if it has just one and no manifest.
+std::optional<std::filesystem::path> LonePackage(const std::filesystem::path& target);
 
 // What a folder holds, in order and without hidden names.
 absl::StatusOr<std::vector<std::filesystem::path>> ListFolder(const std::filesystem::path& folder);

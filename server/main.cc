@@ -61,7 +61,10 @@ struct ServeFlags {
     command.add_flag("--skip-failed", skip_failed, "Serve the other models if one cannot load");
     command.add_flag("--watch", watch, "Reload when the manifest or a package has changed");
     command.add_flag("--model-control", model_control, "Let any client load and unload models");
-    command.add_option("--model-name", model_name, "The name of a lone package [its file's]");
+    command.add_option("--model-name", model_name, "The name of a lone package [its file's]")
+        ->check([](const std::string& name) {
+          return IsPrintableName(name) ? "" : "write printable UTF-8";
+        });
     AddDuration(command, "--shutdown-delay", shutdown_delay,
                 "Serve on, not ready, after SIGTERM [0s]");
     AddDuration(command, "--drain-timeout", drain_timeout,
@@ -72,10 +75,19 @@ struct ServeFlags {
         ->check(CLI::IsMember({"text", "json"}));
   }
 
+  // The kind of target is settled once, so that a stray file cannot change it at a reload.
+  std::function<Manifest()> Reader() const {
+    if (IsTritonRepository(target)) {
+      return [this] { return Override(ReadTritonRepository(target)); };
+    }
+    if (const auto lone = model_name.empty() ? std::nullopt : LonePackage(target)) {
+      return [this, path = *lone] { return Override({.models = {{model_name, path}}}); };
+    }
+    return [this] { return Override(ManifestFor(target)); };
+  }
+
   // Flags win over the manifest.
-  Manifest ToManifest() const {
-    Manifest manifest =
-        IsTritonRepository(target) ? ReadTritonRepository(target) : ManifestFor(target, model_name);
+  Manifest Override(Manifest manifest) const {
     ServerConfig& server = manifest.server;
     server.host = host.value_or(server.host);
     server.grpc_port = grpc_port.value_or(server.grpc_port);
@@ -124,9 +136,8 @@ int Main(int argc, char** argv) {
   CLI11_PARSE(app, argc, argv);
   StartLog(flags.log_format == "json" ? LogFormat::kJson : LogFormat::kText);
   if (inspect->parsed()) return Inspect(model, as_json);
-  if (check->parsed()) return Check(flags.ToManifest());
-  return Serve({[&] { return flags.ToManifest(); }, flags.skip_failed, flags.watch},
-               flags.model_control);
+  if (check->parsed()) return Check(flags.Reader()());
+  return Serve({flags.Reader(), flags.skip_failed, flags.watch}, flags.model_control);
 }
 
 }  // namespace

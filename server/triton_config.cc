@@ -8,6 +8,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/strip.h>
 #include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/text_format.h>
 
 #include "config/text.h"
@@ -71,6 +72,27 @@ class Mistakes final : public google::protobuf::io::ErrorCollector {
   }
 };
 
+// The parser cannot skip an unknown field that has a list with no colon, or a comma after it. This
+// gives the same tokens on the same lines, without either.
+std::string Punctuate(std::string_view text, Mistakes& mistakes) {
+  using google::protobuf::io::Tokenizer;
+  google::protobuf::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
+  Tokenizer tokens(&stream, &mistakes);
+  tokens.set_comment_style(Tokenizer::SH_COMMENT_STYLE);
+  tokens.set_allow_f_after_float(true);
+  std::string result;
+  std::string open;  // The brackets.
+  while (mistakes.first.empty() && tokens.Next()) {
+    const std::string& token = tokens.current().text;
+    result.append(tokens.current().line - tokens.previous().line, '\n');
+    if (token == "[" && tokens.previous().type == Tokenizer::TYPE_IDENTIFIER) result += ':';
+    if (token == "[" || token == "{" || token == "<") open += token;
+    if ((token == "]" || token == "}" || token == ">") && !open.empty()) open.pop_back();
+    if (open.ends_with('[') || (token != "," && token != ";")) absl::StrAppend(&result, token, " ");
+  }
+  return result;
+}
+
 absl::StatusOr<Config> Parse(std::string_view text, const std::string& file) {
   Mistakes mistakes;
   google::protobuf::TextFormat::Parser parser;
@@ -78,7 +100,8 @@ absl::StatusOr<Config> Parse(std::string_view text, const std::string& file) {
   parser.SetRecursionLimit(32);
   parser.RecordErrorsTo(&mistakes);
   Config config;
-  const bool parsed = parser.ParseFromString(absl::StripPrefix(text, "\xef\xbb\xbf"), &config);
+  const std::string tidy = Punctuate(absl::StripPrefix(text, "\xef\xbb\xbf"), mistakes);
+  const bool parsed = parser.ParseFromString(tidy, &config);
   if (parsed && mistakes.first.empty()) return config;
   return Invalid(file, mistakes.first);
 }

@@ -86,6 +86,9 @@ Manifest ReadTritonRepository(const fs::path& folder) {
                                  .problem = configs.status()});
     }
   }
+  if (manifest.models.empty()) {
+    manifest.problems.push_back(absl::StrCat(folder.string(), ": this repository holds no model"));
+  }
   return manifest;
 }
 

@@ -8,6 +8,7 @@ namespace {
 // Polling sees what inotify misses: network volumes, and a swap of any link on the way.
 constexpr std::chrono::milliseconds kPollInterval(500);
 constexpr absl::Duration kTimeToSettle = absl::Seconds(2);
+constexpr absl::Duration kTimeToRetry = absl::Minutes(1);  // There may be room by then.
 constexpr size_t kMostCommands = 256;
 
 absl::Status Stopping() { return absl::UnavailableError("the server is shutting down"); }
@@ -111,6 +112,7 @@ void Loader::Apply(Snapshot snapshot) {
   applied_ = std::move(snapshot);
   const bool succeeded = reconciler_.Apply(applied_.manifest);
   if (stop_.stop_requested()) return;
+  next_retry_ = succeeded ? absl::InfiniteFuture() : MonotonicNow() + kTimeToRetry;
   LOG_IF(INFO, succeeded) << "reloaded";
   LOG_IF(ERROR, !succeeded) << "the reload failed, and what could not be replaced still serves";
   const MutexLock lock(mutex_);
@@ -120,10 +122,11 @@ void Loader::Apply(Snapshot snapshot) {
 
 void Loader::Poll() {
   Snapshot now(options_.read());
+  const bool due = now != applied_ || MonotonicNow() >= next_retry_;
   if (now != seen_) {
     seen_ = std::move(now);
     seen_since_ = MonotonicNow();
-  } else if (now != applied_ && MonotonicNow() - seen_since_ >= kTimeToSettle) {
+  } else if (due && MonotonicNow() - seen_since_ >= kTimeToSettle) {
     Apply(std::move(now));
   }
 }

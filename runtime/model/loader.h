@@ -79,6 +79,7 @@ class Loader {
   Snapshot applied_;
   Snapshot seen_;
   absl::Time seen_since_;
+  absl::Time next_retry_ = absl::InfiniteFuture();
 
   mutable Mutex mutex_;
   std::condition_variable_any woken_;

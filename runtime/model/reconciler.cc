@@ -51,7 +51,9 @@ absl::Status Reconciler::Start() {
   for (const ModelConfig& config : first_.models) {
     absl::Status status = LoadOne(config);
     if (stop_.stop_requested() || (!status.ok() && !skip_failed_)) return status;
-    LOG_IF(ERROR, !status.ok()) << status.message();
+    if (status.ok()) continue;
+    LOG(ERROR) << status.message();
+    skipped_.insert(config.name);
   }
   return served_.empty() ? absl::FailedPreconditionError("no model could be loaded")
                          : absl::OkStatus();
@@ -66,11 +68,13 @@ bool Reconciler::Apply(const Manifest& manifest) {
   const std::set<std::string> wanted = NamesIn(manifest.models);
   bool applied = true;
   for (const std::string& name : wanted) {
-    const bool skipped = skip_failed_ && !served_.contains(name);
+    const bool skipped = skipped_.contains(name) && !served_.contains(name);
     if (!ApplyName(manifest, name).ok() && !skipped) applied = false;
   }
-  for (const std::string& name : NamesIn(registry_.List())) {
-    if (wanted.contains(name)) continue;
+  const std::set<std::string> listed = NamesIn(registry_.List());
+  for (const std::string& name : listed) {
+    // What has failed may be meant to take its place.
+    if (wanted.contains(name) || (!applied && served_.contains(name))) continue;
     unloaded_.erase(name);
     ApplyName(manifest, name).IgnoreError();  // There is nothing to load.
   }

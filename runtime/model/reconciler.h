@@ -48,6 +48,7 @@ class Reconciler {
   const bool skip_failed_;
   const std::stop_token stop_;
   std::map<std::string, std::map<int64_t, Served>> served_;
+  std::set<std::string> skipped_;  // At the start. They fail no reload.
   std::set<std::string> unloaded_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 
 namespace aotiserve {
@@ -30,14 +31,15 @@ void Settle(std::span<const TensorConfig> configs, TensorSpecs& specs, Signature
 
 }  // namespace
 
-absl::StatusOr<size_t> FindClaimed(std::string_view role, const TensorSpecs& specs,
-                                   std::string_view name) {
+absl::StatusOr<size_t> FindClaimed(const TensorSpecs& specs, std::string_view name) {
   absl::StatusOr<size_t> by_name = specs.Find(name);
   if (by_name.ok()) return by_name;
+  size_t position = 0;
   const size_t suffix = name.rfind("__");
-  if (suffix == std::string_view::npos) return specs.size() == 1 ? 0 : by_name;
-  const absl::StatusOr<size_t> by_position = specs.Find(absl::StrCat(role, name.substr(suffix)));
-  return by_position.ok() ? by_position : by_name;
+  const bool numbered =
+      suffix != std::string_view::npos && absl::SimpleAtoi(name.substr(suffix + 2), &position);
+  if (!numbered) return specs.size() == 1 ? 0 : by_name;
+  return position < specs.size() ? position : by_name;
 }
 
 void SettleClaims(const ModelConfig& config, Signature& signature) {

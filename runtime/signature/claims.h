@@ -12,8 +12,7 @@ namespace aotiserve {
 
 // The tensor that a config means by `name`: as Find, or else by the position in "anything__2", or
 // else the only one.
-absl::StatusOr<size_t> FindClaimed(std::string_view role, const TensorSpecs& specs,
-                                   std::string_view name);
+absl::StatusOr<size_t> FindClaimed(const TensorSpecs& specs, std::string_view name);
 
 // Keeps each `reshape` that fits the package, and warns of each shape that does not.
 void SettleClaims(const ModelConfig& config, Signature& signature);

@@ -121,10 +121,9 @@ absl::StatusOr<std::vector<const TensorConfig*>> ApplyConfigs(const std::string&
   const TensorSpecs before(role, specs);
   std::vector<const TensorConfig*> matched(specs.size());
   for (const TensorConfig& config : configs) {
-    ASSIGN_OR_RETURN(
-        const size_t i,
-        config.claim ? FindClaimed(role, before, config.tensor) : before.Find(config.tensor),
-        WithContext(config.origin, _));
+    ASSIGN_OR_RETURN(const size_t i,
+                     config.claim ? FindClaimed(before, config.tensor) : before.Find(config.tensor),
+                     WithContext(config.origin, _));
     if (matched[i] != nullptr) {
       return absl::InvalidArgumentError(absl::StrCat(
           config.origin, ": ", before.Label(i), " is already described at ", matched[i]->origin));

@@ -93,6 +93,13 @@ def test_what_cannot_load_leaves_the_old_model_serving_and_shows(serve, path, tm
     assert weights(server) is Retrained
 
 
+def test_a_model_stays_if_the_one_that_replaces_it_cannot_load(serve, tmp_path):
+    server = serve(entry(Mlp), flags=["--skip-failed"])
+    write_manifest(tmp_path, {"name": "next", "path": "gone.pt2"})
+    assert not server.reload()
+    assert server.listed() == {("Mlp", 1): "READY", ("next", 1): "FAILED"}
+
+
 def test_a_model_is_untouched_if_its_entry_only_moves_and_its_bytes_stay(serve, tmp_path):
     path = shutil.copy(package(Counter), tmp_path / "counter.pt2")
     counter = entry(Counter, path=str(path), inputs={"input_0": {"name": "x"}})

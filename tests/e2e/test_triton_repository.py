@@ -129,6 +129,7 @@ def test_a_new_version_folder_takes_over(tmp_path):
         assert not server.reload()
         assert server.listed() == {("norm", 1): "READY", ("norm", 2): "FAILED"}
         shutil.copy(package(Retrained), tmp_path / "norm/2/model.pt2")
+        (tmp_path / "stray.pt2").touch()
         assert server.reload()
         assert server.listed() == {("norm", 2): "READY"}
 

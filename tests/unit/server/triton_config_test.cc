@@ -64,8 +64,8 @@ TEST(TritonConfig, AddsUpInstanceGroups) {
 TEST(TritonConfig, WarnsOnceOfEachSettingThatItIgnores) {
   EXPECT_THAT(Model(R"(
     parameters [{ key: "A" value { string_value: "1" } }, { key: "B" value: { string_value: "2" } }]
-    model_warmup [{ name: "w" inputs { key: "x" value { dims: [1, -2] zero_data: true } } }]
-    optimization { execution_accelerators { gpu_execution_accelerator: [{ name: "t" }] } }
+    model_warmup [{ name: "w", inputs [{ key: "x[0]", value { dims: [1, -2]; } }] }]
+    optimization { cuda { graph_spec [{ batch_size: 1 }, { batch_size: 2 }], graphs: true } }
     dynamic_batching { preferred_batch_size: [4, 8] }
     model_transaction_policy { decoupled: false })")
                   .warnings,

@@ -22,10 +22,10 @@ TEST(Claims, ReshapeLeavesAShapeThatDoesNotFit) {
 TEST(Claims, AnUnknownNameIsPlacedOnlyWhereThereIsNoDoubt) {
   const TensorSpecs one("output", OrdinalNames("output", 1));
   const TensorSpecs two("output", OrdinalNames("output", 2));
-  EXPECT_EQ(FindClaimed("output", one, "logits").value(), 0);
-  EXPECT_EQ(FindClaimed("output", two, "logits__1").value(), 1);
-  EXPECT_FALSE(FindClaimed("output", two, "logits").ok());
-  EXPECT_FALSE(FindClaimed("output", one, "logits__1").ok());
+  EXPECT_EQ(FindClaimed(one, "pixel__values").value(), 0);
+  EXPECT_EQ(FindClaimed(two, "logits__1").value(), 1);
+  EXPECT_FALSE(FindClaimed(two, "logits").ok());
+  EXPECT_FALSE(FindClaimed(one, "logits__1").ok());
 }
 
 }  // namespace
