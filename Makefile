@@ -5,7 +5,8 @@
 #   make test-models | test-compat | test-clients | test-cluster | test-install
 #   make test-asan | test-tsan | test-gpu | soak
 #   make fuzz [FUZZ=request] [FUZZ_SECONDS=600]
-#   make build | lint | format | bench | package | manifests | clean
+#   make bench [DEVICE=cuda] [BENCH='--models Mlp'] | bench-features
+#   make build | lint | format | package | manifests | clean
 
 TORCH_VERSION ?= 2.16.0
 CUDA ?= ON
@@ -14,6 +15,7 @@ GRPC_PORT ?= 8001
 METRICS_PORT ?= 8002
 FUZZ ?= request package manifest
 FUZZ_SECONDS ?= 600
+DEVICE ?= cpu
 
 COMMA := ,
 SHELL := bash
@@ -22,6 +24,7 @@ SHELL := bash
 
 FLAVOUR := $(TORCH_VERSION)$(if $(filter ON,$(CUDA)),,-cpu)
 OUT := build/torch-$(FLAVOUR)$(if $(SANITIZE),-$(firstword $(subst $(COMMA), ,$(SANITIZE))))
+BENCH_PROGRAMS := bare_server in_process load_generator
 PYTHON := build/env/bin/python
 FILES = git ls-files --cached --others --exclude-standard
 
@@ -34,7 +37,7 @@ export ASAN_OPTIONS := detect_container_overflow=0
 
 .PHONY: build run test test-models test-compat test-clients test-cluster test-install test-asan \
 	test-tsan test-gpu lint format bench manifests soak fuzz fuzzers package image-files clean \
-	unit-test environment configure python-package
+	bench-features bench-programs unit-test environment configure python-package
 
 build: configure
 	cmake --build $(OUT) --target aotiserve
@@ -123,18 +126,31 @@ format: environment
 	ruff format
 	ruff check --fix
 
-bench: build python-package
-	cmake --build $(OUT) --target load_generator scheduling_cost
+bench-programs: build python-package
+	cmake --build $(OUT) --target $(BENCH_PROGRAMS)
+
+# Only its server and its Python backend are used.
+build/triton: | environment
+	uv pip install --python $(PYTHON) --target $@ --no-deps nvidia-pytriton==0.7.0
+
+bench: bench-programs build/triton
+	PYTHONPATH=build/python $(PYTHON) -m bench.compare $(OUT) --device $(DEVICE) \
+		--triton build/triton --plot $(BENCH)
+
+bench-features: bench-programs
+	cmake --build $(OUT) --target scheduling_cost
 	$(OUT)/scheduling_cost
 	PYTHONPATH=build/python:. $(PYTHON) bench/batching.py $(OUT)/load_generator
 	PYTHONPATH=build/python:. $(PYTHON) bench/faults.py $(OUT)/load_generator
 	PYTHONPATH=build/python:. $(PYTHON) bench/load_time.py
 
-package: build
-	$(PYTHON) scripts/package.py $(OUT)/aotiserve $(FLAVOUR)
+package: bench-programs
+	$(PYTHON) scripts/package.py $(FLAVOUR) $(OUT)/aotiserve $(BENCH_PROGRAMS:%=$(OUT)/%) \
+		--python build/python/aotiserve
 
 # What the Dockerfile puts under /opt.
-image-files: package
+image-files: build
+	$(PYTHON) scripts/package.py $(FLAVOUR) $(OUT)/aotiserve
 	rm -rf build/image
 	scripts/torch_libraries.sh $(CUDA) build/image/wheels
 	tar -xf build/aotiserve-*-torch$(FLAVOUR)-linux-x86_64.tar.gz -C build/image

@@ -7,7 +7,9 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from bench.rig import CALLERS, CLIENT_CORE, PADS, Rig, rig_from_arguments, spread, texts
+from bench.compare.work import texts
+from bench.load import spread
+from bench.rig import CALLERS, CLIENT_CORE, PADS, Rig, rig_from_arguments
 from tests.e2e.harness import entry
 from tests.models.basic import Mlp
 from tests.models.case import eager

@@ -1,22 +1,18 @@
 // Sends recorded requests to a server, checks the replies, and prints what came of them as JSON.
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 #include <condition_variable>
-#include <cstring>
-#include <fstream>
 #include <iostream>
 #include <mutex>
 #include <random>
 #include <thread>
 
 #include <CLI/CLI.hpp>
-#include <google/protobuf/io/zero_copy_stream_impl.h>
-#include <google/protobuf/util/delimited_message_util.h>
+#include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/grpcpp.h>
 #include <nlohmann/json.hpp>
 
-#include "aotiserve/v1/inference.grpc.pb.h"
+#include "bench/workload.h"
 
 namespace aotiserve {
 namespace {
@@ -34,46 +30,25 @@ struct Options {
   double deadline = 0;
   size_t requests = SIZE_MAX;
   unsigned seed = 0;
+  double tolerance = 1e-4;
+  bool open_inference = false;
+  bool unchecked = false;
 };
 
-struct Exchange {
-  v1::InferRequest request;
-  v1::InferResponse expected;
-};
-
-std::vector<Exchange> ReadWorkload(const std::string& path) {
-  using google::protobuf::util::ParseDelimitedFromZeroCopyStream;
-  std::ifstream file(path, std::ios::binary);
-  google::protobuf::io::IstreamInputStream stream(&file);
-  std::vector<Exchange> workload;
-  while (ParseDelimitedFromZeroCopyStream(&workload.emplace_back().request, &stream, nullptr) &&
-         ParseDelimitedFromZeroCopyStream(&workload.back().expected, &stream, nullptr)) {
-  }
-  workload.pop_back();
-  if (workload.empty()) throw std::runtime_error(path + " holds no request with its reply");
-  return workload;
-}
-
-bool Matches(const v1::Tensor& a, const v1::Tensor& b) {
-  if (!std::ranges::equal(a.shape(), b.shape()) || a.data().size() != b.data().size()) return false;
-  if (a.dtype() != "float32") return a.data() == b.data();
-  for (size_t i = 0; i < a.data().size(); i += sizeof(float)) {
-    float x = 0;
-    float y = 0;
-    std::memcpy(&x, &a.data()[i], sizeof(x));
-    std::memcpy(&y, &b.data()[i], sizeof(y));
-    if (!(std::abs(x - y) <= 1e-4 * (1 + std::abs(x)))) return false;
-  }
-  return true;
+std::shared_ptr<grpc::Channel> Connect(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);  // They cost time, and would hide a failure.
+  auto channel = grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  channel->WaitForConnected(std::chrono::system_clock::now() + std::chrono::seconds(10));
+  return channel;
 }
 
 class Generator {
  public:
   explicit Generator(Options options)
       : options_(std::move(options)),
-        workload_(ReadWorkload(options_.workload)),
-        stub_(v1::Inference::NewStub(
-            grpc::CreateChannel(options_.address, grpc::InsecureChannelCredentials()))),
+        workload_(options_.workload, options_.open_inference, options_.tolerance),
+        stub_(Connect(options_.address)),
         start_(After(Clock::now(), options_.warm_up)),
         end_(After(start_, options_.seconds)) {}
 
@@ -91,12 +66,16 @@ class Generator {
     }
     std::unique_lock lock(mutex_);
     idle_.wait(lock, [this] { return in_flight_ == 0; });
+    const Seconds elapsed = Clock::now() - After(start_, -options_.warm_up);
     const Seconds measured = std::min(Clock::now(), end_) - start_;
     std::ranges::sort(latencies_);
     const auto quantile = [&](size_t percent) {
       return latencies_.empty() ? 0 : latencies_[latencies_.size() * percent / 100];
     };
     return {{"goodput", static_cast<double>(latencies_.size()) / measured.count()},
+            // With the replies that came after the end, so that no batch is cut in two.
+            {"replies", sent_},
+            {"throughput", static_cast<double>(sent_) / elapsed.count()},
             {"p50", quantile(50)},
             {"p99", quantile(99)},
             {"outcomes", outcomes_}};
@@ -105,7 +84,7 @@ class Generator {
  private:
   struct Call {
     grpc::ClientContext context;
-    v1::InferResponse response;
+    grpc::ByteBuffer reply;
   };
 
   static Clock::time_point After(Clock::time_point time, double seconds) {
@@ -119,28 +98,26 @@ class Generator {
       const std::lock_guard lock(mutex_);
       if (sent_ == options_.requests) return;
       ++in_flight_;
-      exchange = &workload_[sent_++ % workload_.size()];
+      exchange = &workload_[sent_++];
     }
     const auto call = std::make_shared<Call>();
     if (options_.deadline > 0) {
       call->context.set_deadline(std::chrono::system_clock::now() +
                                  (After(due, options_.deadline) - Clock::now()));
     }
-    stub_->async()->Infer(
-        &call->context, &exchange->request, &call->response, [=, this](const grpc::Status& status) {
-          const auto now = Clock::now();
-          if (options_.rate == 0 && now < end_) Send(now);
-          const double latency = Seconds(now - due).count();
-          Count(Judge(status, latency, exchange->expected, call->response), now, latency);
-        });
+    stub_.UnaryCall(&call->context, workload_.method(), {}, &exchange->request, &call->reply,
+                    [=, this](const grpc::Status& status) {
+                      const auto now = Clock::now();
+                      if (options_.rate == 0 && now < end_) Send(now);
+                      const double latency = Seconds(now - due).count();
+                      Count(Judge(status, latency, *exchange, call->reply), now, latency);
+                    });
   }
 
-  std::string Judge(const grpc::Status& status, double latency, const v1::InferResponse& expected,
-                    const v1::InferResponse& response) const {
-    if (status.ok() && !std::ranges::equal(expected.outputs(), response.outputs(), Matches)) {
-      return "wrong";
-    }
-    if (status.error_code() == grpc::INVALID_ARGUMENT && expected.outputs().empty()) {
+  std::string Judge(const grpc::Status& status, double latency, const Exchange& exchange,
+                    grpc::ByteBuffer& reply) const {
+    if (status.ok() && !options_.unchecked && !workload_.IsRight(exchange, reply)) return "wrong";
+    if (status.error_code() == grpc::INVALID_ARGUMENT && exchange.expected.outputs().empty()) {
       return "rejected";
     }
     if (options_.deadline > 0 && latency > options_.deadline) return "late";
@@ -152,7 +129,8 @@ class Generator {
 
   void Count(const std::string& outcome, Clock::time_point now, double latency) {
     const std::lock_guard lock(mutex_);
-    if ((start_ <= now && now < end_) || outcome == "wrong" || outcome == "failed") {
+    if ((start_ <= now && now < end_) || outcome == "wrong" || outcome == "failed" ||
+        (outcome == "refused" && options_.deadline == 0)) {
       ++outcomes_[outcome];
       if (outcome == "in_time") latencies_.push_back(latency);
     }
@@ -160,8 +138,8 @@ class Generator {
   }
 
   const Options options_;
-  const std::vector<Exchange> workload_;
-  const std::unique_ptr<v1::Inference::Stub> stub_;
+  const Workload workload_;
+  grpc::GenericStub stub_;
   const Clock::time_point start_;  // Replies count from here to the end.
   const Clock::time_point end_;
 
@@ -180,10 +158,7 @@ int main(int argc, char** argv) try {
   aotiserve::Options options;
   CLI::App app("Puts a server under load. All times are in seconds.");
   app.add_option("address", options.address)->required();
-  app.add_option("workload", options.workload,
-                 "Length-delimited InferRequests, each followed by its InferResponse, which is "
-                 "empty for a bad request")
-      ->required();
+  app.add_option("workload", options.workload, "A file, as bench/workload.h describes")->required();
   auto* rate = app.add_option("--rate", options.rate, "Open loop: Poisson arrivals each second");
   app.add_option("--callers", options.callers, "Closed loop: each waits for its reply")
       ->excludes(rate);
@@ -192,6 +167,9 @@ int main(int argc, char** argv) try {
   app.add_option("--requests", options.requests, "Stop early, after this many")->excludes(rate);
   app.add_option("--deadline", options.deadline);
   app.add_option("--seed", options.seed);
+  app.add_option("--tolerance", options.tolerance);
+  app.add_flag("--open-inference", options.open_inference, "Call ModelInfer in place of Infer");
+  app.add_flag("--unchecked", options.unchecked, "Take any reply for right");
   CLI11_PARSE(app, argc, argv);
   std::cout << aotiserve::Generator(options).Run() << '\n';
 } catch (const std::exception& error) {

@@ -1,8 +1,9 @@
 #!/bin/sh
-# bin/aotiserve of the archive: starts the binary against an installed torch wheel. That is the one
-# in TORCH_ROOT (a site-packages/torch folder), or else the one that python3 would import.
+# In the archive's bin: starts the program of its own name against an installed torch wheel. That is
+# the one in TORCH_ROOT (a site-packages/torch folder), or else the one that python3 would import.
 set -eu
-home=$(dirname "$(dirname "$(readlink -f "$0")")")
+self=$(readlink -f "$0")
+home=$(dirname "$(dirname "$self")")
 wanted=$(cat "$home/torch_version")
 
 find_torch='import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])'
@@ -18,4 +19,4 @@ for folder in "$torch"/../nvidia/*/lib "$torch/lib"; do
   LD_LIBRARY_PATH=$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 done
 export LD_LIBRARY_PATH
-exec "$home/libexec/aotiserve" "$@"
+exec "$home/libexec/$(basename "$self")" "$@"

@@ -1,10 +1,12 @@
-"""Writes a relocatable archive of the stripped binary and its libraries, without torch's."""
+"""Writes a relocatable archive of stripped programs and their libraries, without torch's."""
 
 import argparse
+import importlib.metadata
 import json
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -42,23 +44,42 @@ def copy_licences(libraries: list[Path], folder: Path) -> None:
             shutil.copytree(text, own, dirs_exist_ok=True)
 
 
+def copy_client(client: Path, folder: Path) -> None:
+    """With protobuf, which a machine that has torch and grpcio may lack."""
+    protobuf = f"protobuf=={importlib.metadata.version('protobuf')}"
+    install = [
+        "uv",
+        "pip",
+        "install",
+        "--quiet",
+        f"--python={sys.executable}",
+        f"--target={folder}",
+    ]
+    subprocess.run([*install, protobuf], check=True)
+    shutil.copytree(client, folder / client.name)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binary", type=Path)
     parser.add_argument("flavour", help="for the archive's name, such as 2.16.0-cpu")
-    binary, flavour = vars(parser.parse_args()).values()
-    banner = subprocess.check_output([binary, "--version"], text=True)
+    parser.add_argument("programs", type=Path, nargs="+", help="the server, then any others")
+    parser.add_argument("--python", type=Path, help="the built client, for the benchmark")
+    flavour, programs, client = vars(parser.parse_args()).values()
+    banner = subprocess.check_output([programs[0], "--version"], text=True)
     version, torch_version = re.findall(r"\d+\.\d+\.\d+", banner)
-    libraries = bundled_libraries(binary)
+    libraries = sorted({path for program in programs for path in bundled_libraries(program)})
 
     with tempfile.TemporaryDirectory() as staging:
         home = Path(staging, "aotiserve")
-        copy_stripped(binary, home / "libexec/aotiserve")
+        (home / "bin").mkdir(parents=True)
+        for program in programs:
+            copy_stripped(program, home / "libexec" / program.name)
+            shutil.copy(ROOT / "scripts/launcher.sh", home / "bin" / program.name)
+        if client:
+            copy_client(client, home / "python")
         for library in libraries:
             copy_stripped(library, home / "lib" / library.name)
         copy_licences(libraries, home / "licenses")
-        (home / "bin").mkdir()
-        shutil.copy(ROOT / "scripts/launcher.sh", home / "bin/aotiserve")
         shutil.copy(ROOT / "LICENSE", home)
         (home / "torch_version").write_text(torch_version)
         name = ROOT / f"build/aotiserve-{version}-torch{flavour}-linux-x86_64"

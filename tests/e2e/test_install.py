@@ -38,7 +38,7 @@ def test_cmake_installs_a_working_program(tmp_path):
 
 
 def test_the_archive_needs_only_torch(tmp_path):
-    archive = call(sys.executable, ROOT / "scripts/package.py", BINARY, "test").split(":")[0]
+    archive = call(sys.executable, ROOT / "scripts/package.py", "test", BINARY).split(":")[0]
     shutil.unpack_archive(ROOT / archive, tmp_path, filter="tar")
     (ROOT / archive).unlink()
     env = {"TORCH_ROOT": str(Path(torch.__file__).resolve().parent)}

@@ -1,0 +1,65 @@
+"""Measures aotiserve beside the floor and its peers. docs/performance.md gives the method."""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from bench.compare import experiments, report
+from bench.compare.contenders import CLIENT_CORES, Contenders
+from bench.compare.work import works
+
+# With the positions in `works` of the models that each one is run on.
+EXPERIMENTS = {
+    "closed_loop": (0, 1, 2),
+    "open_loop": (0, 1),
+    "many_models": (0,),
+    "memory": (0, 1, 2),
+}
+
+
+def measure(options: argparse.Namespace, folder: Path) -> list[experiments.Record]:
+    records = []
+    chosen = works(options.device, folder)
+    for name in options.experiments:
+        for work in (chosen[i] for i in EXPERIMENTS[name]):
+            if options.models and work.name not in options.models:
+                continue
+            contenders = Contenders(options.programs, options.triton, work)
+            for record in getattr(experiments, name)(contenders, options.rounds):
+                records.append({"experiment": name, "work": work.name} | record)
+                shown = (
+                    f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}"
+                    for k, v in record.items()
+                )
+                print(name, work.name, *shown, file=sys.stderr)
+                (options.out / "records.json").write_text(json.dumps(records, indent=1))
+    return records
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.compare", description=__doc__)
+    parser.add_argument("programs", type=Path, help="the build's folder, or the archive's bin")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--triton", type=Path, help="where the nvidia-pytriton wheel is unpacked")
+    parser.add_argument("--out", type=Path, default=Path("build/bench"))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--experiments", nargs="*", choices=EXPERIMENTS, default=list(EXPERIMENTS))
+    parser.add_argument("--models", nargs="+", help="only these, such as Mlp")
+    parser.add_argument("--plot", action="store_true", help="it needs matplotlib")
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+
+    os.sched_setaffinity(0, CLIENT_CORES)
+    with tempfile.TemporaryDirectory() as folder:
+        measure(options, Path(folder))
+    records = report.Records(json.loads((options.out / "records.json").read_text()))
+    print(report.tables(records))
+    if options.plot:
+        report.plot(records, options.out / "latency.svg")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,199 @@
+"""Starts each server, and the two floors, on the same cores and with the same threads."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from aotiserve._call import Call
+from bench.compare.work import Work
+from bench.load import cpu_seconds, generate
+from tests.models.case import ROOT
+
+CORES = sorted(os.sched_getaffinity(0))
+SERVER_CORES, CLIENT_CORES = CORES[: len(CORES) // 2], CORES[len(CORES) // 2 :]
+SECONDS_TO_START = 180
+TRITON_TYPES = {torch.float32: "TYPE_FP32", torch.int64: "TYPE_INT64"}
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def is_open(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def started(*command: Any, env: dict[str, str] | None = None, **pipes: Any) -> Iterator[Any]:
+    cores = ",".join(map(str, SERVER_CORES))
+    env = os.environ | {"OMP_NUM_THREADS": str(len(SERVER_CORES))} | (env or {})
+    with subprocess.Popen(
+        ["taskset", "-c", cores, *map(str, command)], env=env, **pipes
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@dataclasses.dataclass
+class Server:
+    generator: Path
+    work: Work
+    pid: int
+    port: int
+    options: dict[str, float]
+    metrics_port: int = 0
+
+    def load(self, models: int = 1, **options: float) -> dict[str, float]:
+        """Throughput, latencies, CPU seconds for each request, and the mean rows in a run."""
+        cpu, runs = cpu_seconds(self.pid), self._runs()
+        options = {"warm_up": 0, "seconds": self.work.seconds} | self.options | options
+        address = f"127.0.0.1:{self.port}"
+        report = generate(self.generator, address, self.work.workload(models), **options)
+        return {
+            **{key: report[key] for key in ("throughput", "p50", "p99")},
+            "cpu": (cpu_seconds(self.pid) - cpu) / report["replies"],
+            "rows": report["replies"] / (self._runs() - runs) if self.metrics_port else 0,
+            "refused": report["outcomes"].get("refused", 0),
+        }
+
+    def _runs(self) -> float:
+        if not self.metrics_port:
+            return 0
+        with urllib.request.urlopen(f"http://127.0.0.1:{self.metrics_port}/metrics") as page:
+            counts = re.findall(r"^aotiserve_batch_size_count\S+ (\S+)", page.read().decode(), re.M)
+        return sum(map(float, counts))
+
+
+@dataclasses.dataclass
+class InProcess:
+    work: Work
+    process: Any
+
+    def run(self, rows: int) -> dict[str, float]:
+        print(self.work.seconds, self.work.batches(rows), file=self.process.stdin, flush=True)
+        return dict(json.loads(self.process.stdout.readline()))
+
+
+@dataclasses.dataclass
+class Contenders:
+    """Each method gives a context, which holds something that is warmed up."""
+
+    programs: Path
+    triton_wheel: Path | None
+    work: Work
+
+    @contextlib.contextmanager
+    def _serving(
+        self, port: int, *command: Any, ready: str = "", env: Any = None, **options: float
+    ) -> Iterator[Server]:
+        """It is ready when its port is open and its log says `ready`."""
+        if self.work.device == "cuda":
+            options["tolerance"] = 2e-2  # Against eager PyTorch on the CPU.
+        log = self.work.folder / f"{port}.log"
+        with log.open("w") as file, started(*command, env=env, stdout=file, stderr=file) as process:
+            deadline = time.monotonic() + SECONDS_TO_START
+            while not (is_open(port) and ready in log.read_text()):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    process.kill()
+                    raise RuntimeError(log.read_text())
+                time.sleep(0.1)
+            server = Server(self.programs / "load_generator", self.work, process.pid, port, options)
+            server.load(callers=2 * self.work.limit, seconds=1)
+            yield server
+
+    @contextlib.contextmanager
+    def aotiserve(self, models: int = 1, **settings: Any) -> Iterator[Server]:
+        work, port, metrics_port = self.work, free_port(), free_port()
+        entry = {"path": str(work.package), "batching": {"max_batch_size": work.limit}, **settings}
+        if work.padded:
+            entry["inputs"] = {name: {"pad": 0} for name in work.inputs}
+        manifest = work.folder / "manifest.yaml"
+        manifest.write_text(
+            json.dumps({"models": [{"name": f"m{i}"} | entry for i in range(models)]})
+        )
+        ports = (f"--grpc-port={port}", f"--metrics-port={metrics_port}")
+        command = (self.programs / "aotiserve", "serve", manifest, *ports)
+        with self._serving(port, *command, ready="] ready") as server:
+            yield dataclasses.replace(server, metrics_port=metrics_port)
+
+    def bare(self) -> contextlib.AbstractContextManager[Server]:
+        port, size = free_port(), Call("m0", 1, (), 0, self.work.results[0], {}).request.ByteSize()
+        command = (self.programs / "bare_server", f"127.0.0.1:{port}", size)
+        return self._serving(port, *command, unchecked=1)
+
+    def python(self) -> contextlib.AbstractContextManager[Server]:
+        work, port = self.work, free_port()
+        arguments = [f"127.0.0.1:{port}", work.package, work.device, work.limit]
+        arguments += ["--inline"] * (work.name == "Mlp")
+        return self._serving(port, sys.executable, "-m", "bench.peers.aio_server", *arguments)
+
+    def triton(self) -> contextlib.AbstractContextManager[Server]:
+        """The wheel has only the Python backend."""
+        assert self.triton_wheel is not None
+        work, port = self.work, free_port()
+        home = self.triton_wheel.resolve() / "pytriton/tritonserver"
+        stubs = home / "python_backend_stubs/{}.{}".format(*sys.version_info)
+        shutil.copy(stubs / "triton_python_backend_stub", home / "backends/python")
+        # The wheel's own libpython crashes on another patch release's standard library.
+        name = "libpython{}.{}.so.1.0".format(*sys.version_info)
+        (bundled,) = home.parents[1].glob(f"*.libs/libpython3-*.{sys.version_info[1]}.so.1.0")
+        bundled.unlink()
+        bundled.symlink_to(Path(sys.base_prefix, "lib", name))
+        model = work.folder / "triton/m0"
+        (model / "1").mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / "bench/peers/triton_model.py", model / "1/model.py")
+        (model / "config.pbtxt").write_text(triton_config(work))
+        return self._serving(
+            port,
+            home / "bin/tritonserver",
+            f"--model-repository={model.parent}",
+            f"--backend-directory={home}/backends",
+            *("--grpc-address=127.0.0.1", f"--grpc-port={port}"),
+            *("--allow-http=false", "--allow-metrics=false", "--exit-timeout-secs=1"),
+            env={
+                "PYTHONHOME": sys.base_prefix,
+                "PYTHONPATH": ":".join([str(ROOT), *sys.path]),
+                "LD_PRELOAD": f"{sys.base_prefix}/lib/libstdc++.so.6",  # The package's.
+            },
+            open_inference=1,
+        )
+
+    @contextlib.contextmanager
+    def in_process(self) -> Iterator[InProcess]:
+        command = (self.programs / "in_process", self.work.package, self.work.device)
+        with started(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+            floor = InProcess(self.work, process)
+            floor.run(self.work.limit)
+            yield floor
+            process.stdin.close()  # It then removes its unpacked files.
+            process.wait()
+
+
+def triton_config(work: Work) -> str:
+    lines = [f'backend: "python" max_batch_size: {work.limit} dynamic_batching {{}}']
+    for name, x in work.inputs.items():
+        dims = "[-1] allow_ragged_batch: true" if work.padded else list(x.shape[1:])
+        lines.append(f'input {{ name: "{name}" data_type: {TRITON_TYPES[x.dtype]} dims: {dims} }}')
+    lines.append('output { name: "y" data_type: TYPE_FP32 dims: [-1] }')
+    lines.append("instance_group { count: 1 kind: KIND_CPU }")
+    for key, value in (("package", str(work.package)), ("device", work.device)):
+        lines.append(f'parameters {{ key: "{key}" value {{ string_value: {json.dumps(value)} }} }}')
+    return "\n".join(lines)
