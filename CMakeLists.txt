@@ -10,6 +10,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 find_package(Threads REQUIRED)
@@ -42,7 +44,7 @@ endif()
 add_library(aotiserve_base INTERFACE)
 target_include_directories(aotiserve_base INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_options(aotiserve_base INTERFACE
-  -Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers
+  -fno-semantic-interposition -Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers
   $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)  # It misreads optionals at -O3.
 target_compile_definitions(aotiserve_base INTERFACE ABSL_DEFINE_UNQUALIFIED_STATUS_MACROS)
 target_link_libraries(aotiserve_base INTERFACE

@@ -1,4 +1,5 @@
-# Defines torch::torch from an installed wheel or an unpacked libtorch, and sets TORCH_HAS_CUDA.
+# Defines torch::torch and torch::headers from an installed wheel or an unpacked libtorch. With
+# TORCH_HAS_CUDA, which it sets, there is also torch::cudart.
 # Torch's own TorchConfig.cmake demands a CUDA toolkit. We compile no kernels, so cudart's headers
 # are enough.
 set(TORCH_ROOT "" CACHE PATH "The folder that holds torch's lib/ and include/")
@@ -14,18 +15,20 @@ if(AOTISERVE_CUDA AND EXISTS ${TORCH_ROOT}/lib/libtorch_cuda.so)
 endif()
 list(TRANSFORM torch_libraries REPLACE ".+" "${TORCH_ROOT}/lib/lib\\0.so")
 
-add_library(torch::torch INTERFACE IMPORTED)
-target_include_directories(torch::torch INTERFACE
+add_library(torch::headers INTERFACE IMPORTED)
+target_include_directories(torch::headers INTERFACE
   ${TORCH_ROOT}/include ${TORCH_ROOT}/include/torch/csrc/api/include)
 
 if(TORCH_HAS_CUDA)
   find_path(CUDART_INCLUDE_DIR cuda_runtime_api.h PATH_SUFFIXES targets/x86_64-linux/include REQUIRED)
   # The copy that torch loads, which has no unversioned name.
   file(GLOB cudart ${TORCH_ROOT}/../nvidia/*/lib/libcudart.so.* ${TORCH_ROOT}/lib/libcudart*.so.*)
-  target_include_directories(torch::torch INTERFACE ${CUDART_INCLUDE_DIR})
-  list(APPEND torch_libraries ${cudart})
+  add_library(torch::cudart INTERFACE IMPORTED)
+  target_include_directories(torch::cudart INTERFACE ${CUDART_INCLUDE_DIR})
+  target_link_libraries(torch::cudart INTERFACE ${cudart})
 endif()
 
 # Packages name libtorch.so, and CUDA's kernels register themselves: keep both though we call neither.
-target_link_libraries(torch::torch INTERFACE
+add_library(torch::torch INTERFACE IMPORTED)
+target_link_libraries(torch::torch INTERFACE torch::headers
   "-Wl,--push-state,--no-as-needed" ${torch_libraries} "-Wl,--pop-state")

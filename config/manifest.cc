@@ -170,6 +170,8 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
       {"model", [&](Value v) { model.model = v.Text(); }},
       {"device", [&](Value v) { model.devices = ReadDevices(v); }},
       {"instances", [&](Value v) { model.instances = v.Integer(1, kMostInstances); }},
+      {"threads", [&](Value v) { model.threads = static_cast<int>(v.Integer(1, 1024)); }},
+      {"tf32", [&](Value v) { model.tf32 = ReadBool(v) ? Tf32::kOn : Tf32::kOff; }},
       {"isolation", [&](Value v) { model.isolation = ReadIsolation(v); }},
       {"max_run_time",
        [&](Value v) { model.max_run_time = ReadDuration(v, absl::Milliseconds(1), kDay); }},
@@ -189,6 +191,10 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
          for (Value item : v.Items()) model.op_libraries.push_back(ReadPath(item, folder));
        }},
   });
+  if (model.tf32 != Tf32::kDefault && model.isolation == Isolation::kNone) {
+    value.Report(
+        "`tf32` holds for a whole process, so it needs a worker; remove `isolation: none`");
+  }
   return model;
 }
 

@@ -77,6 +77,9 @@ struct DimConfig {
 
 enum class Isolation : uint8_t { kAuto, kNone, kProcess };
 
+// Torch's default is on for convolutions and off for matrix products.
+enum class Tf32 : uint8_t { kDefault, kOn, kOff };
+
 inline constexpr int kMostInstances = 64;
 
 struct ModelConfig {
@@ -87,6 +90,8 @@ struct ModelConfig {
   std::vector<Device> devices;   // Default: the first of the package's kind.
   bool every_gpu = false;        // A CUDA package runs on each GPU after cuda:0 too.
   std::optional<int> instances;  // Per device. Default: 1 on the CPU, 2 on CUDA.
+  int threads = 0;               // For each instance on the CPU. Default: one for each usable core.
+  Tf32 tf32 = Tf32::kDefault;
   Isolation isolation = Isolation::kAuto;
   absl::Duration max_run_time = absl::Minutes(5);
   bool core_files = false;

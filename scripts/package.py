@@ -67,13 +67,15 @@ def main() -> None:
     flavour, programs, client = vars(parser.parse_args()).values()
     banner = subprocess.check_output([programs[0], "--version"], text=True)
     version, torch_version = re.findall(r"\d+\.\d+\.\d+", banner)
-    libraries = sorted({path for program in programs for path in bundled_libraries(program)})
+    binaries = [*programs, programs[0].resolve().with_name("torch_backend.so")]
+    libraries = sorted({path for binary in binaries for path in bundled_libraries(binary)})
 
     with tempfile.TemporaryDirectory() as staging:
         home = Path(staging, "aotiserve")
         (home / "bin").mkdir(parents=True)
+        for binary in binaries:
+            copy_stripped(binary, home / "libexec" / binary.name)
         for program in programs:
-            copy_stripped(program, home / "libexec" / program.name)
             shutil.copy(ROOT / "scripts/launcher.sh", home / "bin" / program.name)
         if client:
             copy_client(client, home / "python")

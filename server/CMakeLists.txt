@@ -10,7 +10,10 @@ target_compile_definitions(aotiserve PRIVATE AOTISERVE_VERSION="${PROJECT_VERSIO
 target_link_libraries(aotiserve PRIVATE
   aotiserve_codecs aotiserve_model absl::log_initialize CLI11::CLI11 gRPC::grpc++_reflection
   OpenSSL::SSL prometheus-cpp::pull)
+add_dependencies(aotiserve torch_backend)
 
 # The installed program finds torch and the other libraries where the build did.
-set_target_properties(aotiserve PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS aotiserve)
+set_target_properties(aotiserve torch_backend PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS aotiserve torch_backend DESTINATION libexec/aotiserve)
+file(CREATE_LINK ../libexec/aotiserve/aotiserve ${CMAKE_CURRENT_BINARY_DIR}/aotiserve SYMBOLIC)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/aotiserve TYPE BIN)

@@ -1,5 +1,6 @@
 #include "server/endpoints.h"
 
+#include <grpc/event_engine/event_engine.h>
 #include <grpc/grpc.h>
 
 #include <chrono>
@@ -48,6 +49,12 @@ void ApplyLimits(const Limits& limits, grpc::ServerBuilder& builder) {
 }
 
 }  // namespace
+
+Dispatch OnGrpcThreads() {
+  return [engine = grpc_event_engine::experimental::GetDefaultEventEngine()](auto task) {
+    engine->Run(std::move(task));
+  };
+}
 
 absl::StatusOr<std::unique_ptr<Endpoints>> Endpoints::Open(const ServerConfig& config,
                                                            bool model_control, Registry& registry,

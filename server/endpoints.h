@@ -16,6 +16,9 @@
 
 namespace aotiserve {
 
+// A reply that starts on one of gRPC's own threads costs fewer switches between threads.
+Dispatch OnGrpcThreads();
+
 class Endpoints {
  public:
   // Starts alive and not ready. `registry` and `loader` must outlive this.

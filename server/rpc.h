@@ -101,14 +101,16 @@ class InferReactor final : public Reactor {
       LogFailedRequest(reply.status(), request_.id(), TraceparentOf(context_));
       return Finish(ToGrpc(reply.status()));
     }
-    Response response;
+    Response& response = *google::protobuf::Arena::Create<Response>(&arena_);
     EncodeReply(request_, *reply, response);
     Finish(Serialize(response, out_));
   }
 
   const Context& context_;
   Bytes& out_;
-  Request request_;
+  alignas(8) std::array<char, 2048> first_block_;  // Enough for a few tensors, less their data.
+  google::protobuf::Arena arena_{first_block_.data(), first_block_.size()};
+  Request& request_ = *google::protobuf::Arena::Create<Request>(&arena_);
   PendingCall pending_;
 };
 

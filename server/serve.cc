@@ -89,7 +89,7 @@ int Serve(Loader::Options options, bool model_control) {
   const ServerConfig& config = manifest.server;
 
   AllowAllDescriptors();
-  Registry registry(config.limits);
+  Registry registry(config.limits, OnGrpcThreads());
   Loader loader(std::move(options), manifest, registry);
   auto opened = Endpoints::Open(config, model_control, registry, loader);
   if (!opened.ok()) return Fail(opened.status().message());

@@ -139,9 +139,9 @@ class Contenders:
         command = (self.programs / "bare_server", f"127.0.0.1:{port}", size)
         return self._serving(port, *command, unchecked=1)
 
-    def python(self) -> contextlib.AbstractContextManager[Server]:
+    def python(self, delay: float = 0.002) -> contextlib.AbstractContextManager[Server]:
         work, port = self.work, free_port()
-        arguments = [f"127.0.0.1:{port}", work.package, work.device, work.limit]
+        arguments = [f"127.0.0.1:{port}", work.package, work.device, work.limit, f"--delay={delay}"]
         arguments += ["--inline"] * (work.name == "Mlp")
         return self._serving(port, sys.executable, "-m", "bench.peers.aio_server", *arguments)
 

@@ -32,12 +32,14 @@ def closed_loop(contenders: Contenders, rounds: int) -> Iterator[Record]:
             options = ours.options | {"open_inference": 1}
             servers["aotiserve, ModelInfer"] = dataclasses.replace(ours, options=options)
         servers["bare gRPC"] = stack.enter_context(contenders.bare())
+        python_for_one = stack.enter_context(contenders.python(delay=0))
         in_process = stack.enter_context(contenders.in_process())
         for turn in range(rounds):
             for callers in CALLERS:
                 key = {"round": turn, "callers": callers}
                 for name, server in servers.items():
-                    result = server.load(callers=callers)
+                    is_lone_python = name == "Python" and callers == 1
+                    result = (python_for_one if is_lone_python else server).load(callers=callers)
                     if result["refused"]:
                         raise RuntimeError(f"{name} refused requests")
                     yield key | {"contender": name} | result

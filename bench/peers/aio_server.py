@@ -13,7 +13,6 @@ from aotiserve._messages import message
 from bench.peers.runner import Arrays, Runner, groups
 
 InferRequest, InferResponse = message("InferRequest"), message("InferResponse")
-TURNS_FOR_A_CALL = int(__import__("os").environ.get("T", 4))
 
 
 class Batcher:
@@ -36,12 +35,11 @@ class Batcher:
     async def work(self) -> None:
         loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1)
         while await self._arrived.wait():
-            # grpc.aio takes in a call over several turns of its loop, so let those under way join.
+            # grpc.aio takes calls in one at a time, so wait for as long as more keep coming.
             count = 0
-            while count < len(self._waiting) < self._options.limit:
+            while count < len(self._waiting) < self._options.limit and self._options.delay:
                 count = len(self._waiting)
-                for _ in range(TURNS_FOR_A_CALL):
-                    await asyncio.sleep(0)
+                await asyncio.sleep(self._options.delay)
             self._arrived.clear()
             taken, self._waiting = self._waiting, []
             for group in groups([inputs for inputs, _ in taken], self._options.limit):
@@ -73,5 +71,6 @@ if __name__ == "__main__":
     for name in ("address", "package", "device"):
         parser.add_argument(name)
     parser.add_argument("limit", type=int, help="the most rows in a run")
+    parser.add_argument("--delay", type=float, default=0, help="seconds to wait for one more")
     parser.add_argument("--inline", action="store_true", help="a run is too short for a thread")
     asyncio.run(serve(parser.parse_args()))

@@ -1,5 +1,7 @@
 #include "runtime/batching/batcher.h"
 
+#include <sched.h>
+
 #include <absl/log/log.h>
 
 namespace aotiserve {
@@ -14,6 +16,16 @@ constexpr absl::Duration kLongestPause = absl::Seconds(30);
 
 std::chrono::nanoseconds TimeUntil(absl::Time time) {
   return absl::ToChronoNanoseconds(std::min(time - MonotonicNow(), kLongestSleep));
+}
+
+void Complete(std::vector<std::shared_ptr<Job>> settled) {
+  for (std::shared_ptr<Job>& job : settled) std::exchange(job, nullptr)->Complete();
+}
+
+// Woken on a core that is taking requests in, this thread waits its turn, and finds a fuller batch.
+void NeverPreempt() {
+  const sched_param priority{};
+  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &priority);
 }
 
 }  // namespace
@@ -53,6 +65,8 @@ void Batcher::Drain() {
   Close();
   threads_.clear();
   expirer_ = {};
+  const MutexLock lock(mutex_);
+  while (dispatched_ > 0) dispatch_ended_.wait(mutex_);
 }
 
 void Batcher::Update(absl::FunctionRef<void(Scheduler&)> change) {
@@ -67,10 +81,20 @@ void Batcher::Update(absl::FunctionRef<void(Scheduler&)> change) {
       timer_changed_.notify_one();
     }
   }
-  for (const std::shared_ptr<Job>& job : settled) job->Complete();
+  if (settled.size() < 2 || !options_.dispatch) return Complete(std::move(settled));
+  {
+    const MutexLock lock(mutex_);
+    ++dispatched_;
+  }
+  options_.dispatch([this, settled = std::move(settled)]() mutable {
+    Complete(std::move(settled));
+    const MutexLock lock(mutex_);
+    if (--dispatched_ == 0) dispatch_ended_.notify_all();
+  });
 }
 
 void Batcher::Work(Executor& executor) {
+  NeverPreempt();
   for (bool over = false; !over && AwaitRevival(executor);) {
     std::optional<Batch> batch;
     Update([&](Scheduler& scheduler) {

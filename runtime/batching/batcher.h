@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <functional>
 #include <memory>
 #include <string>
 #include <thread>
@@ -23,6 +24,9 @@ enum class Health : uint8_t {
   kLost,  // It takes a new process: a device has failed in this one, or a run hangs.
 };
 
+// Runs a task soon, on another thread.
+using Dispatch = std::function<void(absl::AnyInvocable<void()>)>;
+
 // Each executor has a thread that takes the next batch whenever it is free, so a batch forms at the
 // last moment and no thread waits for a single request. One more thread expires requests while the
 // others are busy. Thread-safe.
@@ -33,6 +37,9 @@ class Batcher {
     // When a run counts as hung, where no worker can be killed for it.
     absl::Duration hung_after = absl::InfiniteDuration();
     std::string padding_hint;  // Logged once, if differing shapes keep requests apart.
+    // Where a batch's requests are completed, so that its instance can go on to the next. Without
+    // it, and for a lone request, that is the instance's thread.
+    Dispatch dispatch;
   };
 
   // What `context` refers to must outlive this.
@@ -72,9 +79,11 @@ class Batcher {
   Mutex mutex_;
   Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);
   absl::Time timer_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();  // When the expirer wakes.
+  int dispatched_ ABSL_GUARDED_BY(mutex_) = 0;  // Tasks that have not finished.
   std::condition_variable_any work_changed_;
   std::condition_variable_any timer_changed_;
   std::condition_variable_any closed_;
+  std::condition_variable_any dispatch_ended_;
 
   std::vector<std::jthread> threads_;
   std::jthread expirer_;

@@ -11,15 +11,18 @@ namespace aotiserve {
 namespace {
 
 // OpenMP counts the machine's cores, not the container's, and keeps the count for each thread.
-void KeepWithinQuota() {
-  static const int kThreads = std::min(at::get_num_threads(), UsableCores());
+void UseThreads(int threads) {
+  static const int kUsual = std::min(at::get_num_threads(), UsableCores());
   thread_local bool done = false;
-  if (!std::exchange(done, true)) at::set_num_threads(kThreads);
+  if (std::exchange(done, true)) return;
+  at::internal::lazy_init_num_threads();  // Or it would later apply another model's count.
+  at::set_num_threads(threads > 0 ? threads : kUsual);
 }
 
 class CpuExecutor final : public Executor {
  public:
-  explicit CpuExecutor(std::shared_ptr<Runner> runner) : runner_(std::move(runner)) {}
+  CpuExecutor(std::shared_ptr<Runner> runner, int threads)
+      : runner_(std::move(runner)), threads_(threads) {}
 
   absl::StatusOr<std::span<std::byte>> Reserve(size_t bytes) override {
     if (!staging_.defined() || staging_.nbytes() < bytes) {
@@ -32,7 +35,7 @@ class CpuExecutor final : public Executor {
   absl::StatusOr<Outputs> Run(std::span<const StagedInput> inputs) override {
     std::vector<at::Tensor> results;
     RETURN_IF_ERROR(Guarded([&] {
-      KeepWithinQuota();
+      UseThreads(threads_);
       std::vector<at::Tensor> arguments;
       arguments.reserve(inputs.size());
       for (const StagedInput& input : inputs) arguments.push_back(ToTorch(input, at::kCPU));
@@ -49,6 +52,7 @@ class CpuExecutor final : public Executor {
 
  private:
   std::shared_ptr<Runner> runner_;
+  int threads_;
   at::Tensor staging_;
 };
 
@@ -59,7 +63,7 @@ absl::StatusOr<LoadedLibrary> LoadOnCpu(const Library& library, int instances) {
       std::make_shared<torch::inductor::AOTIModelContainerRunnerCpu>(library.file, instances);
   ASSIGN_OR_RETURN(LoadedLibrary loaded, Prepare(library, at::kCPU, runner));
   for (int i = 0; i < instances; ++i) {
-    loaded.instances.push_back(std::make_unique<CpuExecutor>(runner));
+    loaded.instances.push_back(std::make_unique<CpuExecutor>(runner, library.threads));
   }
   return loaded;
 }

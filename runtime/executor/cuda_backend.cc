@@ -122,6 +122,10 @@ absl::Status CheckDevice(const BuiltFor& built_for, int device) {
 absl::StatusOr<LoadedLibrary> LoadOnCuda(const Library& library, int device, int instances) {
   RETURN_IF_ERROR(CheckDevice(library.built_for, device));
   at::globalContext().lazyInitDevice(at::kCUDA);
+  if (library.tf32 != Tf32::kDefault) {
+    at::globalContext().setAllowTF32CuBLAS(library.tf32 == Tf32::kOn);
+    at::globalContext().setAllowTF32CuDNN(library.tf32 == Tf32::kOn);
+  }
   const c10::Device gpu(at::kCUDA, static_cast<c10::DeviceIndex>(device));
   const c10::cuda::CUDAGuard current(gpu);
   std::shared_ptr<Runner> runner = std::make_shared<torch::inductor::AOTIModelContainerRunnerCuda>(

@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <filesystem>
+
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <torch/version.h>
@@ -11,6 +13,17 @@
 
 namespace aotiserve {
 namespace {
+
+// Global, since libraries of operators may count on torch's symbols being there.
+absl::StatusOr<const Backend*> OpenBackend() {
+  const auto file =
+      std::filesystem::read_symlink("/proc/self/exe").replace_filename("torch_backend.so");
+  void* module = dlopen(file.c_str(), RTLD_LAZY | RTLD_GLOBAL);
+  const void* backend = module != nullptr ? dlsym(module, "kAotiserveBackend") : nullptr;
+  if (backend != nullptr) return static_cast<const Backend*>(backend);
+  return absl::FailedPreconditionError(absl::StrCat(
+      "torch cannot be loaded (", dlerror(), "); torch_backend.so belongs beside the program"));
+}
 
 absl::Status LoadOperators(const std::string& file) {
   // Never closed: operators stay registered with torch.
@@ -25,15 +38,16 @@ absl::Status LoadOperators(const std::string& file) {
 absl::StatusOr<LoadedLibrary> LoadLibrary(const Library& library, Device device,
                                           int instances) try {
   RETURN_IF_ERROR(CheckCpu(library.built_for, Cpu::OfThisMachine()));
+  static const absl::StatusOr<const Backend*> kBackend = OpenBackend();
+  ASSIGN_OR_RETURN(const Backend* backend, kBackend);
   for (const std::string& file : library.op_libraries) RETURN_IF_ERROR(LoadOperators(file));
-  if (device.kind == Device::Kind::kCpu) return LoadOnCpu(library, instances);
-#ifdef AOTISERVE_CUDA
-  return LoadOnCuda(library, device.index, instances);
-#else
+  if (device.kind == Device::Kind::kCpu) return backend->load_on_cpu(library, instances);
+  if (backend->load_on_cuda != nullptr) {
+    return backend->load_on_cuda(library, device.index, instances);
+  }
   return absl::FailedPreconditionError(
-      "it needs a CUDA GPU, and this aotiserve was built without CUDA; use a CUDA "
-      "build, or export the model on the CPU");
-#endif
+      "it needs a CUDA GPU, and this aotiserve was built without CUDA; use a CUDA build, or export "
+      "the model on the CPU");
 } catch (const std::exception& error) {
   return ExplainLoadError(error.what(), TorchVersion());
 }

@@ -19,7 +19,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BuiltFor, device, machine, cpu_isa, compute_c
                                    cubins_only)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredWeight, name, file, shape, strides, offset)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Library, file, built_for, kernel_folder, weights_blob, weights,
-                                   cpu_inputs, op_libraries)
+                                   cpu_inputs, op_libraries, threads, tf32)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, present, dtype, shape, strides, offset, size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WarmUp, inputs, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LoadOrder, library, device, instances, max_output_size, warm_up)

@@ -63,12 +63,13 @@ Model::Model(Plan plan, const std::string& name, ModelMetrics& metrics)
     : plan_(std::move(plan)), incidents_(name, plan_.stateful, metrics) {}
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Load(const ModelConfig& config, const Limits& limits,
-                                                   ModelMetrics& metrics, std::stop_token stop) {
+                                                   ModelMetrics& metrics, Dispatch dispatch,
+                                                   std::stop_token stop) {
   ASSIGN_OR_RETURN(Plan plan, MakePlan(config, stop));
   // Stopping fails the remaining probes, so the plan is worthless.
   if (stop.stop_requested()) return absl::CancelledError("the server is stopping");
   RETURN_IF_ERROR(plan.problem);
-  Batcher::Options options = {.limits = plan.limits};
+  Batcher::Options options = {.limits = plan.limits, .dispatch = std::move(dispatch)};
   if (!plan.isolated) options.hung_after = config.max_run_time;
   if (!plan.padding_hint.empty()) options.padding_hint = config.name + ": " + plan.padding_hint;
 

@@ -20,7 +20,7 @@ class Model {
   // Reads, probes, loads and warms up. Errors name the file. `metrics` must outlive the model.
   static absl::StatusOr<std::unique_ptr<Model>> Load(const ModelConfig& config,
                                                      const Limits& limits, ModelMetrics& metrics,
-                                                     std::stop_token stop = {});
+                                                     Dispatch dispatch, std::stop_token stop = {});
 
   const Plan& plan() const { return plan_; }
   const Signature& signature() const { return plan_.signature; }

@@ -57,8 +57,10 @@ void WarnOfSlowKernels(const Package& package, std::vector<std::string>& warning
 }
 
 // Whether it is served from a worker, and why. A `range` proves nothing about a divisor or a size.
-std::pair<bool, std::string> ChooseIsolation(Isolation asked, const Plan& plan) {
+std::pair<bool, std::string> ChooseIsolation(const ModelConfig& config, const Plan& plan) {
+  const Isolation asked = config.isolation;
   if (asked != Isolation::kAuto) return {asked == Isolation::kProcess, "the manifest says so"};
+  if (config.tf32 != Tf32::kDefault) return {true, "`tf32` holds for a whole process"};
   const TensorSpecs& inputs = plan.signature.inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (IsInteger(inputs[i].dtype)) return {true, inputs.Label(i) + " holds integers"};
@@ -146,6 +148,8 @@ absl::StatusOr<Plan> ReadAndProbe(const ModelConfig& config, std::stop_token sto
   for (const auto& file : config.op_libraries) {
     library.op_libraries.push_back(std::filesystem::absolute(file));
   }
+  library.threads = config.threads;
+  library.tf32 = config.tf32;
   ASSIGN_OR_RETURN(plan.devices, PickDevices(config, library.built_for));
   plan.instances = config.instances.value_or(plan.devices[0].kind == Device::Kind::kCuda ? 2 : 1);
   plan.limits.max_queue = config.batching.max_queue;
@@ -167,7 +171,7 @@ absl::StatusOr<Plan> ReadAndProbe(const ModelConfig& config, std::stop_token sto
   std::ranges::copy(config.warnings, std::back_inserter(plan.signature.warnings));
   WarnOfSlowKernels(plan.package, plan.signature.warnings);
   plan.compiled = plan.signature;
-  std::tie(plan.isolated, plan.isolation_reason) = ChooseIsolation(config.isolation, plan);
+  std::tie(plan.isolated, plan.isolation_reason) = ChooseIsolation(config, plan);
   plan.problem =
       worker.ok() ? RunProbes(config, WorkerExecutor(*worker, 0), plan) : worker.status();
   std::ranges::move(WarnOfBounds(plan.signature, plan.convolves()),

@@ -117,7 +117,7 @@ absl::StatusOr<std::shared_ptr<Model>> Registry::Load(const ModelConfig& config,
   ASSIGN_OR_RETURN(Listing before, Lookup(config.name, config.version));
   const bool was_loaded = std::exchange(before.model, nullptr) != nullptr;
   absl::StatusOr<std::unique_ptr<Model>> model =
-      Model::Load(config, limits(), *before.metrics, std::move(stop));
+      Model::Load(config, limits(), *before.metrics, dispatch_, std::move(stop));
   if (model.ok()) {
     Replace(config.name, config.version, State::kReady, *std::move(model));
   } else if (!was_loaded) {

@@ -35,7 +35,9 @@ class Registry {
     absl::Status CheckReady() const;
   };
 
-  explicit Registry(const Limits& limits) : capacity_(limits) {}
+  // Replies go through `dispatch`, as Batcher::Options says.
+  explicit Registry(const Limits& limits, Dispatch dispatch = nullptr)
+      : dispatch_(std::move(dispatch)), capacity_(limits) {}
 
   // For requests.
 
@@ -81,6 +83,7 @@ class Registry {
   // `model` may be null. Returns once the one before it is gone.
   void Replace(const std::string& name, int64_t version, State state, std::unique_ptr<Model> model);
 
+  const Dispatch dispatch_;
   Capacity capacity_;
   std::atomic<bool> draining_ = false;
   mutable Mutex mutex_;

@@ -1,10 +1,11 @@
-// The files that an executor loads.
+// The files that an executor loads, and how it runs them.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include "config/manifest.h"
 #include "runtime/package/platform.h"
 
 namespace aotiserve {
@@ -26,6 +27,8 @@ struct Library {
   std::vector<StoredWeight> weights;
   std::vector<size_t> cpu_inputs;         // Those that stay there when the model is on a GPU.
   std::vector<std::string> op_libraries;  // Loaded first.
+  int threads = 0;                        // On the CPU. 0 for one on each usable core.
+  Tf32 tf32 = Tf32::kDefault;
 };
 
 }  // namespace aotiserve

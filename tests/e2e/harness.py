@@ -19,7 +19,6 @@ import grpc
 import pytest
 import torch
 from torch.utils import _pytree as pytree
-from tritonclient.grpc import InferInput
 
 import aotiserve
 from tests.models.case import ROOT, Call, eager, expected, package
@@ -75,11 +74,6 @@ def refusal(model, *args, **kwargs):
     with pytest.raises(aotiserve.Error) as error:
         model(*args, **kwargs)
     return str(error.value)
-
-
-def floats(name, tensor):
-    """An input for Triton's client."""
-    return InferInput(name, list(tensor.shape), "FP32").set_data_from_numpy(tensor.numpy())
 
 
 def without_constants(call):

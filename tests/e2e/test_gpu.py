@@ -73,6 +73,19 @@ def test_running_out_of_device_memory_harms_nothing(serve, isolation):
     assert server.metric("worker_crashes_total", faults.Count) == 0
 
 
+def test_without_tf32_it_equals_eager_closely(serve):
+    serve(entry(basic.Mlp, "cuda", tf32=False)).assert_matches_eager(basic.Mlp, rows=(64,))
+
+
+def test_a_steady_load_takes_no_more_device_memory(serve):
+    server = serve(entry(basic.Mlp, "cuda"))
+    used = []
+    for _ in range(2):
+        server.assert_matches_eager(basic.Mlp, rows=(1, 7, 64) * 100, tolerance=TF32)
+        used.append(server.metric("device_memory_used_bytes", device="cuda:0"))
+    assert 0 < used[0] == used[1]
+
+
 def test_a_gpu_that_does_not_exist_is_explained(tmp_path):
     model = entry(basic.Mlp, "cuda") | {"device": "cuda:99"}
     assert "there is no cuda:99" in load_error(tmp_path, model)

@@ -11,7 +11,8 @@ import tritonclient.grpc as triton
 from google.protobuf import descriptor_pb2, descriptor_pool
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from tests.e2e.harness import assert_same, entry, floats
+from tests.e2e.harness import assert_same, entry
+from tests.e2e.tritonclient_input import floats
 from tests.models.basic import Mlp
 from tests.models.case import ROOT, eager, expected
 from tests.models.packaging import WeightsBlob

@@ -10,7 +10,8 @@ import tritonclient.grpc as triton
 import tritonclient.grpc.aio as triton_aio
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from tests.e2e.harness import PATIENCE, assert_same, entry, floats
+from tests.e2e.harness import PATIENCE, assert_same, entry
+from tests.e2e.tritonclient_input import floats
 from tests.models.basic import Mlp, Retrained
 from tests.models.case import eager, expected
 from tests.models.lengths import Gated

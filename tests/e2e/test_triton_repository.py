@@ -6,7 +6,8 @@ import pytest
 import torch
 import tritonclient.grpc as triton
 
-from tests.e2e.harness import Server, assert_same, floats, run
+from tests.e2e.harness import Server, assert_same, run
+from tests.e2e.tritonclient_input import floats
 from tests.models.basic import Mlp, Retrained
 from tests.models.case import eager, expected, package
 from tests.models.merging import SumAcross

@@ -2,7 +2,7 @@ server:
   {host: "::", grpc_port: 1, metrics_port: 2, health_port: 3, max_message_size: 1.5 MiB,
    max_tensors: 9, max_rank: 4, max_output_size: 1GB, max_queue_bytes: 2GiB,
    max_concurrent_streams: 7, tls: {certificate: a.pem, key: ~/a.key, client_ca: /ca.pem}}
-x-common: &common {device: [cuda, "cuda:1"], instances: 2, isolation: process, core_files: off}
+x-common: &common {device: [cuda, "cuda:1"], instances: 2, isolation: process, core_files: off, threads: 2, tf32: on}
 models:
   - <<: *common
     name: "é"

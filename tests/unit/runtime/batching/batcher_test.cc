@@ -83,6 +83,31 @@ TEST_F(BatcherTest, GivesEveryCallerItsOwnRows) {
   }
 }
 
+TEST_F(BatcherTest, RunsOnWhileRepliesAreDispatchedAndDrainsOnlyAfterThem) {
+  std::latch dispatched(2);
+  std::latch release(1);
+  std::vector<std::jthread> couriers;
+  const auto dispatch = [&](absl::AnyInvocable<void()> task) {
+    couriers.emplace_back([&release, task = std::move(task)]() mutable {
+      release.wait();
+      task();
+    });
+    dispatched.count_down();
+  };
+  std::vector<std::unique_ptr<Executor>> executors;
+  executors.push_back(std::make_unique<FakeExecutor>([](const Tensor& x) { return x; }));
+  Start({.limits = kFullOnly, .dispatch = dispatch}, std::move(executors));
+
+  std::vector<std::future<Result>> replies(4);
+  for (std::future<Result>& reply : replies) reply = Submit(Rows(2));
+  dispatched.wait();
+  release.count_down();
+  Drain();
+  for (const std::future<Result>& reply : replies) {
+    EXPECT_EQ(reply.wait_for(std::chrono::seconds(0)), std::future_status::ready);
+  }
+}
+
 TEST_F(BatcherTest, RefusesAtOnceWhenTheQueueIsFull) {
   std::latch running(1);
   std::latch release(1);

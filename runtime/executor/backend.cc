@@ -1,0 +1,11 @@
+#include "runtime/executor/backend.h"
+
+namespace aotiserve {
+
+#ifdef AOTISERVE_CUDA
+const Backend kAotiserveBackend = {LoadOnCpu, LoadOnCuda};
+#else
+const Backend kAotiserveBackend = {LoadOnCpu};
+#endif
+
+}  // namespace aotiserve
