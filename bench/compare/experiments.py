@@ -34,7 +34,7 @@ def closed_loop(contenders: Contenders, rounds: int) -> Iterator[Record]:
         servers["bare gRPC"] = stack.enter_context(contenders.bare())
         python_for_one = stack.enter_context(contenders.python(delay=0))
         in_process = stack.enter_context(contenders.in_process())
-        for turn in range(rounds):
+        for turn in range(rounds * contenders.work.repeats):
             for callers in CALLERS:
                 key = {"round": turn, "callers": callers}
                 for name, server in servers.items():
@@ -51,12 +51,14 @@ def closed_loop(contenders: Contenders, rounds: int) -> Iterator[Record]:
 def open_loop(contenders: Contenders, rounds: int) -> Iterator[Record]:
     with contextlib.ExitStack() as stack:
         servers = start_servers(contenders, stack)
-        capacity = {name: s.load(callers=64)["throughput"] for name, s in servers.items()}
+        capacity = {
+            name: s.load(callers=64, seconds=2)["throughput"] for name, s in servers.items()
+        }
         for turn in range(rounds):
             for share in LOADS:
                 for name, server in servers.items():
                     rate = share * capacity[name]
-                    result = server.load(rate=rate, seed=turn, warm_up=0.2)
+                    result = server.load(rate=rate, seed=turn, warm_up=0.2, seconds=2)
                     yield {"round": turn, "load": share, "rate": rate, "contender": name} | result
 
 
@@ -69,7 +71,7 @@ def idle_share(server: Server) -> float:
 def many_models(contenders: Contenders, rounds: int) -> Iterator[Record]:
     with contenders.aotiserve() as one, contenders.aotiserve(MANY_MODELS) as many:
         turns = [(1, one, 1), (MANY_MODELS, many, 1), (MANY_MODELS, many, MANY_MODELS)]
-        for turn in range(2 * rounds):
+        for turn in range(2 * rounds * contenders.work.repeats):
             for loaded, server, called in random.Random(turn).sample(turns, len(turns)):
                 result = server.load(called, callers=64)
                 yield {"round": turn, "loaded": loaded, "called": called} | result

@@ -25,6 +25,7 @@ class Work:
     device: str
     folder: Path
     padded: bool = False
+    repeats: int = 1  # Of each round. Many short turns see through a noisy machine best.
 
     @property
     def name(self) -> str:
@@ -84,7 +85,7 @@ def texts(count: int, **options: Any) -> list[Any]:
 def works(device: str, folder: Path) -> list[Work]:
     """A GPU's need no download, and nothing but torch."""
     work = functools.partial(Work, device=device, folder=folder)
-    mlp = work(basic.Mlp, single_rows(basic.Mlp, 100), limit=64, seconds=1.5)
+    mlp = work(basic.Mlp, single_rows(basic.Mlp, 100), limit=64, seconds=0.4, repeats=4)
     if device == "cuda":
         cases = (large.BertBase, large.ResNet50)
         return [mlp, *(work(case, single_rows(case, 64), limit=32, seconds=2) for case in cases)]

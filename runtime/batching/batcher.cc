@@ -1,7 +1,5 @@
 #include "runtime/batching/batcher.h"
 
-#include <sched.h>
-
 #include <absl/log/log.h>
 
 namespace aotiserve {
@@ -20,12 +18,6 @@ std::chrono::nanoseconds TimeUntil(absl::Time time) {
 
 void Complete(std::vector<std::shared_ptr<Job>> settled) {
   for (std::shared_ptr<Job>& job : settled) std::exchange(job, nullptr)->Complete();
-}
-
-// Woken on a core that is taking requests in, this thread waits its turn, and finds a fuller batch.
-void NeverPreempt() {
-  const sched_param priority{};
-  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &priority);
 }
 
 }  // namespace
@@ -47,7 +39,7 @@ Ticket Batcher::Submit(Request request) {
   Ticket ticket = 0;
   Update(
       [&](Scheduler& scheduler) { ticket = scheduler.Submit(std::move(request), MonotonicNow()); });
-  work_changed_.notify_one();
+  work_changed_.NotifyOne();
   return ticket;
 }
 
@@ -57,7 +49,7 @@ void Batcher::Cancel(Ticket ticket) {
 
 void Batcher::Close() {
   Update([](Scheduler& scheduler) { scheduler.Close(); });
-  work_changed_.notify_all();
+  work_changed_.NotifyAll();
   closed_.notify_all();
 }
 
@@ -94,18 +86,17 @@ void Batcher::Update(absl::FunctionRef<void(Scheduler&)> change) {
 }
 
 void Batcher::Work(Executor& executor) {
-  NeverPreempt();
   for (bool over = false; !over && AwaitRevival(executor);) {
     std::optional<Batch> batch;
     Update([&](Scheduler& scheduler) {
       std::variant<Batch, absl::Time> next = scheduler.Next(MonotonicNow());
       if (Batch* ready = std::get_if<Batch>(&next)) {
         batch = std::move(*ready);
-        if (scheduler.load().queued > 0) work_changed_.notify_one();
+        if (scheduler.load().queued > 0) work_changed_.NotifyOne();
       } else if (scheduler.closed()) {
         over = true;
       } else if (!scheduler.HasSettled()) {
-        work_changed_.wait_for(mutex_, TimeUntil(std::get<absl::Time>(next)));
+        work_changed_.WaitFor(mutex_, TimeUntil(std::get<absl::Time>(next)));
       }
     });
     if (!batch) continue;
@@ -140,7 +131,7 @@ bool Batcher::AwaitRevival(Executor& executor) {
 
 void Batcher::CountInstance(int change) {
   Update([&](Scheduler& scheduler) { scheduler.SetInstances(scheduler.instances() + change); });
-  work_changed_.notify_one();  // This one may have been woken for a request.
+  work_changed_.NotifyOne();  // This one may have been woken for a request.
 }
 
 Health Batcher::health() {

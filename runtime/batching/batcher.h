@@ -80,7 +80,7 @@ class Batcher {
   Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);
   absl::Time timer_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();  // When the expirer wakes.
   int dispatched_ ABSL_GUARDED_BY(mutex_) = 0;  // Tasks that have not finished.
-  std::condition_variable_any work_changed_;
+  Condition work_changed_;
   std::condition_variable_any timer_changed_;
   std::condition_variable_any closed_;
   std::condition_variable_any dispatch_ended_;

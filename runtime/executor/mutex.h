@@ -2,6 +2,8 @@
 // absl::Mutex.
 #pragma once
 
+#include <chrono>
+#include <condition_variable>
 #include <mutex>
 
 #include <absl/base/thread_annotations.h>
@@ -14,7 +16,25 @@ class ABSL_LOCKABLE Mutex {
   void unlock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
 
  private:
+  friend class Condition;
   std::mutex mutex_;
+};
+
+// std::condition_variable_any notifies under a lock of its own, on which the woken thread then
+// blocks again. This one does not.
+class Condition {
+ public:
+  // It may return early.
+  void WaitFor(Mutex& mutex, std::chrono::nanoseconds limit) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    std::unique_lock held(mutex.mutex_, std::adopt_lock);
+    condition_.wait_for(held, limit);
+    held.release();
+  }
+  void NotifyOne() { condition_.notify_one(); }
+  void NotifyAll() { condition_.notify_all(); }
+
+ private:
+  std::condition_variable condition_;
 };
 
 class ABSL_SCOPED_LOCKABLE MutexLock {
