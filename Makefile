@@ -134,7 +134,7 @@ build/triton: | environment
 	uv pip install --python $(PYTHON) --target $@ --no-deps nvidia-pytriton==0.7.0
 
 bench: bench-programs build/triton
-	PYTHONPATH=build/python $(PYTHON) -m bench.compare $(OUT) --device $(DEVICE) \
+	PYTHONPATH=build/python $(PYTHON) -m bench.compare $(OUT) build/tools/lib --device $(DEVICE) \
 		--triton build/triton --plot $(BENCH)
 
 bench-features: bench-programs

@@ -42,6 +42,7 @@ def measure(options: argparse.Namespace, folder: Path) -> list[experiments.Recor
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.compare", description=__doc__)
     parser.add_argument("programs", type=Path, help="the build's folder, or the archive's bin")
+    parser.add_argument("libraries", type=Path, help="build/tools/lib, or the archive's lib")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--triton", type=Path, help="where the nvidia-pytriton wheel is unpacked")
     parser.add_argument("--out", type=Path, default=Path("build/bench"))
@@ -52,6 +53,9 @@ def main() -> None:
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
 
+    # Everything gets the server's allocator, and with it the C++ library that packages need.
+    (allocator,) = options.libraries.resolve().glob("libtcmalloc_minimal.so.?")
+    os.environ["LD_PRELOAD"] = str(allocator)
     os.sched_setaffinity(0, CLIENT_CORES)
     with tempfile.TemporaryDirectory() as folder:
         measure(options, Path(folder))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import re
@@ -24,14 +25,16 @@ from tests.models.case import ROOT
 
 CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORES, CLIENT_CORES = CORES[: len(CORES) // 2], CORES[len(CORES) // 2 :]
+PORTS = itertools.count(21000)  # Below those that the system gives to clients.
 SECONDS_TO_START = 180
 TRITON_TYPES = {torch.float32: "TYPE_FP32", torch.int64: "TYPE_INT64"}
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port := next(PORTS)))
+            return port
 
 
 def is_open(port: int) -> bool:
@@ -139,9 +142,9 @@ class Contenders:
         command = (self.programs / "bare_server", f"127.0.0.1:{port}", size)
         return self._serving(port, *command, unchecked=1)
 
-    def python(self, delay: float = 0.002) -> contextlib.AbstractContextManager[Server]:
+    def python(self, patience: int = 16) -> contextlib.AbstractContextManager[Server]:
         work, port = self.work, free_port()
-        arguments = [f"127.0.0.1:{port}", work.package, work.device, work.limit, f"--delay={delay}"]
+        arguments = [f"127.0.0.1:{port}", work.package, work.device, work.limit, patience]
         arguments += ["--inline"] * (work.name == "Mlp")
         return self._serving(port, sys.executable, "-m", "bench.peers.aio_server", *arguments)
 
@@ -168,11 +171,7 @@ class Contenders:
             f"--backend-directory={home}/backends",
             *("--grpc-address=127.0.0.1", f"--grpc-port={port}"),
             *("--allow-http=false", "--allow-metrics=false", "--exit-timeout-secs=1"),
-            env={
-                "PYTHONHOME": sys.base_prefix,
-                "PYTHONPATH": ":".join([str(ROOT), *sys.path]),
-                "LD_PRELOAD": f"{sys.base_prefix}/lib/libstdc++.so.6",  # The package's.
-            },
+            env={"PYTHONHOME": sys.base_prefix, "PYTHONPATH": ":".join([str(ROOT), *sys.path])},
             open_inference=1,
         )
 

@@ -32,7 +32,7 @@ def closed_loop(contenders: Contenders, rounds: int) -> Iterator[Record]:
             options = ours.options | {"open_inference": 1}
             servers["aotiserve, ModelInfer"] = dataclasses.replace(ours, options=options)
         servers["bare gRPC"] = stack.enter_context(contenders.bare())
-        python_for_one = stack.enter_context(contenders.python(delay=0))
+        python_for_one = stack.enter_context(contenders.python(patience=0))
         in_process = stack.enter_context(contenders.in_process())
         for turn in range(rounds * contenders.work.repeats):
             for callers in CALLERS:

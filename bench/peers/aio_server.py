@@ -37,9 +37,10 @@ class Batcher:
         while await self._arrived.wait():
             # grpc.aio takes calls in one at a time, so wait for as long as more keep coming.
             count = 0
-            while count < len(self._waiting) < self._options.limit and self._options.delay:
+            while count < len(self._waiting) < self._options.limit:
                 count = len(self._waiting)
-                await asyncio.sleep(self._options.delay)
+                for _ in range(self._options.patience):
+                    await asyncio.sleep(0)
             self._arrived.clear()
             taken, self._waiting = self._waiting, []
             for group in groups([inputs for inputs, _ in taken], self._options.limit):
@@ -71,6 +72,6 @@ if __name__ == "__main__":
     for name in ("address", "package", "device"):
         parser.add_argument(name)
     parser.add_argument("limit", type=int, help="the most rows in a run")
-    parser.add_argument("--delay", type=float, default=0, help="seconds to wait for one more")
+    parser.add_argument("patience", type=int, help="turns of the loop to wait for one more request")
     parser.add_argument("--inline", action="store_true", help="a run is too short for a thread")
     asyncio.run(serve(parser.parse_args()))

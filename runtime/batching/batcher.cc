@@ -88,7 +88,7 @@ void Batcher::Update(absl::FunctionRef<void(Scheduler&)> change) {
 void Batcher::Work(Executor& executor) {
   for (bool over = false; !over && AwaitRevival(executor);) {
     std::optional<Batch> batch;
-    Update([&](Scheduler& scheduler) {
+    Update([&](Scheduler& scheduler) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
       std::variant<Batch, absl::Time> next = scheduler.Next(MonotonicNow());
       if (Batch* ready = std::get_if<Batch>(&next)) {
         batch = std::move(*ready);

@@ -6,6 +6,13 @@ aotiserve_library(executor
 # Private, since torch ships old protobuf headers that must never shadow gRPC's.
 target_link_libraries(aotiserve_executor PRIVATE torch::headers)
 
+# glibc's malloc keeps a heap for each thread, and faults a large model's activations in on each run.
+if(NOT AOTISERVE_SANITIZE)
+  find_library(TCMALLOC tcmalloc_minimal REQUIRED)
+  target_link_libraries(aotiserve_executor PRIVATE ${TCMALLOC})
+  set_property(SOURCE device_memory.cc PROPERTY COMPILE_DEFINITIONS AOTISERVE_TCMALLOC)
+endif()
+
 add_library(torch_backend MODULE backend.cc cpu_backend.cc printed_text.cc runner.cc)
 set_target_properties(torch_backend PROPERTIES PREFIX "")
 target_link_libraries(torch_backend PRIVATE aotiserve_executor absl::crc32c torch::torch)

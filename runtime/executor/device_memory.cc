@@ -11,6 +11,9 @@
 #ifdef AOTISERVE_CUDA
 #include <cuda_runtime_api.h>
 #endif
+#ifdef AOTISERVE_TCMALLOC
+#include <gperftools/malloc_extension_c.h>
+#endif
 
 namespace aotiserve {
 namespace {
@@ -48,6 +51,12 @@ DeviceMemory HostMemory(const std::filesystem::path& cgroup, const std::filesyst
                          v1["total_mapped_file"];
   container.used -= std::max<int64_t>(cached, 0);
   return container;
+}
+
+void ReturnFreeMemory() {
+#ifdef AOTISERVE_TCMALLOC
+  MallocExtension_ReleaseFreeMemory();
+#endif
 }
 
 #ifdef AOTISERVE_CUDA

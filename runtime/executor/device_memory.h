@@ -16,6 +16,9 @@ struct DeviceMemory {
 DeviceMemory HostMemory(const std::filesystem::path& cgroup = "/sys/fs/cgroup",
                         const std::filesystem::path& meminfo = "/proc/meminfo");
 
+// Gives the system what this process has freed.
+void ReturnFreeMemory();
+
 // Neither makes a CUDA context, which would itself take hundreds of megabytes.
 int CountGpus();
 std::optional<DeviceMemory> GpuMemory(int index);

@@ -55,6 +55,7 @@ absl::Status Reconciler::Start() {
     LOG(ERROR) << status.message();
     skipped_.insert(config.name);
   }
+  ReturnFreeMemory();  // Probes take hundreds of megabytes.
   return served_.empty() ? absl::FailedPreconditionError("no model could be loaded")
                          : absl::OkStatus();
 }
@@ -95,6 +96,7 @@ absl::Status Reconciler::Unload(const std::string& name) {
   RETURN_IF_ERROR(CheckAmong(name, listed));
   for (const int64_t version : ListedVersions(name)) registry_.Unload(name, version);
   served_.erase(name);
+  ReturnFreeMemory();
   LOG_IF(INFO, unloaded_.insert(name).second) << name << ": unloaded";
   return absl::OkStatus();
 }
@@ -118,6 +120,7 @@ absl::Status Reconciler::ApplyName(const Manifest& manifest, const std::string& 
     LOG(INFO) << name << ": version " << version << " is removed";
   }
   if (served.empty()) served_.erase(name);
+  ReturnFreeMemory();
   return status;
 }
 

@@ -118,13 +118,14 @@ absl::StatusOr<std::shared_ptr<Model>> Registry::Load(const ModelConfig& config,
   const bool was_loaded = std::exchange(before.model, nullptr) != nullptr;
   absl::StatusOr<std::unique_ptr<Model>> model =
       Model::Load(config, limits(), *before.metrics, dispatch_, std::move(stop));
-  if (model.ok()) {
+  const absl::Status status = model.status();
+  if (status.ok()) {
     Replace(config.name, config.version, State::kReady, *std::move(model));
   } else if (!was_loaded) {
     Replace(config.name, config.version, State::kFailed, nullptr);
   }
-  before.metrics->OnLoadAttempt(model.ok());
-  RETURN_IF_ERROR(WithContext(config.name, model.status()));
+  before.metrics->OnLoadAttempt(status.ok());
+  RETURN_IF_ERROR(WithContext(config.name, status));
   ASSIGN_OR_RETURN(const Listing after, Lookup(config.name, config.version));
   return after.model;
 }
