@@ -2,13 +2,12 @@
 
 import itertools
 import os
-import re
 import statistics
 from pathlib import Path
 from typing import Any
 
 from bench.compare.work import texts
-from bench.load import spread
+from bench.load import memory_mb, spread
 from bench.rig import CALLERS, CLIENT_CORE, PADS, Rig, rig_from_arguments
 from tests.e2e.harness import entry
 from tests.models.basic import Mlp
@@ -16,14 +15,6 @@ from tests.models.case import eager
 from tests.models.pretrained import MiniLM
 
 DEADLINE = 0.5
-
-
-def resident_mb(server: Any) -> float:
-    """With its workers'."""
-    statuses = (
-        Path(f"/proc/{pid}/status").read_text() for pid in (server.process.pid, *server.workers())
-    )
-    return sum(int(re.findall(r"VmRSS:\s+(\d+)", status)[0]) for status in statuses) / 1000
 
 
 def overload(rig: Rig, workload: Path, *, own_core: bool) -> None:
@@ -39,7 +30,9 @@ def overload(rig: Rig, workload: Path, *, own_core: bool) -> None:
                 server, workload, rate=times * capacity, deadline=DEADLINE, seconds=8, seed=seed
             )
             late = report["outcomes"].get("late", 0) / sum(report["outcomes"].values())
-            runs[times].append((capacity, report["goodput"] / capacity, late, resident_mb(server)))
+            runs[times].append(
+                (capacity, report["goodput"] / capacity, late, memory_mb(server.process.pid))
+            )
     for times, rows in runs.items():
         capacities, shares, lates, sizes = zip(*rows, strict=True)
         print(

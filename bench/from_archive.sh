@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # from_archive.sh ARCHIVE [FLAGS]: runs the comparison from the archive of `make package`, on a
-# machine that has no toolchain of ours. Its python3 needs torch, numpy and grpcio.
+# machine that has no toolchain of ours. Its python3 needs numpy, grpcio and the archive's release
+# of torch, with the compilers that an export takes.
 set -euo pipefail
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT

@@ -47,6 +47,7 @@ void Measure(torch::inductor::AOTIModelPackageLoader& model, const std::vector<B
     for (const Batch& batch : batches) {
       const Clock::time_point before = Clock::now();
       outputs = model.run(batch);
+      if (batch[0].size(0) == 1) outputs.at(0).cpu();  // A lone caller waits for its result.
       times.push_back(SecondsSince(before));
       rows += static_cast<double>(batch[0].size(0));
     }

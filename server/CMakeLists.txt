@@ -1,4 +1,4 @@
-# Apart from the program, so that fuzzers and unit tests can link it without torch.
+# Apart from the program, so that fuzzers and unit tests can link it.
 aotiserve_library(codecs
   SOURCES native_codec.cc open_inference_codec.cc triton_config.cc triton_repository.cc wire.cc
   USES aotiserve_signature aotiserve_proto utf8_range::utf8_validity)

@@ -77,13 +77,25 @@ inline std::string_view TraceparentOf(const Context& context) {
   return {found->second.data(), found->second.size()};
 }
 
+// A message that allocates nothing for a few tensors, except for their data.
+template <typename Message>
+class InArena {
+ public:
+  Message& operator*() { return *message_; }
+
+ private:
+  alignas(8) std::array<char, 1536> first_block_;
+  google::protobuf::Arena arena_{first_block_.data(), first_block_.size()};
+  Message* message_ = google::protobuf::Arena::Create<Message>(&arena_);
+};
+
 // Answers one inference RPC, and takes it out of the queue if its caller leaves. It deletes itself.
 template <typename Request, typename Response>
 class InferReactor final : public Reactor {
  public:
   InferReactor(const Context& context, const Bytes& in, Bytes& out, Registry& registry)
       : context_(context), out_(out) {
-    absl::StatusOr<InferCall> call = ReadCall(context, in, registry.limits(), request_);
+    absl::StatusOr<InferCall> call = ReadCall(context, in, registry.limits(), *request_);
     if (!call.ok()) {
       Reply(call.status());
       return;
@@ -98,19 +110,17 @@ class InferReactor final : public Reactor {
  private:
   void Reply(const absl::StatusOr<InferReply>& reply) {
     if (!reply.ok()) {
-      LogFailedRequest(reply.status(), request_.id(), TraceparentOf(context_));
+      LogFailedRequest(reply.status(), (*request_).id(), TraceparentOf(context_));
       return Finish(ToGrpc(reply.status()));
     }
-    Response& response = *google::protobuf::Arena::Create<Response>(&arena_);
-    EncodeReply(request_, *reply, response);
-    Finish(Serialize(response, out_));
+    InArena<Response> response;
+    EncodeReply(*request_, *reply, *response);
+    Finish(Serialize(*response, out_));
   }
 
   const Context& context_;
   Bytes& out_;
-  alignas(8) std::array<char, 2048> first_block_;  // Enough for a few tensors, less their data.
-  google::protobuf::Arena arena_{first_block_.data(), first_block_.size()};
-  Request& request_ = *google::protobuf::Arena::Create<Request>(&arena_);
+  InArena<Request> request_;
   PendingCall pending_;
 };
 

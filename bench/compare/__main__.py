@@ -53,13 +53,12 @@ def main() -> None:
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
 
-    # Everything gets the server's allocator, and with it the C++ library that packages need.
-    (allocator,) = options.libraries.resolve().glob("libtcmalloc_minimal.so.?")
-    os.environ["LD_PRELOAD"] = str(allocator)
+    # Everything gets the server's allocator, and the C++ library that packages were built with.
+    shared = ("libstdc++.so.6", "libtcmalloc_minimal.so.4")
+    os.environ["LD_PRELOAD"] = ":".join(str(options.libraries.resolve() / name) for name in shared)
     os.sched_setaffinity(0, CLIENT_CORES)
     with tempfile.TemporaryDirectory() as folder:
-        measure(options, Path(folder))
-    records = report.Records(json.loads((options.out / "records.json").read_text()))
+        records = report.Records(measure(options, Path(folder)))
     print(report.tables(records))
     if options.plot:
         report.plot(records, options.out / "latency.svg")

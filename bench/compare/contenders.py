@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import json
+import math
 import os
 import re
 import shutil
@@ -26,7 +27,7 @@ from tests.models.case import ROOT
 CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORES, CLIENT_CORES = CORES[: len(CORES) // 2], CORES[len(CORES) // 2 :]
 PORTS = itertools.count(21000)  # Below those that the system gives to clients.
-SECONDS_TO_START = 180
+SECONDS_TO_START = 500
 TRITON_TYPES = {torch.float32: "TYPE_FP32", torch.int64: "TYPE_INT64"}
 
 
@@ -70,6 +71,8 @@ class Server:
         options = {"warm_up": 0, "seconds": self.work.seconds} | self.options | options
         address = f"127.0.0.1:{self.port}"
         report = generate(self.generator, address, self.work.workload(models), **options)
+        if "refused" in report["outcomes"]:
+            report["p99"] = math.inf
         return {
             **{key: report[key] for key in ("throughput", "p50", "p99")},
             "cpu": (cpu_seconds(self.pid) - cpu) / report["replies"],
@@ -90,8 +93,10 @@ class InProcess:
     work: Work
     process: Any
 
-    def run(self, rows: int) -> dict[str, float]:
-        print(self.work.seconds, self.work.batches(rows), file=self.process.stdin, flush=True)
+    def run(self, rows: int, callers: int) -> dict[str, float]:
+        print(
+            self.work.seconds, self.work.batches(rows, callers), file=self.process.stdin, flush=True
+        )
         return dict(json.loads(self.process.stdout.readline()))
 
 
@@ -180,7 +185,7 @@ class Contenders:
         command = (self.programs / "in_process", self.work.package, self.work.device)
         with started(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
             floor = InProcess(self.work, process)
-            floor.run(self.work.limit)
+            floor.run(self.work.limit, self.work.limit)
             yield floor
             process.stdin.close()  # It then removes its unpacked files.
             process.wait()

@@ -13,6 +13,7 @@ from bench.load import cpu_seconds, memory_mb
 Record = dict[str, Any]
 CALLERS = (1, 16, 64, 640)
 LOADS = (0.1, 0.25, 0.5, 0.7, 0.85, 0.95)  # Of each server's own throughput at 64 callers.
+TRITON = "Triton's Python backend"
 MANY_MODELS = 50
 IDLE_SECONDS = 10
 
@@ -20,7 +21,7 @@ IDLE_SECONDS = 10
 def start_servers(contenders: Contenders, stack: contextlib.ExitStack) -> dict[str, Server]:
     starts = {"aotiserve": contenders.aotiserve(), "Python": contenders.python()}
     if contenders.triton_wheel:
-        starts["Triton"] = contenders.triton()
+        starts[TRITON] = contenders.triton()
     return {name: stack.enter_context(start) for name, start in starts.items()}
 
 
@@ -44,8 +45,8 @@ def closed_loop(contenders: Contenders, rounds: int) -> Iterator[Record]:
                         raise RuntimeError(f"{name} refused requests")
                     yield key | {"contender": name} | result
                     if server is ours:
-                        rows = round(result["rows"])
-                        yield key | {"contender": "in-process", "rows": rows} | in_process.run(rows)
+                        floor = in_process.run(round(result["rows"]), callers)
+                        yield key | {"contender": "in-process"} | floor
 
 
 def open_loop(contenders: Contenders, rounds: int) -> Iterator[Record]:
@@ -58,7 +59,7 @@ def open_loop(contenders: Contenders, rounds: int) -> Iterator[Record]:
             for share in LOADS:
                 for name, server in servers.items():
                     rate = share * capacity[name]
-                    result = server.load(rate=rate, seed=turn, warm_up=0.2, seconds=2)
+                    result = server.load(rate=rate, seed=turn, warm_up=0.2, seconds=1.5)
                     yield {"round": turn, "load": share, "rate": rate, "contender": name} | result
 
 

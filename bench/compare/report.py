@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from bench.compare.experiments import CALLERS, LOADS, MANY_MODELS, Record
+from bench.compare.experiments import CALLERS, LOADS, MANY_MODELS, TRITON, Record
 from bench.load import spread
 
-PEERS = ("Python", "Triton")
+PEERS = ("Python", TRITON)
 
 
 class Records:
@@ -117,6 +117,8 @@ def plot(records: Records, path: Path) -> None:
 
     sweep = records.where(experiment="open_loop")
     works = sweep.distinct("work")
+    if not works:
+        return
     size = (4.5 * len(works), 3.6)
     figure, panels = plt.subplots(1, len(works), figsize=size, squeeze=False, layout="constrained")
     for work, panel in zip(works, panels[0], strict=True):

@@ -55,13 +55,15 @@ class Work:
         exchanges = zip(names, self.calls, self.results, strict=True)
         return path if path.exists() else write_workload(path, exchanges)
 
-    def batches(self, rows: int) -> Path:
-        """The same requests for `in_process`: sorted by length, and padded."""
+    def batches(self, rows: int, callers: int) -> Path:
+        """The requests for `in_process`. Mixed lengths are grouped as if all callers waited."""
         arrays = [[x.numpy() for x in pytree.tree_leaves(call)] for call in self.calls]
-        if not self.padded:
-            arrays = arrays[:rows]
-        path = self.folder / "batches"
-        torch.save([merge([arrays[i] for i in group]) for group in groups(arrays, rows)], path)
+        windows = [arrays[:rows]]
+        if self.padded:
+            arrays *= max(callers // len(arrays), 1)
+            windows = [arrays[i : i + callers] for i in range(0, len(arrays), callers)]
+        merged = [merge([w[i] for i in group]) for w in windows for group in groups(w, self.limit)]
+        torch.save(merged, path := self.folder / "batches")
         return path
 
 
