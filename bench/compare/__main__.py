@@ -61,7 +61,7 @@ def main() -> None:
         records = report.Records(measure(options, Path(folder)))
     print(report.tables(records))
     if options.plot:
-        report.plot(records, options.out / "latency.svg")
+        report.plot(records, options.out / "latency.png")
 
 
 if __name__ == "__main__":

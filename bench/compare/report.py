@@ -131,5 +131,4 @@ def plot(records: Records, path: Path) -> None:
         panel.set(title=work, xlabel="Requests/s", ylabel="Latency, ms", yscale="log", xlim=0)
         panel.grid(alpha=0.3)
     figure.legend(*panels[0][0].get_legend_handles_labels(), loc="outside right center")
-    with plt.rc_context({"svg.fonttype": "none"}):
-        figure.savefig(path)
+    figure.savefig(path)
