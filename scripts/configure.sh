@@ -13,6 +13,8 @@ options=(
   -G Ninja
   -DCMAKE_BUILD_TYPE=Release
   -DCMAKE_CXX_COMPILER="$tools/bin/$compiler"
+  -DCMAKE_AR="$tools/bin/x86_64-conda-linux-gnu-ar"
+  -DCMAKE_RANLIB="$tools/bin/x86_64-conda-linux-gnu-ranlib"
   -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
   -DCMAKE_LINKER_TYPE=MOLD
   -DCMAKE_PREFIX_PATH="$tools"
