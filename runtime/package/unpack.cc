@@ -1,5 +1,7 @@
 #include "runtime/package/unpack.h"
 
+#include <elf.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <fstream>
@@ -115,9 +117,7 @@ absl::Status CopyLibrary(const fs::path& file, const fs::path& folder) try {
   return absl::FailedPreconditionError(error.what());
 }
 
-}  // namespace
-
-absl::Status Unpack(const fs::path& file, std::string_view model, const fs::path& folder) {
+absl::Status UnpackAny(const fs::path& file, std::string_view model, const fs::path& folder) {
   std::error_code error;
   const fs::file_status status = fs::status(file, error);
   if (error) return absl::NotFoundError(absl::StrCat(error.message(), "; check the path"));
@@ -141,6 +141,35 @@ absl::Status Unpack(const fs::path& file, std::string_view model, const fs::path
     return absl::InvalidArgumentError("a library holds one model; remove `model:`");
   }
   return CopyLibrary(file, folder);
+}
+
+// Inductor links the weights in a way that makes a library ask for an executable stack. It needs
+// none, and glibc 2.41 and later refuse to load one that asks.
+void DropExecutableStack(const fs::path& library) {
+  std::error_code ignored;
+  fs::permissions(library, fs::perms::owner_write, fs::perm_options::add, ignored);
+  std::fstream file(library, std::ios::in | std::ios::out | std::ios::binary);
+  Elf64_Ehdr header{};
+  file.read(reinterpret_cast<char*>(&header), sizeof(header));
+  for (size_t i = 0; file && i < header.e_phnum; ++i) {
+    const auto at = static_cast<std::streamoff>(header.e_phoff + i * sizeof(Elf64_Phdr));
+    Elf64_Phdr segment{};
+    file.seekg(at).read(reinterpret_cast<char*>(&segment), sizeof(segment));
+    if (segment.p_type != PT_GNU_STACK) continue;
+    segment.p_flags &= ~PF_X;
+    file.seekp(at).write(reinterpret_cast<const char*>(&segment), sizeof(segment));
+  }
+}
+
+}  // namespace
+
+absl::Status Unpack(const fs::path& file, std::string_view model, const fs::path& folder) {
+  RETURN_IF_ERROR(UnpackAny(file, model, folder));
+  std::error_code ignored;
+  for (const fs::path& unpacked : fs::directory_iterator(folder, ignored)) {
+    if (unpacked.extension() == ".so") DropExecutableStack(unpacked);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace aotiserve

@@ -1,5 +1,6 @@
 """The threads and libraries that a model takes."""
 
+import re
 from pathlib import Path
 
 from tests.e2e.harness import entry, load_error, write_manifest
@@ -17,6 +18,11 @@ def test_the_server_holds_torch_only_once_a_model_runs_in_it(serve, tmp_path):
     assert server.reload()
     server.assert_matches_eager(Mlp)
     assert "libtorch" in maps.read_text()
+
+
+def test_a_package_gets_no_executable_stack_which_a_new_glibc_would_refuse(serve):
+    (worker,) = serve(entry(Lookup)).workers()
+    assert re.search(r" rw-p .*\[stack\]", Path(f"/proc/{worker}/maps").read_text())
 
 
 def test_threads_sets_the_size_of_an_instance_s_team(serve):
