@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from tests.e2e.harness import entry, load_error, refusal
+from tests.e2e.harness import PATIENCE, entry, load_error, refusal
 from tests.models import basic, lengths, merging, signatures
 from tests.models.case import eager
 
@@ -108,5 +108,6 @@ def test_traffic_that_lengths_keep_apart_gets_one_hint(serve):
             )
         server.wait_for_metric(1, "batch_size_count", lengths.Masked)
         server.process.terminate()
+        assert server.process.wait(PATIENCE) == 0
     assert server.log.count("requests of different shapes") == 1
     assert '    inputs:\n      "ids": {pad: 0}\n      "mask": {pad: 0}\n' in server.log
