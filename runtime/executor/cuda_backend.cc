@@ -71,11 +71,13 @@ class CudaStream final : public Stream {
       C10_CUDA_CHECK(cudaEventRecord(done_, stream_.stream()));
       C10_CUDA_CHECK(cudaEventSynchronize(done_));
     });
+    // An error that outlasts the run has broken the context, so no retry can help. Nor is anything
+    // freed: for pinned memory that records an event, which would throw in a destructor.
+    if (!status.ok()) return absl::InternalError(status.message());
     arguments_.clear();
     results_.clear();
     on_host_.clear();
-    // An error that outlasts the run has broken the context, so no retry can help.
-    return status.ok() ? status : absl::InternalError(status.message());
+    return absl::OkStatus();
   }
 
  private:

@@ -33,6 +33,7 @@ class StreamExecutor final : public Executor {
   absl::StatusOr<Outputs> Run(std::span<const StagedInput> inputs) override;
 
  private:
+  absl::StatusOr<std::vector<StagedInput>> Pinned(std::span<const StagedInput> inputs);
   absl::StatusOr<Outputs> Enqueue(std::span<const StagedInput> inputs);
 
   std::unique_ptr<Stream> stream_;

@@ -24,6 +24,7 @@ class LazyStream final : public Stream {
 
   absl::Status CopyIn(std::span<const StagedInput> inputs) override {
     input_ = inputs[0];
+    EXPECT_EQ(input_.bytes.data(), pinned_.data()) << "a copy from pageable memory blocks";
     return Enqueue("in", [this] { device_.assign(input_.bytes.begin(), input_.bytes.end()); });
   }
 
@@ -91,6 +92,18 @@ TEST_F(StreamExecutorTest, ReusesItsPinnedBufferAndKeepsEarlierOutputs) {
   EXPECT_THAT(Values(*first->at(0)), Each(1));
   EXPECT_THAT(Values(*second->at(0)), Each(2));
   EXPECT_THAT(Values(*third->at(0)), Each(3));
+}
+
+TEST_F(StreamExecutorTest, PinsInputsThatWereStagedElsewhere) {
+  std::vector<float> shared(6, 7);
+  const StagedInput input = {
+      DType::kFloat32, {2, 3}, {}, std::as_writable_bytes(std::span(shared))};
+  for (int run = 0; run < 2; ++run) {
+    const auto outputs = executor.Run(std::array{input});
+    ASSERT_EQ(Outcome(outputs), "OK");
+    EXPECT_THAT(Values(*outputs->at(0)), ElementsAre(7, 7, 7, 7, 7, 7));
+  }
+  EXPECT_EQ(std::ranges::count(stream->calls, "pin"), 1);
 }
 
 TEST_F(StreamExecutorTest, LeavesNothingInFlightAfterAFailure) {
