@@ -14,7 +14,7 @@ from tests.models.case import package
 
 REPEATS = 5
 TORCH_LOADER = """
-import sys, time, torch._inductor.package
+import sys, time, torch._inductor.codecache, torch._inductor.package
 start = time.perf_counter()
 torch._inductor.aoti_load_package(sys.argv[1])
 print(time.perf_counter() - start)

@@ -62,7 +62,6 @@ absl::StatusOr<std::unique_ptr<Endpoints>> Endpoints::Open(const ServerConfig& c
   std::unique_ptr<Endpoints> endpoints(new Endpoints);
   RETURN_IF_ERROR(endpoints->OpenGrpc(config, registry, model_control ? &loader : nullptr));
   RETURN_IF_ERROR(endpoints->OpenHealth(config));
-  endpoints->PublishHealth();
   endpoints->metrics_ = MakeServerMetrics(registry, loader);
   RETURN_IF_ERROR(endpoints->OpenMetrics(config));
   return endpoints;
@@ -95,6 +94,7 @@ absl::Status Endpoints::OpenGrpc(const ServerConfig& config, Registry& registry,
   if (server_ == nullptr) {
     return CannotListen(Address(config.host, config.grpc_port), "--grpc-port");
   }
+  PublishHealth();  // At once, since gRPC starts as SERVING.
   grpc_address_ = Address(config.host, port);
   return absl::OkStatus();
 }
@@ -111,6 +111,7 @@ absl::Status Endpoints::OpenHealth(const ServerConfig& config) {
               builder);
   health_server_ = builder.BuildAndStart();
   if (health_server_ == nullptr) return CannotListen(address, "--health-port");
+  PublishHealth();
   health_address_ = Address(config.host, port);
   return absl::OkStatus();
 }

@@ -28,7 +28,7 @@ class InferStream final : public grpc::ServerBidiReactor<Bytes, Bytes> {
     const MutexLock lock(mutex_);
     reading_ = false;
     if (!ok) end_ = grpc::Status::OK;
-    if (refused) end_ = {grpc::StatusCode::UNAVAILABLE, "the server is shutting down"};
+    if (refused) end_ = ToGrpc(ShuttingDown());
     Advance();
   }
 

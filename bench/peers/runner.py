@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch._inductor.codecache  # Older releases' loader uses it without an import.
 
 Arrays = list[Any]  # One row of each input or output.
 MOST_STRETCH = 1.5  # As in aotiserve: the longest request of a run, against its shortest.

@@ -19,6 +19,8 @@ inline absl::Time MonotonicNow() {
   return absl::UnixEpoch() + absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
 }
 
+inline absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
+
 // Every output, in the signature's order.
 using Result = absl::StatusOr<std::vector<Tensor>>;
 

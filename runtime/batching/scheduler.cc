@@ -33,7 +33,7 @@ absl::Status StatusOf(Refusal why, const BatchLimits& limits) {
     case Refusal::kDown:
       return absl::UnavailableError("the model cannot run; see the server's log");
     default:
-      return absl::UnavailableError("the server is shutting down");
+      return ShuttingDown();
   }
 }
 

@@ -11,8 +11,6 @@ constexpr absl::Duration kTimeToSettle = absl::Seconds(2);
 constexpr absl::Duration kTimeToRetry = absl::Minutes(1);  // There may be room by then.
 constexpr size_t kMostCommands = 256;
 
-absl::Status Stopping() { return absl::UnavailableError("the server is shutting down"); }
-
 }  // namespace
 
 Loader::Snapshot::Snapshot(Manifest read) : manifest(std::move(read)) {
@@ -62,7 +60,7 @@ void Loader::Enqueue(Command command) {
     }
   }
   command.done(stop_.stop_requested()
-                   ? Stopping()
+                   ? ShuttingDown()
                    : absl::ResourceExhaustedError("too many loads and unloads wait; retry later"));
 }
 
@@ -74,7 +72,7 @@ void Loader::Join() {
     const MutexLock lock(mutex_);
     left.swap(commands_);
   }
-  for (Command& command : left) command.done(Stopping());
+  for (Command& command : left) command.done(ShuttingDown());
 }
 
 void Loader::Run() {
@@ -102,7 +100,7 @@ void Loader::Run() {
     if (reload) Apply(Snapshot(options_.read()));
     if (command) {
       const absl::Status status = command->run();
-      command->done(!status.ok() && stop_.stop_requested() ? Stopping() : status);
+      command->done(!status.ok() && stop_.stop_requested() ? ShuttingDown() : status);
     }
     if (options_.watch) Poll();
   }

@@ -53,7 +53,7 @@ absl::Status Reconciler::Start() {
     if (stop_.stop_requested() || (!status.ok() && !skip_failed_)) return status;
     if (status.ok()) continue;
     LOG(ERROR) << status.message();
-    skipped_.insert(config.name);
+    skipped_.emplace(config.name, config.version);
   }
   ReturnFreeMemory();  // Probes take hundreds of megabytes.
   return served_.empty() ? absl::FailedPreconditionError("no model could be loaded")
@@ -69,15 +69,16 @@ bool Reconciler::Apply(const Manifest& manifest) {
   const std::set<std::string> wanted = NamesIn(manifest.models);
   bool applied = true;
   for (const std::string& name : wanted) {
-    const bool skipped = skipped_.contains(name) && !served_.contains(name);
-    if (!ApplyName(manifest, name).ok() && !skipped) applied = false;
+    for (const auto& [version, failure] : ApplyName(manifest, name)) {
+      if (!skipped_.contains({name, version})) applied = false;
+    }
   }
   const std::set<std::string> listed = NamesIn(registry_.List());
   for (const std::string& name : listed) {
     // What has failed may be meant to take its place.
     if (wanted.contains(name) || (!applied && served_.contains(name))) continue;
     unloaded_.erase(name);
-    ApplyName(manifest, name).IgnoreError();  // There is nothing to load.
+    ApplyName(manifest, name);  // There is nothing to load.
   }
   return applied;
 }
@@ -88,7 +89,8 @@ absl::Status Reconciler::Load(const Manifest& manifest, const std::string& name)
   }
   RETURN_IF_ERROR(CheckAmong(name, NamesIn(manifest.models)));
   unloaded_.erase(name);
-  return ApplyName(manifest, name);
+  const std::map<int64_t, absl::Status> failures = ApplyName(manifest, name);
+  return failures.empty() ? absl::OkStatus() : failures.begin()->second;
 }
 
 absl::Status Reconciler::Unload(const std::string& name) {
@@ -101,31 +103,34 @@ absl::Status Reconciler::Unload(const std::string& name) {
   return absl::OkStatus();
 }
 
-absl::Status Reconciler::ApplyName(const Manifest& manifest, const std::string& name) {
-  absl::Status status;
+std::map<int64_t, absl::Status> Reconciler::ApplyName(const Manifest& manifest,
+                                                      const std::string& name) {
+  std::map<int64_t, absl::Status> failures;
   std::set<int64_t> wanted;
   for (const ModelConfig& config : manifest.models) {
     if (config.name != name) continue;
     wanted.insert(config.version);
     const absl::Status loaded = Refresh(config);
-    LOG_IF(ERROR, !loaded.ok() && !stop_.stop_requested()) << loaded.message();
-    status.Update(loaded);
+    if (loaded.ok()) continue;
+    LOG_IF(ERROR, !stop_.stop_requested()) << loaded.message();
+    failures[config.version] = loaded;
   }
   std::map<int64_t, Served>& served = served_[name];
   for (const int64_t version : ListedVersions(name)) {
     // A version that serves stays until its successors do.
-    if (wanted.contains(version) || (!status.ok() && served.contains(version))) continue;
+    if (wanted.contains(version) || (!failures.empty() && served.contains(version))) continue;
     registry_.Remove(name, version);
     served.erase(version);
+    skipped_.erase({name, version});
     LOG(INFO) << name << ": version " << version << " is removed";
   }
   if (served.empty()) served_.erase(name);
   ReturnFreeMemory();
-  return status;
+  return failures;
 }
 
 absl::Status Reconciler::Refresh(const ModelConfig& config) {
-  if (stop_.stop_requested()) return absl::UnavailableError("the server is shutting down");
+  if (stop_.stop_requested()) return ShuttingDown();
   if (unloaded_.contains(config.name)) {
     registry_.Unload(config.name, config.version);
     return absl::OkStatus();
@@ -146,6 +151,7 @@ absl::Status Reconciler::LoadOne(const ModelConfig& config) {
   FileMarks files(config.problem.ok() ? config : ModelConfig());
   ASSIGN_OR_RETURN(const std::shared_ptr<Model> model, registry_.Load(config, stop_));
   served_[config.name].insert_or_assign(config.version, Served{config, std::move(files)});
+  skipped_.erase({config.name, config.version});
   LOG(INFO) << config.name << ": version " << config.version << " has " << model->plan().Summary();
   for (const std::string& warning : model->signature().warnings) {
     LOG(WARNING) << config.name << ": " << warning;

@@ -38,7 +38,8 @@ class Reconciler {
     FileMarks files;
   };
 
-  absl::Status ApplyName(const Manifest& manifest, const std::string& name);
+  // Gives the failures, by version.
+  std::map<int64_t, absl::Status> ApplyName(const Manifest& manifest, const std::string& name);
   absl::Status Refresh(const ModelConfig& config);
   absl::Status LoadOne(const ModelConfig& config);
   std::vector<int64_t> ListedVersions(const std::string& name) const;
@@ -48,7 +49,8 @@ class Reconciler {
   const bool skip_failed_;
   const std::stop_token stop_;
   std::map<std::string, std::map<int64_t, Served>> served_;
-  std::set<std::string> skipped_;  // At the start. They fail no reload.
+  // The names and versions that have failed ever since the start. They fail no reload.
+  std::set<std::pair<std::string, int64_t>> skipped_;
   std::set<std::string> unloaded_;
 };
 

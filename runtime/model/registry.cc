@@ -28,7 +28,7 @@ absl::Status Registry::Listing::CheckReady() const {
   if (state == kReady) return absl::OkStatus();
   if (state == kLoading) return absl::UnavailableError("the model is still loading");
   if (state == kUnloaded) return absl::UnavailableError("the model is unloaded");
-  if (state == kStopping) return absl::UnavailableError("the server is shutting down");
+  if (state == kStopping) return ShuttingDown();
   return absl::UnavailableError(absl::StrCat(
       "the model ", state == kDown ? "cannot run" : "failed to load", "; see the server's log"));
 }
@@ -132,14 +132,13 @@ absl::StatusOr<std::shared_ptr<Model>> Registry::Load(const ModelConfig& config,
 
 void Registry::Replace(const std::string& name, int64_t version, State state,
                        std::unique_ptr<Model> model) {
-  std::promise<void> returned;
-  Owned owned = {std::move(model), returned.get_future()};
+  Owned owned = {std::move(model)};
   Model* const next = owned.model.get();
-  auto give_back = [returned = std::move(returned)](Model*) mutable { returned.set_value(); };
   {
     const MutexLock lock(mutex_);
     Entry& entry = EntryOf(name, version);
-    entry.listing.model = std::shared_ptr<Model>(next, std::move(give_back));
+    entry.listing.model = owned.to_submit.handle();
+    entry.listing.to_cancel = owned.to_cancel.handle();
     entry.listing.metrics->SetInstances(
         next != nullptr ? next->plan().instances * std::ssize(next->plan().devices) : 0);
     SetState(entry.listing, state);
@@ -147,8 +146,9 @@ void Registry::Replace(const std::string& name, int64_t version, State state,
     retiring_ = owned.model.get();
   }
   if (owned.model == nullptr) return;
-  owned.returned.wait();  // A request that found the old model is now in its queue.
+  owned.to_submit.Recall();  // A request that found the old model is now in its queue.
   owned.model->batcher().Drain();
+  owned.to_cancel.Recall();
   const MutexLock lock(mutex_);
   retiring_ = nullptr;
 }

@@ -1,7 +1,6 @@
 // The models that are served, and the one way in for a request.
 #pragma once
 
-#include <future>
 #include <map>
 #include <memory>
 #include <stop_token>
@@ -13,6 +12,7 @@
 
 #include "runtime/model/capacity.h"
 #include "runtime/model/infer_call.h"
+#include "runtime/model/loan.h"
 #include "runtime/model/metrics.h"
 #include "runtime/model/model.h"
 
@@ -29,7 +29,8 @@ class Registry {
     int64_t version = 0;
     State state = State::kLoading;
     std::shared_ptr<ModelMetrics> metrics;
-    std::shared_ptr<Model> model;  // Set while it is loaded.
+    std::shared_ptr<Model> model;    // Set while it is loaded.
+    std::weak_ptr<Model> to_cancel;  // The same, until it has drained.
 
     // UNAVAILABLE, with the reason, unless it is kReady.
     absl::Status CheckReady() const;
@@ -72,7 +73,8 @@ class Registry {
   // Listings only borrow a model, so that it never ends on a request's thread, or on its own.
   struct Owned {
     std::unique_ptr<Model> model;
-    std::future<void> returned;
+    Loan<Model> to_submit{model.get()};
+    Loan<Model> to_cancel{model.get()};
   };
   struct Entry {
     Listing listing;

@@ -104,8 +104,8 @@ PendingCall Submit(const Registry::Listing& listing, Capacity& capacity, InferCa
     if (!outputs.ok()) return finish(outputs.status());
     finish(InferReply{version, *std::move(outputs), &signature});
   });
-  return {listing.model, listing.model->batcher().Submit(
-                             {std::move(admitted->first), arrival, call.urgency, std::move(done)})};
+  return {listing.to_cancel, listing.model->batcher().Submit({std::move(admitted->first), arrival,
+                                                              call.urgency, std::move(done)})};
 }
 
 }  // namespace aotiserve

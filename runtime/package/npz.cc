@@ -3,7 +3,6 @@
 #include <map>
 
 #include <absl/status/status_macros.h>
-#include <absl/strings/str_cat.h>
 #include <absl/strings/strip.h>
 #include <re2/re2.h>
 

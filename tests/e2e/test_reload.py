@@ -50,15 +50,18 @@ def test_swaps_under_load_lose_no_request_and_leave_nothing_behind(serve, path, 
     assert len(set(re.findall(r"\S+\.so \(deleted\)", mapped))) <= 1
 
 
-def test_a_replaced_model_first_answers_what_it_has_queued(busy, tmp_path):
+@pytest.mark.sanitized
+def test_a_replaced_model_first_answers_what_it_has_queued_unless_that_is_cancelled(busy, tmp_path):
     held = busy()
-    queued = held.send()
-    held.wait_for(1, "queue_depth")
+    queued, abandoned = held.send(), held.send()
+    held.wait_for(2, "queue_depth")
     manifest = tmp_path / "manifest.yaml"
     manifest.write_text(manifest.read_text().replace('"batching": {}', '"instances": 2'))
     held.server.process.send_signal(signal.SIGHUP)
     held.wait_for(2, "instances")
     assert held.send().result().outputs
+    abandoned.cancel()
+    held.wait_for(1, "requests_total", code="CANCELLED")
     assert not queued.done()
     held.release()
     assert queued.result().outputs
@@ -98,6 +101,19 @@ def test_a_model_stays_if_the_one_that_replaces_it_cannot_load(serve, tmp_path):
     write_manifest(tmp_path, {"name": "next", "path": "gone.pt2"})
     assert not server.reload()
     assert server.listed() == {("Mlp", 1): "READY", ("next", 1): "FAILED"}
+
+
+def test_a_version_skipped_at_the_start_fails_no_reload_until_it_has_left(serve, tmp_path):
+    good, broken = entry(Mlp), entry(Mlp, version=2, path="gone.pt2")
+    server = serve(good, broken, entry(SinCos), flags=["--skip-failed"])
+    write_manifest(tmp_path, good, broken)
+    assert server.reload()
+    assert server.listed() == {("Mlp", 1): "READY", ("Mlp", 2): "FAILED"}
+
+    write_manifest(tmp_path, good)
+    assert server.reload()
+    write_manifest(tmp_path, good, broken)
+    assert not server.reload()
 
 
 def test_a_model_is_untouched_if_its_entry_only_moves_and_its_bytes_stay(serve, tmp_path):
