@@ -1,6 +1,7 @@
 """Sends a server a long mix of good and bad traffic, and kills its worker now and then.
 
-It fails on any wrong or missing reply, or if memory, threads or descriptors grow after warm-up.
+It fails on any wrong or missing reply, or if memory, threads or descriptors that were added after
+warm-up are still held after a rest.
 """
 
 import argparse
@@ -27,7 +28,9 @@ from tests.models.faults import Lookup
 INFER = "/aotiserve.v1.Inference/Infer"
 CALLERS = 64
 ROUNDS = 20
-WARM_UP_ROUNDS = 10  # gRPC's thread pool takes a few to reach its size.
+WARM_UP_ROUNDS = 10
+# gRPC adds a thread whenever all of its own are busy, and ends one only after it has been idle.
+REST_SECONDS = 60
 InferResponse = message("InferResponse")
 Code = grpc.StatusCode
 
@@ -135,8 +138,10 @@ async def soak(server: Any, requests: int) -> bool:
         history.append(usage(server))
         print(f"round {done} of {ROUNDS}: [MB, threads, descriptors] = {history[-1]}", flush=True)
     print(dict(traffic.counts), "restarts:", server.metric("worker_restarts_total", Lookup))
+    await asyncio.sleep(REST_SECONDS)
+    late = usage(server)
+    print(f"after {REST_SECONDS} s of rest: {late}")
     early = np.max(history[:WARM_UP_ROUNDS], axis=0)
-    late = np.median(history[-3:], axis=0)
     return bool(np.all(late <= early * 1.05))
 
 
