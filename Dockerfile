@@ -15,8 +15,8 @@ COPY . .
 ARG TORCH_VERSION=2.16.0
 ARG CUDA=ON
 # The cache holds the toolchain, torch and compiled objects for the next build.
-RUN --mount=type=cache,target=/root/.cache \
-    MAMBA_ROOT_PREFIX=/root/.cache/mamba make image-files && mv build/image /opt/image
+ENV XDG_CACHE_HOME=/cache MAMBA_ROOT_PREFIX=/cache/mamba
+RUN --mount=type=cache,target=/cache make image-files && mv build/image /opt/image
 
 FROM $BASE_IMAGE
 COPY --from=build /opt/image /opt
