@@ -1,7 +1,7 @@
 """Sends a server a long mix of good and bad traffic, and kills its worker now and then.
 
-It fails on any wrong or missing reply, or if memory, threads or descriptors that were added after
-warm-up are still held after a rest.
+It fails on any wrong or missing reply, or if memory, threads or descriptors grow after warm-up.
+Threads alone may grow under load, if a rest ends them.
 """
 
 import argparse
@@ -139,10 +139,11 @@ async def soak(server: Any, requests: int) -> bool:
         print(f"round {done} of {ROUNDS}: [MB, threads, descriptors] = {history[-1]}", flush=True)
     print(dict(traffic.counts), "restarts:", server.metric("worker_restarts_total", Lookup))
     await asyncio.sleep(REST_SECONDS)
-    late = usage(server)
-    print(f"after {REST_SECONDS} s of rest: {late}")
-    early = np.max(history[:WARM_UP_ROUNDS], axis=0)
-    return bool(np.all(late <= early * 1.05))
+    rested = usage(server)
+    print(f"after {REST_SECONDS} s of rest: {rested}")
+    limit = np.max(history[:WARM_UP_ROUNDS], axis=0) * 1.05
+    memory_flat, _, descriptors_flat = np.median(history[-3:], axis=0) <= limit
+    return bool(memory_flat and descriptors_flat and np.all(rested <= limit))
 
 
 def main() -> None:
