@@ -40,16 +40,18 @@ if(AOTISERVE_SANITIZE)
   add_link_options(-fsanitize=${AOTISERVE_SANITIZE})
 endif()
 
-# What every target of ours links: the include root, the warnings and the vocabulary types.
-add_library(aotiserve_base INTERFACE)
-target_include_directories(aotiserve_base INTERFACE ${PROJECT_SOURCE_DIR})
-target_compile_options(aotiserve_base INTERFACE
+add_library(aotiserve_warnings INTERFACE)
+target_include_directories(aotiserve_warnings INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_options(aotiserve_warnings INTERFACE
   -fno-semantic-interposition -Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers
   $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)  # It misreads optionals at -O3.
+
+# What every target of ours links: the include root, the warnings and the vocabulary types.
+add_library(aotiserve_base INTERFACE)
 target_compile_definitions(aotiserve_base INTERFACE ABSL_DEFINE_UNQUALIFIED_STATUS_MACROS)
 target_link_libraries(aotiserve_base INTERFACE
-  Threads::Threads absl::flat_hash_map absl::log absl::status_macros absl::statusor
-  absl::str_format absl::strings absl::time)
+  aotiserve_warnings Threads::Threads absl::flat_hash_map absl::log absl::status_macros
+  absl::statusor absl::str_format absl::strings absl::time)
 
 # aotiserve_library(NAME SOURCES ... [USES ...]) defines the target of one folder.
 function(aotiserve_library name)
@@ -69,4 +71,7 @@ if(BUILD_TESTING)
   add_subdirectory(tests/unit)
   add_subdirectory(tests/fuzz)
   add_subdirectory(bench)
+  if(TORCH_HAS_CUDA)
+    add_subdirectory(tests/stand_in)
+  endif()
 endif()

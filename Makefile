@@ -3,11 +3,14 @@
 #   make run [MODEL=my.pt2] [GRPC_PORT=8001] [METRICS_PORT=8002]
 #   make test [PYTEST='-k batching']   unit and end-to-end tests
 #   make test-models | test-compat | test-clients | test-cluster | test-install
-#   make test-asan | test-tsan | test-gpu | soak
+#   make test-asan | test-tsan | test-gpu | test-gpu-kit | soak
 #   make fuzz [FUZZ=request] [FUZZ_SECONDS=600]
 #   make bench [DEVICE=cuda] [BENCH='--models Mlp'] | bench-features
-#   make build | lint | format | package | manifests | clean
+#   make build | lint | format | package | gpu-kit | manifests | clean
 
+ifneq ($(filter gpu-kit test-gpu-kit,$(MAKECMDGOALS)),)
+TORCH_VERSION ?= 2.11.0
+endif
 TORCH_VERSION ?= 2.16.0
 CUDA ?= ON
 SANITIZE ?=
@@ -22,7 +25,8 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
 
-FLAVOUR := $(TORCH_VERSION)$(if $(filter ON,$(CUDA)),,-cpu)
+HAS_CUDA := $(filter ON,$(CUDA))
+FLAVOUR := $(TORCH_VERSION)$(if $(HAS_CUDA),,-cpu)
 OUT := build/torch-$(FLAVOUR)$(if $(SANITIZE),-$(firstword $(subst $(COMMA), ,$(SANITIZE))))
 BENCH_PROGRAMS := bare_server in_process load_generator
 PYTHON := build/env/bin/python
@@ -38,7 +42,8 @@ export LSAN_OPTIONS := suppressions="$(CURDIR)/tests/leaks.supp":print_suppressi
 
 .PHONY: build run test test-models test-compat test-clients test-cluster test-install test-asan \
 	test-tsan test-gpu lint format bench manifests soak fuzz fuzzers package image-files clean \
-	bench-features bench-programs unit-test environment configure python-package
+	bench-features bench-programs unit-test environment configure python-package stand-in gpu-kit \
+	test-gpu-kit
 
 build: configure
 	cmake --build $(OUT) --target aotiserve
@@ -51,6 +56,10 @@ environment:
 
 configure: environment
 	@scripts/configure.sh $(OUT) "$(SANITIZE)" $(CUDA)
+
+stand-in: configure
+	cmake --build $(OUT) --target stand_in
+	@ln -sfn ../$(OUT)/stand_in build/stand_in
 
 python-package: environment
 	@uv pip install --quiet --python $(PYTHON) --target build/python --no-deps --no-build-isolation \
@@ -69,11 +78,11 @@ unit-test: configure
 	cmake --build $(OUT) --target unit_tests
 	$(OUT)/unit_tests --gtest_brief=1
 
-test: build python-package unit-test
-	pytest $(PYTEST)
+test: build python-package unit-test $(if $(HAS_CUDA),stand-in)
+	pytest $(if $(HAS_CUDA),,--ignore=tests/e2e/gpu) $(PYTEST)
 
-test-models: build python-package
-	pytest -m pretrained $(PYTEST)
+test-models: build python-package $(if $(HAS_CUDA),stand-in)
+	pytest $(if $(HAS_CUDA),,--ignore=tests/e2e/gpu) -m pretrained $(PYTEST)
 
 test-compat: build python-package
 	pytest -m other_torch $(PYTEST)
@@ -87,8 +96,11 @@ test-cluster: build python-package
 test-install: build python-package
 	pytest -m install $(PYTEST)
 
-test-gpu: build python-package
+test-gpu: build python-package stand-in
 	pytest -m gpu $(PYTEST)
+
+test-gpu-kit: gpu-kit stand-in
+	tests/gpu_kit/rehearse.sh build/gpu-kit
 
 test-asan:
 	$(MAKE) test SANITIZE=address,undefined PYTEST="-m sanitized"
@@ -145,13 +157,14 @@ bench-features: bench-programs
 	PYTHONPATH=build/python:. $(PYTHON) bench/faults.py $(OUT)/load_generator
 	PYTHONPATH=build/python:. $(PYTHON) bench/load_time.py
 
-package: bench-programs
-	$(PYTHON) scripts/package.py $(FLAVOUR) $(OUT)/aotiserve $(BENCH_PROGRAMS:%=$(OUT)/%) \
-		--python build/python/aotiserve
+package: build
+	$(PYTHON) scripts/package.py $(FLAVOUR) $(OUT)/aotiserve
+
+gpu-kit: bench-programs
+	tests/gpu_kit/assemble.sh build/gpu-kit $(OUT)/aotiserve $(BENCH_PROGRAMS:%=$(OUT)/%)
 
 # What the Dockerfile puts under /opt.
-image-files: build
-	$(PYTHON) scripts/package.py $(FLAVOUR) $(OUT)/aotiserve
+image-files: package
 	rm -rf build/image
 	scripts/torch_libraries.sh $(CUDA) build/image/wheels
 	tar -xf build/aotiserve-*-torch$(FLAVOUR)-linux-x86_64.tar.gz -C build/image

@@ -1,7 +1,7 @@
 # Defines torch::torch and torch::headers from an installed wheel or an unpacked libtorch. With
 # TORCH_HAS_CUDA, which it sets, there is also torch::cudart.
-# Torch's own TorchConfig.cmake demands a CUDA toolkit. We compile no kernels, so cudart's headers
-# are enough.
+# Torch's own TorchConfig.cmake demands a CUDA toolkit. We compile no kernels, so headers are
+# enough: cudart's, and those that come with torch's wheels.
 set(TORCH_ROOT "" CACHE PATH "The folder that holds torch's lib/ and include/")
 if(NOT EXISTS ${TORCH_ROOT}/lib/libtorch_cpu.so)
   message(FATAL_ERROR "Set TORCH_ROOT to the folder of the torch package (site-packages/torch)")
@@ -23,8 +23,9 @@ if(TORCH_HAS_CUDA)
   find_path(CUDART_INCLUDE_DIR cuda_runtime_api.h PATH_SUFFIXES targets/x86_64-linux/include REQUIRED)
   # The copy that torch loads, which has no unversioned name.
   file(GLOB cudart ${TORCH_ROOT}/../nvidia/*/lib/libcudart.so.* ${TORCH_ROOT}/lib/libcudart*.so.*)
+  file(GLOB CUDA_WHEEL_INCLUDE_DIRS ${TORCH_ROOT}/../nvidia/*/include)
   add_library(torch::cudart INTERFACE IMPORTED)
-  target_include_directories(torch::cudart INTERFACE ${CUDART_INCLUDE_DIR})
+  target_include_directories(torch::cudart INTERFACE ${CUDART_INCLUDE_DIR} ${CUDA_WHEEL_INCLUDE_DIRS})
   target_link_libraries(torch::cudart INTERFACE ${cudart})
 endif()
 

@@ -135,6 +135,20 @@ BatchingConfig ReadBatching(Value value) {
   return batching;
 }
 
+std::optional<GraphSizes> ReadGraphSizes(Value value) {
+  if (value.AsBool() == false) return std::nullopt;
+  GraphSizes sizes;
+  if (value.IsMapping()) {
+    for (Value dim : value.Entries()) {
+      for (Value size : dim.Items()) sizes[dim.key()].insert(size.Integer(1, INT_MAX));
+      if (!sizes.contains(dim.key())) dim.Expected("a list of sizes such as [1, 4, 16]");
+    }
+  } else if (!value.AsBool()) {
+    value.Expected("true, false, or sizes such as {batch: [1, 4, 16]}");
+  }
+  return sizes;
+}
+
 std::vector<std::string> ReadShape(Value value) {
   std::vector<std::string> shape;
   if (!value.IsList()) value.Expected("a list such as [batch, 500]");
@@ -172,6 +186,7 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
       {"instances", [&](Value v) { model.instances = v.Integer(1, kMostInstances); }},
       {"threads", [&](Value v) { model.threads = static_cast<int>(v.Integer(1, 1024)); }},
       {"tf32", [&](Value v) { model.tf32 = ReadBool(v) ? Tf32::kOn : Tf32::kOff; }},
+      {"cuda_graphs", [&](Value v) { model.cuda_graphs = ReadGraphSizes(v); }},
       {"isolation", [&](Value v) { model.isolation = ReadIsolation(v); }},
       {"max_run_time",
        [&](Value v) { model.max_run_time = ReadDuration(v, absl::Milliseconds(1), kDay); }},

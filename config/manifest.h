@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -75,6 +77,9 @@ struct DimConfig {
   bool operator==(const DimConfig& other) const;
 };
 
+// The sizes that get a CUDA graph, for the dims that the manifest lists.
+using GraphSizes = std::map<std::string, std::set<int64_t>>;
+
 enum class Isolation : uint8_t { kAuto, kNone, kProcess };
 
 // Torch's default is on for convolutions and off for matrix products.
@@ -92,6 +97,7 @@ struct ModelConfig {
   std::optional<int> instances;  // Per device. Default: 1 on the CPU, 2 on CUDA.
   int threads = 0;               // For each instance on the CPU. Default: one for each usable core.
   Tf32 tf32 = Tf32::kDefault;
+  std::optional<GraphSizes> cuda_graphs;  // Nothing if they are off.
   Isolation isolation = Isolation::kAuto;
   absl::Duration max_run_time = absl::Minutes(5);
   bool core_files = false;

@@ -4,6 +4,7 @@
 
 #include "config/target.h"
 #include "runtime/executor/load.h"
+#include "runtime/executor/warm_up.h"
 #include "runtime/executor/worker_main.h"
 #include "server/commands.h"
 #include "server/log.h"
@@ -145,6 +146,8 @@ int Main(int argc, char** argv) {
 
 int main(int argc, char** argv) try {
   if (argc == 2 && argv[1] == aotiserve::kWorkerArgument) aotiserve::WorkerMain();
+  // A package with CUDA graphs of its own would keep fewer. Workers inherit this.
+  setenv("AOTI_RUNTIME_CUDA_GRAPH_MAX_GRAPHS", absl::StrCat(aotiserve::kMostGraphs).c_str(), 0);
   return aotiserve::Main(argc, argv);
 } catch (const std::exception& error) {
   return aotiserve::Fail(error.what());

@@ -11,6 +11,7 @@
 
 #include "config/target.h"
 #include "runtime/executor/device_memory.h"
+#include "runtime/executor/gpus.h"
 #include "runtime/executor/load.h"
 
 namespace aotiserve {

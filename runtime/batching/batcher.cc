@@ -1,5 +1,7 @@
 #include "runtime/batching/batcher.h"
 
+#include <future>
+
 #include <absl/log/log.h>
 
 namespace aotiserve {
@@ -31,7 +33,14 @@ Batcher::Batcher(const RunContext& context, Options options,
                  context.observer),
       expirer_([this](const std::stop_token& stop) { ExpireRequests(stop); }) {
   for (const std::unique_ptr<Executor>& executor : executors_) {
-    threads_.emplace_back([this, &executor] { Work(*executor); });
+    std::promise<void> prepared;
+    const std::future<void> done = prepared.get_future();
+    threads_.emplace_back([this, &executor, prepared = std::move(prepared)]() mutable {
+      if (options_.prepare) options_.prepare(*executor);
+      prepared.set_value();
+      Work(*executor);
+    });
+    done.wait();
   }
 }
 

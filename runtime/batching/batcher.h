@@ -40,6 +40,8 @@ class Batcher {
     // Where a batch's requests are completed, so that its instance can go on to the next. Without
     // it, and for a lone request, that is the instance's thread.
     Dispatch dispatch;
+    // Called on each executor's own thread, one at a time, before the constructor returns.
+    std::function<void(Executor&)> prepare;
   };
 
   // What `context` refers to must outlive this.

@@ -72,21 +72,27 @@ int64_t InputBytes(const Signature& signature, std::span<const int64_t> dims) {
   return bytes;
 }
 
+Layout LayOut(const Signature& signature, std::span<const int64_t> dims) {
+  Layout layout;
+  layout.reserve(signature.inputs.size());
+  size_t end = 0;
+  for (const TensorSpec& spec : signature.inputs) {
+    Placement input = {.dtype = spec.dtype, .shape = spec.ShapeAt(dims), .offset = end};
+    for (const Formula& stride : spec.strides) input.strides.push_back(stride.Evaluate(dims));
+    input.size = ByteCount(input.dtype, input.shape).value_or(0);
+    end += AlignUp(input.size);
+    layout.push_back(std::move(input));
+  }
+  return layout;
+}
+
 absl::StatusOr<std::vector<StagedInput>> Gather(
     const Signature& signature, Requests requests,
     absl::FunctionRef<absl::StatusOr<std::span<std::byte>>(size_t)> reserve) {
-  const std::vector<int64_t> dims = RunDims(signature, requests);
-  std::vector<StagedInput> inputs;
-  size_t total = 0;
-  for (const TensorSpec& spec : signature.inputs) {
-    StagedInput& input = inputs.emplace_back(spec.dtype, spec.ShapeAt(dims));
-    for (const Formula& stride : spec.strides) input.strides.push_back(stride.Evaluate(dims));
-    total += AlignUp(ByteCount(input.dtype, input.shape).value_or(0));
-  }
-  ASSIGN_OR_RETURN(std::span<std::byte> staging, reserve(total));
+  const Layout layout = LayOut(signature, RunDims(signature, requests));
+  ASSIGN_OR_RETURN(const std::span<std::byte> staging, reserve(Extent(layout)));
+  std::vector<StagedInput> inputs = Locate(layout, staging);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    inputs[i].bytes = staging.first(ByteCount(inputs[i].dtype, inputs[i].shape).value_or(0));
-    staging = staging.subspan(AlignUp(inputs[i].bytes.size()));
     Stage(requests, i, signature.inputs[i].pad, signature.RowsDim().has_value(), inputs[i]);
   }
   return inputs;
@@ -96,7 +102,9 @@ absl::StatusOr<Outputs> GatherAndRun(Executor& executor, const Signature& signat
                                      Requests requests) {
   const auto reserve = [&](size_t bytes) { return executor.Reserve(bytes); };
   ASSIGN_OR_RETURN(const std::vector<StagedInput> inputs, Gather(signature, requests, reserve));
-  return executor.Run(inputs);
+  ASSIGN_OR_RETURN(Outputs outputs, executor.Run(inputs));
+  Own(outputs);
+  return outputs;
 }
 
 Tensor Trim(const TensorSpec& spec, const Tensor& output, std::span<const int64_t> dims) {

@@ -26,12 +26,16 @@ std::vector<int64_t> RunDims(const Signature& signature, Requests requests);
 // The size of all inputs at `dims`.
 int64_t InputBytes(const Signature& signature, std::span<const int64_t> dims);
 
+// Where each input lies in the staging memory of a run at `dims`.
+Layout LayOut(const Signature& signature, std::span<const int64_t> dims);
+
 // Copies `requests` into the memory that `reserve` gives. Filler repeats the last real row.
 absl::StatusOr<std::vector<StagedInput>> Gather(
     const Signature& signature, Requests requests,
     absl::FunctionRef<absl::StatusOr<std::span<std::byte>>(size_t)> reserve);
 
-// Gathers them into the executor's staging buffer, which is the only copy of their bytes.
+// Gathers them into the executor's staging buffer, which is the only copy of their bytes. The
+// outputs own theirs.
 absl::StatusOr<Outputs> GatherAndRun(Executor& executor, const Signature& signature,
                                      Requests requests);
 

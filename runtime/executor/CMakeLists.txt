@@ -1,6 +1,6 @@
 aotiserve_library(executor
-  SOURCES cpu_quota.cc device_memory.cc load.cc stream_executor.cc torch_error.cc worker.cc
-          worker_executor.cc worker_link.cc worker_main.cc worker_process.cc
+  SOURCES cpu_quota.cc device_memory.cc executor.cc gpus.cc load.cc staging.cc torch_error.cc
+          warm_up.cc worker.cc worker_executor.cc worker_link.cc worker_main.cc worker_process.cc
   USES aotiserve_package absl::cleanup ${CMAKE_DL_LIBS})
 
 # Private, since torch ships old protobuf headers that must never shadow gRPC's.
@@ -13,14 +13,4 @@ if(NOT AOTISERVE_SANITIZE)
   set_property(SOURCE device_memory.cc PROPERTY COMPILE_DEFINITIONS AOTISERVE_TCMALLOC)
 endif()
 
-add_library(torch_backend MODULE backend.cc cpu_backend.cc printed_text.cc runner.cc)
-set_target_properties(torch_backend PROPERTIES PREFIX "")
-target_link_libraries(torch_backend PRIVATE aotiserve_executor absl::crc32c torch::torch)
-
-if(TORCH_HAS_CUDA)
-  target_sources(torch_backend PRIVATE cuda_backend.cc)
-  foreach(target aotiserve_executor torch_backend)
-    target_compile_definitions(${target} PRIVATE AOTISERVE_CUDA)
-    target_link_libraries(${target} PRIVATE torch::cudart)
-  endforeach()
-endif()
+add_subdirectory(torch)

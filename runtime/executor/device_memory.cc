@@ -1,16 +1,10 @@
 #include "runtime/executor/device_memory.h"
 
-#include <dlfcn.h>
-
-#include <array>
 #include <fstream>
 #include <limits>
 #include <map>
 #include <string>
 
-#ifdef AOTISERVE_CUDA
-#include <cuda_runtime_api.h>
-#endif
 #ifdef AOTISERVE_TCMALLOC
 #include <gperftools/malloc_extension_c.h>
 #endif
@@ -58,48 +52,5 @@ void ReturnFreeMemory() {
   MallocExtension_ReleaseFreeMemory();
 #endif
 }
-
-#ifdef AOTISERVE_CUDA
-
-int CountGpus() {
-  static const int kCount = [] {
-    int count = 0;
-    return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
-  }();
-  return kCount;
-}
-
-// NVML comes with the driver, so it cannot be linked. Its functions return 0 for success.
-std::optional<DeviceMemory> GpuMemory(int index) {
-  struct NvmlMemory {
-    uint64_t total, free, used;
-  };
-  static void* const kNvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
-  const auto call = [](const char* name, auto... arguments) {
-    void* function = kNvml != nullptr ? dlsym(kNvml, name) : nullptr;
-    return function != nullptr &&
-           reinterpret_cast<int (*)(decltype(arguments)...)>(function)(arguments...) == 0;
-  };
-  static const bool kStarted = call("nvmlInit_v2");
-
-  // The two libraries number the GPUs differently.
-  std::array<char, 32> bus{};
-  void* device = nullptr;
-  NvmlMemory memory{};
-  const bool known = kStarted &&
-                     cudaDeviceGetPCIBusId(bus.data(), bus.size(), index) == cudaSuccess &&
-                     call("nvmlDeviceGetHandleByPciBusId_v2", bus.data(), &device) &&
-                     call("nvmlDeviceGetMemoryInfo", device, &memory);
-  if (!known) return std::nullopt;
-  return DeviceMemory{static_cast<int64_t>(memory.used), static_cast<int64_t>(memory.total)};
-}
-
-#else
-
-int CountGpus() { return 0; }
-
-std::optional<DeviceMemory> GpuMemory(int /*index*/) { return std::nullopt; }
-
-#endif
 
 }  // namespace aotiserve

@@ -1,9 +1,8 @@
-// How much memory the machine and its GPUs have, and how much is taken by any process.
+// How much memory the machine has, and how much is taken by any process.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
-#include <optional>
 
 namespace aotiserve {
 
@@ -18,9 +17,5 @@ DeviceMemory HostMemory(const std::filesystem::path& cgroup = "/sys/fs/cgroup",
 
 // Gives the system what this process has freed.
 void ReturnFreeMemory();
-
-// Neither makes a CUDA context, which would itself take hundreds of megabytes.
-int CountGpus();
-std::optional<DeviceMemory> GpuMemory(int index);
 
 }  // namespace aotiserve

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -10,29 +11,25 @@
 #include <absl/status/statusor.h>
 #include <absl/strings/str_format.h>
 
+#include "runtime/executor/staging.h"
+#include "runtime/executor/warm_up.h"
 #include "runtime/tensor/tensor.h"
 
 namespace aotiserve {
 
-// Each input starts at a multiple of this, as vector kernels assume.
-inline constexpr size_t kAlignment = 64;
-constexpr size_t AlignUp(size_t bytes) {
-  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
-}
-
-struct StagedInput {
-  DType dtype = DType::kFloat32;
-  Shape shape;
-  Shape strides;               // What the model was compiled for. Empty if that is row-major.
-  std::span<std::byte> bytes;  // Row-major. The model may write to them.
-};
-
 // How an error names a SIGFPE.
 inline constexpr std::string_view kDivisionByZero = "an integer division by zero";
 
-// One for each leaf of the result, and nothing for None. They own their bytes, so that an executor
-// never waits for a client.
+// Memory around a probe's inputs holds another byte in each run, so that a model which reads past
+// them gives other results. As floats these bytes are far from 0 and 1.
+inline constexpr size_t kProbeTail = 4096;
+constexpr int ProbeFiller(int run) { return 0x41 + run % 7; }
+
+// One for each leaf of the result, and nothing for None.
 using Outputs = std::vector<std::optional<Tensor>>;
+
+// Copies those that borrow their bytes, so that an executor never waits for a client.
+void Own(Outputs& outputs);
 
 // A double holds any sum of sizes.
 inline absl::Status CheckOutputSize(double bytes, int64_t limit) {
@@ -49,7 +46,8 @@ class Executor {
   // At least `bytes` of aligned staging memory, valid until the next call.
   virtual absl::StatusOr<std::span<std::byte>> Reserve(size_t bytes) = 0;
 
-  // Blocks until the outputs are on the host, or fails with
+  // Blocks until the outputs are on the host. Some may borrow bytes that last only until the next
+  // call. It fails with
   //   INVALID_ARGUMENT    the model raised an error;
   //   RESOURCE_EXHAUSTED  it ran out of memory;
   //   ABORTED             this run ended its worker;
@@ -57,6 +55,11 @@ class Executor {
   //   UNAVAILABLE         its worker cannot be started;
   //   INTERNAL            the device has failed, for the life of this process.
   virtual absl::StatusOr<Outputs> Run(std::span<const StagedInput> inputs) = 0;
+
+  // Fails as Run does, except that a lack of memory is only a warning in the report.
+  virtual absl::StatusOr<WarmUpReport> WarmUp(const WarmUpPlan& plan);
+  // Makes `memory` as quick a place for inputs as the staging buffer, for the life of the result.
+  virtual std::shared_ptr<void> Pin(std::span<std::byte> /*memory*/) { return nullptr; }
 
   // Starts its worker again, if that has died. Run does so too.
   virtual absl::Status Revive() { return absl::OkStatus(); }

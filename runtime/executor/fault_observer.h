@@ -17,6 +17,8 @@ class FaultObserver {
   virtual void OnCrash(std::string_view /*why*/) {}
   virtual void OnRestart(absl::Duration /*took*/) {}
   virtual void OnFailedRestart(const absl::Status& /*why*/) {}
+  // An instance has started, but without something that it should have.
+  virtual void OnWarning(std::string_view /*what*/) {}
 
   // Requests run again, after a run that they were in has failed.
   virtual void OnRetry() {}

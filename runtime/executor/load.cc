@@ -8,7 +8,7 @@
 #include <absl/strings/str_cat.h>
 #include <torch/version.h>
 
-#include "runtime/executor/backend.h"
+#include "runtime/executor/torch/backend.h"
 #include "runtime/executor/torch_error.h"
 
 namespace aotiserve {
@@ -35,16 +35,14 @@ absl::Status LoadOperators(const std::string& file) {
 
 }  // namespace
 
-absl::StatusOr<LoadedLibrary> LoadLibrary(const Library& library, Device device,
-                                          int instances) try {
+absl::StatusOr<LoadedLibrary> LoadLibrary(const LoadOrder& order) try {
+  const Library& library = order.library;
   RETURN_IF_ERROR(CheckCpu(library.built_for, Cpu::OfThisMachine()));
   static const absl::StatusOr<const Backend*> kBackend = OpenBackend();
   ASSIGN_OR_RETURN(const Backend* backend, kBackend);
   for (const std::string& file : library.op_libraries) RETURN_IF_ERROR(LoadOperators(file));
-  if (device.kind == Device::Kind::kCpu) return backend->load_on_cpu(library, instances);
-  if (backend->load_on_cuda != nullptr) {
-    return backend->load_on_cuda(library, device.index, instances);
-  }
+  if (order.device.kind == Device::Kind::kCpu) return backend->load_on_cpu(order);
+  if (backend->load_on_cuda != nullptr) return backend->load_on_cuda(order);
   return absl::FailedPreconditionError(
       "it needs a CUDA GPU, and this aotiserve was built without CUDA; use a CUDA build, or export "
       "the model on the CPU");

@@ -15,6 +15,14 @@
 
 namespace aotiserve {
 
+struct LoadOrder {
+  Library library;
+  Device device;
+  int instances = 1;
+  int64_t max_output_size = INT64_MAX;  // Of a run.
+  bool probing = false;                 // A GPU's memory gets a new ProbeFiller before each run.
+};
+
 struct LoadedLibrary {
   std::vector<std::unique_ptr<Executor>> instances;  // They share one copy of the weights.
   std::string in_spec;
@@ -23,8 +31,8 @@ struct LoadedLibrary {
   std::function<absl::StatusOr<uint32_t>()> digest_weights;
 };
 
-// Fails with the cause and the cure if `library` cannot run on `device` of this machine.
-absl::StatusOr<LoadedLibrary> LoadLibrary(const Library& library, Device device, int instances);
+// Fails with the cause and the cure if the library cannot run on that device of this machine.
+absl::StatusOr<LoadedLibrary> LoadLibrary(const LoadOrder& order);
 
 // The release that this program was built against: "2.16.0".
 std::string TorchVersion();

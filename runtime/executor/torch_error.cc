@@ -61,6 +61,10 @@ absl::Status ExplainRunError(std::string_view what, std::string_view printed) {
     RE2::PartialMatch(printed, *kCause, &what);
   }
   if (IsOutOfMemory(what)) return absl::ResourceExhaustedError("the model ran out of memory");
+  if (absl::StrContains(FirstLine(what), "no kernel image")) {
+    return absl::InvalidArgumentError(
+        "it has no kernel for this GPU; export it on the kind of GPU that serves it");
+  }
   const std::string line = PublicLine(what);
   if (RE2::PartialMatch(line, *kBrokenContext)) return absl::InternalError(line);
   return absl::InvalidArgumentError(absl::StrCat("the model failed: ", line));

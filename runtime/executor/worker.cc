@@ -2,10 +2,31 @@
 
 #include <sys/mman.h>
 
+#include <cstdlib>
+
 #include <absl/status/status_macros.h>
+#include <absl/strings/string_view.h>
 #include <absl/time/clock.h>
 
+#include "runtime/executor/gpus.h"
+
 namespace aotiserve {
+namespace {
+
+// Some calls in a package name the GPU that exported it, so the worker's GPU gets that number.
+absl::Status ShowOneGpu(Worker::Options& options) {
+  Device& device = options.load.device;
+  if (device.kind != Device::Kind::kCuda || CountGpus() == 0) return absl::OkStatus();
+  const char* inherited = std::getenv("CUDA_VISIBLE_DEVICES");
+  const int alias = std::max(options.load.library.fixed_gpu, 0);
+  ASSIGN_OR_RETURN(const std::string visible, VisibleGpus(device.index, alias, CountGpus(),
+                                                          absl::NullSafeStringView(inherited)));
+  options.process.environment.push_back("CUDA_VISIBLE_DEVICES=" + visible);
+  device.index = alias;
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 Worker::Worker(Options options, FaultObserver& observer)
     : options_(std::move(options)), observer_(observer) {
@@ -16,6 +37,7 @@ Worker::Worker(Options options, FaultObserver& observer)
 }
 
 absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(Options options, FaultObserver& observer) {
+  RETURN_IF_ERROR(ShowOneGpu(options));
   std::shared_ptr<Worker> worker(new Worker(std::move(options), observer));
   const absl::Time start = absl::Now();
   ASSIGN_OR_RETURN(auto launched, worker->Launch());
@@ -31,8 +53,15 @@ absl::StatusOr<std::pair<std::shared_ptr<WorkerProcess>, Message>> Worker::Launc
   if (options_.stop.stop_requested()) return absl::CancelledError("the server is stopping");
   ASSIGN_OR_RETURN(std::shared_ptr<WorkerProcess> process,
                    WorkerProcess::Start(lanes_, options_.process));
-  const Message load = {.kind = Message::Kind::kLoad, .texts = {EncodeLoad(options_.load)}};
+  const Message load = {.kind = Message::Kind::kLoad, .texts = {Encode(options_.load)}};
   ASSIGN_OR_RETURN(Message specs, process->Ask(0, load, load_limit_, options_.stop));
+  // One at a time: concurrent first runs can deadlock a package from torch 2.12 or older.
+  const Message warm_up = {.kind = Message::Kind::kWarmUp, .texts = {Encode(options_.warm_up)}};
+  for (int lane = 0; lane < options_.load.instances && !options_.warm_up.inputs.empty(); ++lane) {
+    ASSIGN_OR_RETURN(const Message done, process->Ask(lane, warm_up, load_limit_, options_.stop));
+    const auto report = Decode<WarmUpReport>(done.texts.at(0));
+    if (!report.warning.empty()) observer_.OnWarning(report.warning);
+  }
   process->ReportDeathTo(observer_);
   return std::pair(std::move(process), std::move(specs));
 }

@@ -19,13 +19,15 @@ namespace aotiserve {
 class Worker {
  public:
   struct Options {
-    LoadOrder load;  // A restart loads the same files.
+    LoadOrder load;      // A restart loads the same files.
+    WarmUpPlan warm_up;  // For each instance, before the process counts as started.
     WorkerProcess::Options process;
     absl::Duration time_limit;  // For a run.
     std::stop_token stop;
   };
 
-  // Starts a process and loads the library in it. `observer` must outlive this.
+  // Starts a process, which sees only the GPU that it uses, and loads the library in it.
+  // `observer` must outlive this.
   static absl::StatusOr<std::shared_ptr<Worker>> Start(Options options, FaultObserver& observer);
 
   // Starts another process, if the last one has died.

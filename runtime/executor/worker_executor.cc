@@ -17,11 +17,15 @@ absl::StatusOr<Outputs> WorkerExecutor::Run(std::span<const StagedInput> inputs)
   Outputs outputs;
   for (const Placement& out : answer.tensors) {
     outputs.emplace_back();
-    if (out.present) {
-      outputs.back() = Tensor::CopyOf(out.dtype, out.shape, shared.subspan(out.offset));
-    }
+    if (out.present) outputs.back() = {out.dtype, out.shape, shared.subspan(out.offset, out.size)};
   }
   return outputs;
+}
+
+absl::StatusOr<WarmUpReport> WorkerExecutor::WarmUp(const WarmUpPlan& plan) {
+  const Message command = {.kind = Message::Kind::kWarmUp, .texts = {Encode(plan)}};
+  ASSIGN_OR_RETURN(const Message answer, worker_->Ask(lane_, command, /*solitary=*/true));
+  return Decode<WarmUpReport>(answer.texts.at(0));
 }
 
 absl::StatusOr<std::string> WorkerExecutor::DigestWeights() {

@@ -17,6 +17,7 @@ class WorkerExecutor final : public Executor {
 
   absl::StatusOr<std::span<std::byte>> Reserve(size_t bytes) override;
   absl::StatusOr<Outputs> Run(std::span<const StagedInput> inputs) override;
+  absl::StatusOr<WarmUpReport> WarmUp(const WarmUpPlan& plan) override;
   absl::Status Revive() override { return worker_->Revive(); }
   void SetSolitary(bool solitary) override { solitary_ = solitary; }
 

@@ -1,8 +1,8 @@
 #include "runtime/executor/worker_link.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,14 +15,16 @@
 namespace aotiserve {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Device, kind, index)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BuiltFor, device, machine, cpu_isa, compute_capability,
-                                   cubins_only)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredWeight, name, file, shape, strides, offset)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BuiltFor, device, machine, cpu_isa, gpu_code)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredWeight, name, file, shape, strides, offset, on_cpu)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Library, file, built_for, kernel_folder, weights_blob, weights,
-                                   cpu_inputs, op_libraries, threads, tf32)
+                                   cpu_inputs, fixed_gpu, has_own_graphs, op_libraries, threads,
+                                   tf32)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LoadOrder, library, device, instances, max_output_size, probing)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, present, dtype, shape, strides, offset, size)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WarmUp, inputs, bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LoadOrder, library, device, instances, max_output_size, warm_up)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WarmUpInput, layout, bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WarmUpPlan, inputs, sizes, graphs, restores_weights)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WarmUpReport, memory_share, warning)
 
 namespace {
 
@@ -42,52 +44,31 @@ bool TransferAll(auto transfer, int socket, std::span<std::byte> bytes) {
 }  // namespace
 
 SharedMemory::~SharedMemory() {
-  if (!mapped_.empty()) munmap(mapped_.data(), mapped_.size());
+  Unmap();
   close(fd_);
+}
+
+void SharedMemory::Unmap() {
+  pin_.reset();
+  if (!mapped_.empty()) munmap(mapped_.data(), mapped_.size());
 }
 
 absl::StatusOr<std::span<std::byte>> SharedMemory::Map(size_t bytes) {
   if (bytes <= mapped_.size()) return mapped_.first(bytes);
   const size_t size = std::bit_ceil(bytes);
-  struct stat file{};
+  // Unlike ftruncate, this never shrinks a file that the other process has just grown.
   const bool large_enough =
-      fstat(fd_, &file) == 0 &&
-      (std::cmp_greater_equal(file.st_size, size) || ftruncate(fd_, static_cast<off_t>(size)) == 0);
+      TEMP_FAILURE_RETRY(fallocate(fd_, 0, static_cast<off_t>(size) - 1, 1)) == 0;
   void* start =
       large_enough ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd_, 0) : MAP_FAILED;
   if (start == MAP_FAILED) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "cannot share ", size, " bytes with a worker: ", std::generic_category().message(errno)));
   }
-  if (!mapped_.empty()) munmap(mapped_.data(), mapped_.size());
+  Unmap();
   mapped_ = {static_cast<std::byte*>(start), size};
+  if (pinned_for_ != nullptr) pin_ = pinned_for_->Pin(mapped_);
   return mapped_.first(bytes);
-}
-
-std::vector<Placement> Place(std::span<const StagedInput> inputs, const std::byte* memory) {
-  std::vector<Placement> placed;
-  for (const StagedInput& input : inputs) {
-    placed.push_back({.dtype = input.dtype,
-                      .shape = input.shape,
-                      .strides = input.strides,
-                      .offset = static_cast<size_t>(input.bytes.data() - memory),
-                      .size = input.bytes.size()});
-  }
-  return placed;
-}
-
-std::vector<StagedInput> Locate(std::span<const Placement> placed, std::span<std::byte> memory) {
-  std::vector<StagedInput> inputs;
-  for (const Placement& in : placed) {
-    inputs.push_back({in.dtype, in.shape, in.strides, memory.subspan(in.offset, in.size)});
-  }
-  return inputs;
-}
-
-size_t Extent(std::span<const Placement> tensors) {
-  size_t extent = 0;
-  for (const Placement& tensor : tensors) extent = std::max(extent, tensor.offset + tensor.size);
-  return extent;
 }
 
 // A length, then MessagePack.
@@ -114,12 +95,23 @@ std::optional<Message> Receive(int socket) try {
   return std::nullopt;  // A model has overwritten its worker's memory.
 }
 
-std::string EncodeLoad(const LoadOrder& order) {
+template <typename T>
+std::string Encode(const T& value) {
   std::string text;
-  json::to_msgpack(json(order), text);
+  json::to_msgpack(json(value), text);
   return text;
 }
 
-LoadOrder DecodeLoad(const std::string& text) { return json::from_msgpack(text); }
+template <typename T>
+T Decode(const std::string& text) {
+  return json::from_msgpack(text);
+}
+
+template std::string Encode(const LoadOrder&);
+template std::string Encode(const WarmUpPlan&);
+template std::string Encode(const WarmUpReport&);
+template LoadOrder Decode(const std::string&);
+template WarmUpPlan Decode(const std::string&);
+template WarmUpReport Decode(const std::string&);
 
 }  // namespace aotiserve

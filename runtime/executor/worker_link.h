@@ -10,8 +10,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "runtime/executor/executor.h"
-#include "runtime/package/library.h"
+#include "runtime/executor/load.h"
 
 namespace aotiserve {
 
@@ -31,10 +30,16 @@ class SharedMemory {
   std::byte* data() const { return mapped_.data(); }
   // Its first `bytes`. A larger call than any before moves the mapping.
   absl::StatusOr<std::span<std::byte>> Map(size_t bytes);
+  // Has `executor`, which must outlive this, pin each later mapping.
+  void PinFor(Executor& executor) { pinned_for_ = &executor; }
 
  private:
+  void Unmap();
+
   int fd_;
   std::span<std::byte> mapped_;
+  Executor* pinned_for_ = nullptr;
+  std::shared_ptr<void> pin_;
 };
 
 // The memory of one instance. It outlasts the workers.
@@ -45,27 +50,11 @@ struct Lane {
   SharedMemory outputs;
 };
 
-// A tensor in shared memory.
-struct Placement {
-  bool present = true;  // False for None.
-  DType dtype = DType::kFloat32;
-  Shape shape;
-  Shape strides;
-  size_t offset = 0;
-  size_t size = 0;
-};
-
-// From inputs that lie in `memory` to their places in it, and back.
-std::vector<Placement> Place(std::span<const StagedInput> inputs, const std::byte* memory);
-std::vector<StagedInput> Locate(std::span<const Placement> placed, std::span<std::byte> memory);
-
-// The bytes of shared memory that `tensors` reach into.
-size_t Extent(std::span<const Placement> tensors);
-
 // The server sends a command, and the worker answers each with one message.
 struct Message {
   enum class Kind : uint8_t {
-    kLoad,    // First, on lane 0. Texts: EncodeLoad. The answer's: the two call specs.
+    kLoad,    // First, on lane 0. Text: a LoadOrder. The answer's: the two call specs.
+    kWarmUp,  // Text: a WarmUpPlan, since the lane may hold a request. The answer's: its report.
     kRun,     // Tensors: the inputs. The answer's: the outputs.
     kDigest,  // The answer's text: a digest of the weights.
     kAnswer,
@@ -73,29 +62,17 @@ struct Message {
   Kind kind = Kind::kAnswer;
   absl::Status status;
   std::vector<std::string> texts;
-  std::vector<Placement> tensors;
+  Layout tensors;
 };
 
 // False, or nothing, if the other process has gone.
 [[nodiscard]] bool Send(int socket, const Message& message);
 std::optional<Message> Receive(int socket);
 
-// Inputs that a worker runs on each instance before it counts as started. They travel in the
-// message, since the lanes may hold requests.
-struct WarmUp {
-  std::vector<Placement> inputs;  // Empty for no warm-up.
-  std::string bytes;
-};
-
-struct LoadOrder {
-  Library library;
-  Device device;
-  int instances = 1;
-  int64_t max_output_size = INT64_MAX;  // Of a run.
-  WarmUp warm_up;
-};
-
-std::string EncodeLoad(const LoadOrder& order);
-LoadOrder DecodeLoad(const std::string& text);
+// The text that stands for a LoadOrder, a WarmUpPlan or a WarmUpReport in a message, and back.
+template <typename T>
+std::string Encode(const T& value);
+template <typename T>
+T Decode(const std::string& text);
 
 }  // namespace aotiserve

@@ -17,20 +17,13 @@
 namespace aotiserve {
 namespace {
 
-absl::StatusOr<LoadedLibrary> Load(const LoadOrder& order) {
-  ASSIGN_OR_RETURN(LoadedLibrary model, LoadLibrary(order.library, order.device, order.instances));
-  const auto& [inputs, bytes] = order.warm_up;
-  if (inputs.empty()) return model;
-  for (const std::unique_ptr<Executor>& instance : model.instances) {
-    ASSIGN_OR_RETURN(const std::span<std::byte> staging, instance->Reserve(bytes.size()));
-    std::ranges::copy(std::as_bytes(std::span(bytes)), staging.begin());
-    RETURN_IF_ERROR(instance->Run(Locate(inputs, staging)).status());
-  }
-  return model;
+absl::StatusOr<Message> WarmUp(Executor& executor, Lane& lane, const WarmUpPlan& plan) {
+  ASSIGN_OR_RETURN(const WarmUpReport report, executor.WarmUp(plan));
+  RETURN_IF_ERROR(lane.inputs.Map(plan.MostBytes()).status());  // Pinning is slow.
+  return Message{.texts = {Encode(report)}};
 }
 
-absl::StatusOr<Message> Run(Executor& executor, Lane& lane, std::span<const Placement> placed,
-                            int64_t max_output_size) {
+absl::StatusOr<Message> Run(Executor& executor, Lane& lane, const Layout& placed) {
   ASSIGN_OR_RETURN(const std::span<std::byte> staging, lane.inputs.Map(Extent(placed)));
   ASSIGN_OR_RETURN(const Outputs outputs, executor.Run(Locate(placed, staging)));
 
@@ -45,7 +38,6 @@ absl::StatusOr<Message> Run(Executor& executor, Lane& lane, std::span<const Plac
                              .size = output->bytes.size()};
     end += output->bytes.size();
   }
-  RETURN_IF_ERROR(CheckOutputSize(static_cast<double>(end), max_output_size));
   ASSIGN_OR_RETURN(const std::span<std::byte> shared, lane.outputs.Map(end));
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i]) std::ranges::copy(outputs[i]->bytes, shared.data() + answer.tensors[i].offset);
@@ -62,13 +54,19 @@ void Answer(int socket, const absl::StatusOr<Message>& answer) {
   if (!(answer.ok() ? Send(socket, *answer) : Send(socket, {.status = answer.status()}))) _exit(0);
 }
 
-void ServeLane(const LoadedLibrary& model, int index, int64_t max_output_size) {
+void ServeLane(const LoadedLibrary& model, int index) {
   const int socket = WorkerSocket(index);
+  Executor& executor = *model.instances[index];
   Lane lane(socket + 1, socket + 2);
+  lane.inputs.PinFor(executor);
   while (const std::optional<Message> command = Receive(socket)) {
-    Answer(socket, command->kind == Message::Kind::kRun
-                       ? Run(*model.instances[index], lane, command->tensors, max_output_size)
-                       : Digest(model));
+    if (command->kind == Message::Kind::kRun) {
+      Answer(socket, Run(executor, lane, command->tensors));
+    } else if (command->kind == Message::Kind::kWarmUp) {
+      Answer(socket, WarmUp(executor, lane, Decode<WarmUpPlan>(command->texts.at(0))));
+    } else {
+      Answer(socket, Digest(model));
+    }
   }
 }
 
@@ -90,12 +88,12 @@ void WorkerMain() {
 
   const std::optional<Message> command = Receive(WorkerSocket(0));
   if (!command) _exit(0);
-  const LoadOrder order = DecodeLoad(command->texts.at(0));
-  const absl::StatusOr<LoadedLibrary> model = Load(order);
+  const auto order = Decode<LoadOrder>(command->texts.at(0));
+  const absl::StatusOr<LoadedLibrary> model = LoadLibrary(order);
   if (model.ok()) {
     Answer(WorkerSocket(0), Message{.texts = {model->in_spec, model->out_spec}});
     for (int i = 0; i < order.instances; ++i) {
-      std::thread(ServeLane, std::cref(*model), i, order.max_output_size).detach();
+      std::thread(ServeLane, std::cref(*model), i).detach();
     }
   } else {
     Answer(WorkerSocket(0), model.status());

@@ -26,7 +26,7 @@ namespace aotiserve {
 namespace {
 
 // Starts the worker with `fds[i]` as its descriptor i + 1.
-absl::StatusOr<pid_t> Spawn(const std::vector<int>& fds, bool check_inputs) {
+absl::StatusOr<pid_t> Spawn(const std::vector<int>& fds, std::vector<std::string> settings) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   const absl::Cleanup destroy = [&] { posix_spawn_file_actions_destroy(&actions); };
@@ -39,9 +39,8 @@ absl::StatusOr<pid_t> Spawn(const std::vector<int>& fds, bool check_inputs) {
     posix_spawn_file_actions_addclose(&actions, spare + i);
   }
 
-  std::string check = "AOTI_RUNTIME_CHECK_INPUTS=1";
-  std::vector<char*> environment;
-  if (check_inputs) environment.push_back(check.data());
+  std::vector<char*> environment(settings.size());
+  std::ranges::transform(settings, environment.begin(), [](std::string& s) { return s.data(); });
   for (char** entry = environ; *entry != nullptr; ++entry) environment.push_back(*entry);
   environment.push_back(nullptr);
 
@@ -97,7 +96,7 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(const std::d
     far_ends.push_back(ends[1]);
     fds.insert(fds.end(), {ends[1], lane.inputs.fd(), lane.outputs.fd()});
   }
-  ASSIGN_OR_RETURN(worker->pid_, Spawn(fds, options.check_inputs));
+  ASSIGN_OR_RETURN(worker->pid_, Spawn(fds, std::move(options.environment)));
   LimitCoreFiles(worker->pid_, options.core_files);
   return worker;
 }

@@ -23,7 +23,7 @@ namespace aotiserve {
 class WorkerProcess {
  public:
   struct Options {
-    bool check_inputs = false;  // The model compares its inputs with what it was exported for.
+    std::vector<std::string> environment;  // Each as NAME=VALUE. They override the server's own.
     bool core_files = false;
   };
 

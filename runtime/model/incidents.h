@@ -21,12 +21,13 @@ class Incidents final : public FaultObserver {
   void OnCrash(std::string_view why) override;
   void OnRestart(absl::Duration took) override;
   void OnFailedRestart(const absl::Status& why) override;
+  void OnWarning(std::string_view what) override { Log(kWarning, what); }
   void OnRetry() override { metrics_.OnRetry(); }
   void OnFailure(const absl::Status& why, std::string_view advice) override;
 
  private:
   // Each has a throttle of its own, so that a flood of one hides no other.
-  enum Topic : uint8_t { kCrash, kRestart, kFailedRestart, kFailure, kTopics };
+  enum Topic : uint8_t { kCrash, kRestart, kFailedRestart, kWarning, kFailure, kTopics };
   void Log(Topic topic, std::string_view text);
 
   const std::string model_;

@@ -5,50 +5,33 @@
 #include <absl/status/status_macros.h>
 
 #include "config/text.h"
-#include "runtime/batching/gather.h"
 #include "runtime/executor/load.h"
 #include "runtime/executor/worker_executor.h"
 
 namespace aotiserve {
-
 namespace {
 
 using Executors = std::vector<std::unique_ptr<Executor>>;
 
-// A worker too warms up one instance at a time: concurrent first runs can deadlock a package from
-// torch 2.12 or older.
-absl::StatusOr<Executors> StartOnThisThread(const Plan& plan, Device device) {
-  ASSIGN_OR_RETURN(LoadedLibrary loaded, LoadLibrary(plan.package.library, device, plan.instances));
-  for (const std::unique_ptr<Executor>& executor : loaded.instances) {
-    if (!plan.warm_up) break;
-    RETURN_IF_ERROR(GatherAndRun(*executor, plan.signature, std::array{&*plan.warm_up}).status());
-  }
+// A library stays mapped until every thread that ran it has ended.
+absl::StatusOr<Executors> StartInServer(const LoadOrder& load) {
+  ASSIGN_OR_RETURN(LoadedLibrary loaded, std::async(std::launch::async, LoadLibrary, load).get());
   return std::move(loaded.instances);
 }
 
-// A library stays mapped until every thread that ran it has ended.
-absl::StatusOr<Executors> StartInServer(const Plan& plan, Device device) {
-  return std::async(std::launch::async, StartOnThisThread, std::cref(plan), device).get();
+// A worker does this for its own instances.
+absl::Status WarmUp(Executor& executor, const WarmUpPlan& plan, FaultObserver& faults) {
+  if (plan.inputs.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const WarmUpReport report, executor.WarmUp(plan));
+  if (!report.warning.empty()) faults.OnWarning(report.warning);
+  return executor.Reserve(plan.MostBytes()).status();
 }
 
-absl::StatusOr<Executors> StartInWorker(const Plan& plan, Device device, const ModelConfig& config,
-                                        const Limits& limits, FaultObserver& faults) {
-  LoadOrder load = {plan.package.library, device, plan.instances};
-  // A merged run may rightly give more than any one request is allowed.
-  if (!plan.signature.RowsDim()) load.max_output_size = limits.max_output_size;
-  if (plan.warm_up) {
-    std::string& bytes = load.warm_up.bytes;
-    const auto reserve = [&](size_t size) {
-      bytes.resize(size);
-      return std::as_writable_bytes(std::span(bytes));
-    };
-    ASSIGN_OR_RETURN(const auto inputs,
-                     Gather(plan.signature, std::array{&*plan.warm_up}, reserve));
-    load.warm_up.inputs = Place(inputs, std::as_bytes(std::span(bytes)).data());
-  }
+absl::StatusOr<Executors> StartInWorker(const LoadOrder& load, const Plan& plan,
+                                        const ModelConfig& config, FaultObserver& faults) {
   ASSIGN_OR_RETURN(
       const std::shared_ptr<Worker> worker,
-      Worker::Start({std::move(load), {.core_files = config.core_files}, config.max_run_time},
+      Worker::Start({load, plan.warm_up, {.core_files = config.core_files}, config.max_run_time},
                     faults));
   Executors executors;
   for (int lane = 0; lane < plan.instances; ++lane) {
@@ -76,16 +59,26 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(const ModelConfig& config, co
   std::unique_ptr<Model> model(new Model(std::move(plan), config.name, metrics));
   Executors executors;
   for (const Device& device : model->plan_.devices) {
+    LoadOrder load = {model->plan_.package.library, device, model->plan_.instances};
+    // A merged run may rightly give more than any one request is allowed.
+    if (!model->signature().RowsDim()) load.max_output_size = limits.max_output_size;
     ASSIGN_OR_RETURN(Executors started,
                      model->plan_.isolated
-                         ? StartInWorker(model->plan_, device, config, limits, model->incidents_)
-                         : StartInServer(model->plan_, device),
+                         ? StartInWorker(load, model->plan_, config, model->incidents_)
+                         : StartInServer(load),
                      WithContext(config.path.string(), _));
     std::ranges::move(started, std::back_inserter(executors));
+  }
+  absl::Status warmed;
+  if (!model->plan_.isolated) {
+    options.prepare = [&](Executor& executor) {
+      if (warmed.ok()) warmed = WarmUp(executor, model->plan_.warm_up, model->incidents_);
+    };
   }
   const RunContext context = {model->signature(), metrics, model->incidents_,
                               model->plan_.stateful};
   model->batcher_.emplace(context, std::move(options), std::move(executors));
+  RETURN_IF_ERROR(WithContext(config.path.string(), warmed));
   return model;
 }
 

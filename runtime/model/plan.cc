@@ -7,8 +7,9 @@
 #include "config/text.h"
 #include "runtime/batching/gather.h"
 #include "runtime/executor/cpu_quota.h"
-#include "runtime/executor/device_memory.h"
+#include "runtime/executor/gpus.h"
 #include "runtime/executor/worker_executor.h"
+#include "runtime/model/rehearsal.h"
 #include "runtime/model/reshaping.h"
 #include "runtime/signature/claims.h"
 #include "runtime/signature/inputs.h"
@@ -56,11 +57,21 @@ void WarnOfSlowKernels(const Package& package, std::vector<std::string>& warning
   }
 }
 
+// Whether the package names one GPU in its code, and is to run on another. Only a worker can be
+// shown its GPU under another number.
+bool NamesAnotherGpu(const Plan& plan) {
+  const int named = plan.package.library.fixed_gpu;
+  return named >= 0 && std::ranges::any_of(plan.devices, [&](const Device& device) {
+           return device.index != named;
+         });
+}
+
 // Whether it is served from a worker, and why. A `range` proves nothing about a divisor or a size.
 std::pair<bool, std::string> ChooseIsolation(const ModelConfig& config, const Plan& plan) {
   const Isolation asked = config.isolation;
   if (asked != Isolation::kAuto) return {asked == Isolation::kProcess, "the manifest says so"};
   if (config.tf32 != Tf32::kDefault) return {true, "`tf32` holds for a whole process"};
+  if (NamesAnotherGpu(plan)) return {true, "its code names the GPU that exported it"};
   const TensorSpecs& inputs = plan.signature.inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (IsInteger(inputs[i].dtype)) return {true, inputs.Label(i) + " holds integers"};
@@ -81,19 +92,19 @@ std::optional<std::string> FindState(const WrapperFacts& wrapper, const Findings
   return std::nullopt;
 }
 
-// Leaves other bytes behind the inputs of each run. As floats they are far from 0 and 1.
+// Leaves other bytes behind the inputs of each run.
 absl::StatusOr<Outputs> RunProbe(WorkerExecutor& worker, const ValidInputs& request, Plan& plan) {
-  constexpr size_t kTail = 4096;
   const absl::Time start = MonotonicNow();
-  ASSIGN_OR_RETURN(const std::span<std::byte> staging,
-                   worker.Reserve(BytesOf(request) + kAlignment * request.tensors.size() + kTail));
-  std::ranges::fill(staging, static_cast<std::byte>(0x41 + plan.probe_runs++ % 7));
+  ASSIGN_OR_RETURN(
+      const std::span<std::byte> staging,
+      worker.Reserve(BytesOf(request) + kAlignment * request.tensors.size() + kProbeTail));
+  std::ranges::fill(staging, static_cast<std::byte>(ProbeFiller(plan.probe_runs++)));
   absl::StatusOr<Outputs> outputs = GatherAndRun(worker, plan.signature, std::array{&request});
   plan.probe_time += MonotonicNow() - start;
   return outputs;
 }
 
-// Fills in the outputs, and how requests may share the model.
+// Fills in the outputs, how requests may share the model, and its warm-up.
 absl::Status RunProbes(const ModelConfig& config, WorkerExecutor worker, Plan& plan) {
   Signature& signature = plan.signature;
   std::optional<ValidInputs> sample;
@@ -136,8 +147,7 @@ absl::Status RunProbes(const ModelConfig& config, WorkerExecutor worker, Plan& p
   PlanMerging(config, inputs, target, findings, std::move(veto), plan);
   RETURN_IF_ERROR(PlanPadding(config, inputs, target, findings, plan));
   SettleClaims(config, signature);
-  if (plan.repeatable) plan.warm_up = Rebind(signature, findings.inputs);
-  return absl::OkStatus();
+  return PlanWarmUp(config, inputs, findings, worker, plan);
 }
 
 absl::StatusOr<Plan> ReadAndProbe(const ModelConfig& config, std::stop_token stop) {
@@ -151,15 +161,23 @@ absl::StatusOr<Plan> ReadAndProbe(const ModelConfig& config, std::stop_token sto
   library.threads = config.threads;
   library.tf32 = config.tf32;
   ASSIGN_OR_RETURN(plan.devices, PickDevices(config, library.built_for));
+  if (config.isolation == Isolation::kNone && NamesAnotherGpu(plan)) {
+    return absl::InvalidArgumentError(absl::StrCat("its code names cuda:", library.fixed_gpu,
+                                                   ", the GPU that exported it, so another GPU ",
+                                                   "takes a worker; remove `isolation: none`"));
+  }
   plan.instances = config.instances.value_or(plan.devices[0].kind == Device::Kind::kCuda ? 2 : 1);
   plan.limits.max_queue = config.batching.max_queue;
   plan.limits.max_queue_bytes = config.batching.max_queue_bytes;
 
   const WrapperFacts* wrapper = plan.package.wrapper ? &*plan.package.wrapper : nullptr;
   FaultObserver unobserved;
+  WorkerProcess::Options process;
+  // With this, the model compares its inputs with what it was exported for.
+  if (wrapper == nullptr) process.environment = {"AOTI_RUNTIME_CHECK_INPUTS=1"};
   const auto worker =
-      Worker::Start({.load = {library, plan.devices[0]},
-                     .process = {.check_inputs = wrapper == nullptr},
+      Worker::Start({.load = {.library = library, .device = plan.devices[0], .probing = true},
+                     .process = std::move(process),
                      .time_limit = std::max(config.max_run_time, kLeastTimeForAProbe),
                      .stop = std::move(stop)},
                     unobserved);
@@ -183,8 +201,12 @@ absl::StatusOr<Plan> ReadAndProbe(const ModelConfig& config, std::stop_token sto
 
 std::string Plan::DescribeDevices() const {
   const auto name = [](std::string* out, const Device& device) { *out += device.ToString(); };
-  return absl::StrCat(instances, instances == 1 ? " instance" : " instances", " on ",
-                      absl::StrJoin(devices, " and on ", name));
+  const size_t graphs = warm_up.graphs.size();
+  return absl::StrCat(
+      instances, instances == 1 ? " instance" : " instances", " on ",
+      absl::StrJoin(devices, " and on ", name),
+      graphs > 0 ? absl::StrCat(", with ", graphs, graphs == 1 ? " CUDA graph" : " CUDA graphs")
+                 : "");
 }
 
 std::string Plan::DescribeMerging() const {

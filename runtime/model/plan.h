@@ -10,6 +10,7 @@
 
 #include "config/manifest.h"
 #include "runtime/batching/scheduler.h"
+#include "runtime/executor/warm_up.h"
 #include "runtime/package/package.h"
 #include "runtime/signature/validate.h"
 
@@ -32,7 +33,7 @@ struct Plan {
   std::string padding_hint;    // The manifest lines that would merge more. Empty if none would.
   bool repeatable = false;     // It has no state or randomness.
   bool stateful = false;       // A run may change the next one.
-  std::optional<ValidInputs> warm_up;  // An input that it ran on, if it is repeatable.
+  WarmUpPlan warm_up;
   int probe_runs = 0;
   absl::Duration probe_time;
 

@@ -8,26 +8,10 @@
 #include <absl/strings/str_cat.h>
 
 #include "runtime/package/npz.h"
+#include "runtime/tensor/resize.h"
 
 namespace aotiserve {
 namespace {
-
-// Wraps around along every axis. `shift` starts from a later row.
-Tensor Tile(const Tensor& sample, const Shape& shape, int shift) {
-  const size_t width = SizeOf(sample.dtype);
-  return Tensor::Make(sample.dtype, shape, [&](std::span<std::byte> to) {
-    for (size_t i = 0; i < to.size() / width; ++i) {
-      auto rest = static_cast<int64_t>(i);
-      int64_t from = 0;
-      int64_t stride = 1;
-      for (size_t axis = shape.size(); axis-- > 0; rest /= shape[axis]) {
-        from += (rest % shape[axis] + (axis == 0 ? shift : 0)) % sample.shape[axis] * stride;
-        stride *= sample.shape[axis];
-      }
-      std::copy_n(&sample.bytes[from * width], width, &to[i * width]);
-    }
-  });
-}
 
 Tensor Floats(DType dtype, const Shape& shape, Fill fill, std::mt19937_64& random) {
   const double huge = dtype == DType::kFloat16 ? 3e4 : 1e6;
@@ -82,7 +66,9 @@ absl::StatusOr<ValidInputs> ProbeInputs::Make(const std::vector<int64_t>& dims, 
           absl::StrCat("its inputs take over ", kMostBytes >> 30, " GiB, which no message holds"));
     }
     if (fill == Fill::kSample && sample_) {
-      inputs.tensors.push_back(Tile(sample_->tensors[inputs.tensors.size()], shape, seed));
+      const Tensor& sample = sample_->tensors[inputs.tensors.size()];
+      inputs.tensors.push_back(
+          Tensor::Make(spec.dtype, shape, [&](auto to) { CopyTiled(sample, shape, to, seed); }));
     } else {
       inputs.tensors.push_back(IsFloat(spec.dtype) ? Floats(spec.dtype, shape, fill, random)
                                                    : Integers(spec, shape, fill, random));

@@ -79,6 +79,7 @@ class Prober {
     // After every run, since the crash of a later one would undo what this one wrote.
     const absl::StatusOr<std::string> weights = target_.digest_weights();
     findings_.writes_weights |= weights_.ok() && weights.ok() && *weights != *weights_;
+    if (!HasOnlyNaNs(outputs)) findings_.good_fills.push_back(fill);
     if (!findings_.observations.empty()) {
       const Outputs& first = findings_.observations[0].outputs;
       findings_.data_dependent |= !AllPairs(

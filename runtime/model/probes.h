@@ -8,9 +8,9 @@
 #include <absl/status/statusor.h>
 
 #include "runtime/executor/executor.h"
-#include "runtime/model/compare.h"
 #include "runtime/model/probe_inputs.h"
 #include "runtime/signature/outputs.h"
+#include "runtime/tensor/compare.h"
 
 namespace aotiserve {
 
@@ -25,7 +25,8 @@ struct ProbeTarget {
 struct Findings {
   // The first fill that ran and gave more than NaNs, or else the first that ran.
   Fill fill = Fill::kOnes;
-  ValidInputs inputs;  // What it ran on.
+  ValidInputs inputs;            // What it ran on.
+  std::vector<Fill> good_fills;  // All that ran at those sizes and gave more than NaNs.
   std::vector<Observation> observations;
 
   bool writes_weights = false;

@@ -17,6 +17,7 @@ struct StoredWeight {
   std::vector<int64_t> shape;
   std::vector<int64_t> strides;
   int64_t offset = 0;
+  bool on_cpu = false;  // It stays there when the model is on a GPU.
 };
 
 struct Library {
@@ -25,7 +26,9 @@ struct Library {
   std::string kernel_folder;  // Empty if the library knows where its GPU kernels are.
   std::string weights_blob;   // Empty if there is none.
   std::vector<StoredWeight> weights;
-  std::vector<size_t> cpu_inputs;         // Those that stay there when the model is on a GPU.
+  std::vector<size_t> cpu_inputs;  // Those that stay there when the model is on a GPU.
+  int fixed_gpu = -1;              // As in WrapperFacts.
+  bool has_own_graphs = false;
   std::vector<std::string> op_libraries;  // Loaded first.
   int threads = 0;                        // On the CPU. 0 for one on each usable core.
   Tf32 tf32 = Tf32::kDefault;

@@ -5,7 +5,6 @@
 #include <sstream>
 
 #include <absl/status/status_macros.h>
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <nlohmann/json.hpp>
 
@@ -66,7 +65,8 @@ absl::Status FindWeights(const fs::path& folder, Package& package) {
   for (const auto& [name, view] : views.items()) {  // [file, shape, strides, offset]
     const fs::path file = fs::path(view.at(0).get<std::string>()).filename();
     ASSIGN_OR_RETURN(const fs::path storage, ExtractStorage(folder / kWeightsFolder / file));
-    library.weights.push_back({name, storage, view.at(1), view.at(2), view.at(3)});
+    const bool on_cpu = package.wrapper && package.wrapper->cpu_constants.contains(name);
+    library.weights.push_back({name, storage, view.at(1), view.at(2), view.at(3), on_cpu});
   }
   const bool has_weights = !library.weights_blob.empty() || !library.weights.empty();
   if (package.wrapper && package.wrapper->needs_weights && !has_weights) {
@@ -90,14 +90,19 @@ absl::Status ReadMetadata(const fs::path& folder, Package& package) {
   built_for.device = metadata.value("AOTI_DEVICE_KEY", "");
   built_for.machine = metadata.value("AOTI_MACHINE", "");
   built_for.cpu_isa = metadata.value("AOTI_CPU_ISA", "");
-  if (int sm = 0; absl::SimpleAtoi(metadata.value("AOTI_COMPUTE_CAPABILITY", ""), &sm)) {
-    built_for.compute_capability = sm;
-  }
-  const bool cubins = !Find(folder, ".cubin").empty();
-  const bool fatbins = !Find(folder, ".fatbin").empty();
-  built_for.cubins_only = cubins && !fatbins;
-  if (cubins || fatbins) package.library.kernel_folder = folder;
   return absl::OkStatus();
+}
+
+// Kernels are fatbin files, or else cubin files, or else they are embedded in the library.
+void FindGpuKernels(const fs::path& folder, Library& library) {
+  std::set<GpuTargets>& code = library.built_for.gpu_code;
+  const std::string_view extension = Find(folder, ".fatbin").empty() ? ".cubin" : ".fatbin";
+  for (const fs::path& file : fs::directory_iterator(folder)) {
+    if (file.extension() != extension) continue;
+    library.kernel_folder = folder;
+    code.merge(ReadGpuCode(file));
+  }
+  if (code.empty() && library.built_for.device == "cuda") code = ReadGpuCode(library.file);
 }
 
 }  // namespace
@@ -124,9 +129,12 @@ absl::StatusOr<Package> OpenPackage(const fs::path& file, std::string_view model
     for (size_t i = 0; i < package.wrapper->inputs.size(); ++i) {
       if (package.wrapper->inputs[i].on_cpu) package.library.cpu_inputs.push_back(i);
     }
+    package.library.fixed_gpu = package.wrapper->fixed_gpu;
+    package.library.has_own_graphs = package.wrapper->has_own_graphs;
   }
   RETURN_IF_ERROR(ReadMetadata(folder, package));
   RETURN_IF_ERROR(FindWeights(folder, package));
+  FindGpuKernels(folder, package.library);
   return package;
 } catch (const json::exception& error) {
   return absl::InvalidArgumentError(

@@ -28,8 +28,6 @@ absl::Status CheckCpu(const BuiltFor& built_for, const Cpu& cpu) {
         absl::StrCat("it was compiled for ", Quote(built_for.machine), ", but this machine is ",
                      cpu.machine, "; export it on a machine like this one"));
   }
-  // A CUDA package records the exporting CPU too, but has no vector kernels for it.
-  if (built_for.device != "cpu") return absl::OkStatus();
   for (const std::string_view isa : absl::StrSplit(built_for.cpu_isa, ' ', absl::SkipEmpty())) {
     const std::string flag = isa == "AVX512" ? "avx512f" : absl::AsciiStrToLower(isa);
     if (isa == "INVALID_VEC_ISA" || cpu.flags.contains(flag)) continue;
@@ -38,18 +36,6 @@ absl::Status CheckCpu(const BuiltFor& built_for, const Cpu& cpu) {
                      ", which this one lacks; export it on the kind of machine that serves it"));
   }
   return absl::OkStatus();
-}
-
-absl::Status CheckGpu(const BuiltFor& built_for, int compute_capability) {
-  const int compiled = built_for.compute_capability;
-  const bool other_generation = compiled / 10 != compute_capability / 10;
-  if (compiled == 0 ||
-      (compiled <= compute_capability && !(other_generation && built_for.cubins_only))) {
-    return absl::OkStatus();
-  }
-  return absl::FailedPreconditionError(absl::StrCat(
-      "it was compiled for the GPU architecture sm_", compiled, ", but this GPU is sm_",
-      compute_capability, "; export it on the kind of GPU that serves it"));
 }
 
 }  // namespace aotiserve

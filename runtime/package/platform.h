@@ -6,15 +6,16 @@
 
 #include <absl/status/status.h>
 
+#include "runtime/package/gpu_code.h"
+
 namespace aotiserve {
 
-// A field is empty or 0 where the package does not say.
+// A field is empty where the package does not say.
 struct BuiltFor {
-  std::string device;          // "cpu", "cuda"
-  std::string machine;         // "x86_64"
-  std::string cpu_isa;         // "AVX512 AMX_TILE"
-  int compute_capability = 0;  // 90
-  bool cubins_only = false;    // Its GPU kernels have no PTX for a newer GPU to compile.
+  std::string device;   // "cpu", "cuda"
+  std::string machine;  // "x86_64"
+  std::string cpu_isa;  // "AVX512 AMX_TILE". The host code of a CUDA package needs it too.
+  std::set<GpuTargets> gpu_code;
 };
 
 struct Cpu {
@@ -25,6 +26,5 @@ struct Cpu {
 };
 
 absl::Status CheckCpu(const BuiltFor& built_for, const Cpu& cpu);
-absl::Status CheckGpu(const BuiltFor& built_for, int compute_capability);
 
 }  // namespace aotiserve

@@ -45,6 +45,8 @@ class WrapperReader {
     static const LazyRE2 kConstant = {
         R"re(constants_info_\[\d+\]\.(name|original_fqn) = "(.*)";)re"};
     static const LazyRE2 kSpec = {R"re((in|out)_spec_ = R"\((.*)\)";)re"};
+    static const LazyRE2 kOnCpu = {
+        R"(constants_info_\[\d+\]\.device_type = cached_torch_device_type_cpu;)"};
     int argument = 0;
     std::string kind;
     std::string text;
@@ -56,6 +58,8 @@ class WrapperReader {
       constant_names_[last_constant_] = text;
     } else if (RE2::FullMatch(line, *kSpec, &kind, &text)) {
       (kind == "in" ? facts_.in_spec : facts_.out_spec) = text;
+    } else if (RE2::FullMatch(line, *kOnCpu)) {
+      cpu_constants_.push_back(last_constant_);
     }
   }
 
@@ -96,13 +100,19 @@ class WrapperReader {
       ReadAssertion(argument, SplitList(first), SplitList(second));
     } else {
       ReadUses(line);
+      ReadDevices(line);
       facts_.data_dependent |= RE2::PartialMatch(line, *kUnbacked);
       facts_.random |= NamesRandomOperator(line);
       facts_.convolves |= absl::StrContains(line, "_convolution");
     }
   }
 
-  WrapperFacts Finish() && { return std::move(facts_); }
+  WrapperFacts Finish() && {
+    for (const std::string& name : cpu_constants_) {
+      facts_.cpu_constants.insert(constant_names_[name]);
+    }
+    return std::move(facts_);
+  }
 
  private:
   void ReadDefinition(const std::string& symbol, const std::string& formula) {
@@ -128,6 +138,10 @@ class WrapperReader {
     static const LazyRE2 kArgument = {R"(\barg(\d+)_1\b( =|\.sizes\(|\.strides\(|\.reset\()?)"};
     // Kernels take what they only read as `(const float*)`.
     static const LazyRE2 kWritable = {R"(\([\w:]+\*\)\((\w+)\.data_ptr\(\))"};
+    // A CUDA model checks the alignment of each input, whether it reads that input or not.
+    static const LazyRE2 kAlignmentCheck = {
+        R"(uintptr_t>\(arg\d+_1\.data_ptr\(\)\)|\(long\(arg\d+_1\.data_ptr\(\)\) &|arg\d+_1_aligned\b)"};
+    if (RE2::PartialMatch(line, *kAlignmentCheck)) return;
     int argument = 0;
     std::string_view word;
     for (auto rest = line; RE2::FindAndConsume(&rest, *kArgument, &argument, &word);) {
@@ -136,6 +150,19 @@ class WrapperReader {
     for (auto rest = line; RE2::FindAndConsume(&rest, *kWritable, &word);) {
       const auto constant = constant_names_.find(word);
       if (constant != constant_names_.end()) facts_.mutated_constant = constant->second;
+    }
+  }
+
+  // A device is passed as its type and its index. Most calls take the index from the runner.
+  void ReadDevices(std::string_view line) {
+    static const LazyRE2 kVariable = {R"(auto (\w+) = cached_torch_device_type_cuda;)"};
+    static const LazyRE2 kTypeAndIndex = {R"((cached_torch_device_type_cuda|&\w+), (\d\d?)\b)"};
+    facts_.works_on_cpu |= absl::StrContains(line, "cached_torch_device_type_cpu");
+    std::string type;
+    int index = 0;
+    if (RE2::FullMatch(line, *kVariable, &type)) cuda_types_.insert("&" + type);
+    while (RE2::FindAndConsume(&line, *kTypeAndIndex, &type, &index)) {
+      if (cuda_types_.contains(type)) facts_.fixed_gpu = index;
     }
   }
 
@@ -154,6 +181,8 @@ class WrapperReader {
   absl::flat_hash_map<int, size_t> input_index_;
   absl::flat_hash_map<std::string, std::string> constant_names_;  // From C++'s name to Python's.
   std::string last_constant_;
+  std::vector<std::string> cpu_constants_;
+  std::set<std::string> cuda_types_ = {"cached_torch_device_type_cuda"};
   CompiledInput no_input_;  // Takes the lines about arguments that are not the user's.
 };
 
@@ -192,13 +221,16 @@ std::optional<WrapperFacts> ReadWrapperSource(std::string_view source) {
   WrapperFacts facts = std::move(reader).Finish();
   if (!found_run || facts.inputs.size() != inputs || facts.in_spec.empty()) return std::nullopt;
   facts.checks_index = absl::StrContains(source, kIndexCheck);
+  facts.has_own_graphs = absl::StrContains(source, "this->cudagraphs_ = true;");
   facts.needs_weights = constants > 0 && !weights_left_out.empty();
   return facts;
 }
 
 void ReadSideFiles(std::string_view kernels, std::string_view proxied, WrapperFacts& facts) {
   static const LazyRE2 kThreads = {R"(#pragma omp parallel num_threads\((\d+)\))"};
+  static const LazyRE2 kGpu = {R"("as_device":\s*\{\s*"type":\s*"cuda",\s*"index":\s*(\d\d?)\b)"};
   RE2::PartialMatch(kernels, *kThreads, &facts.fixed_threads);
+  RE2::PartialMatch(proxied, *kGpu, &facts.fixed_gpu);
   facts.checks_index |= absl::StrContains(kernels, kIndexCheck);
   facts.random |= NamesRandomOperator(proxied);
 }

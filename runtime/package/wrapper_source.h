@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -46,6 +47,12 @@ struct WrapperFacts {
   bool convolves = false;       // The choice of convolution kernel narrows bounds.
   bool checks_index = false;    // A bad value can kill the process that runs it.
   int fixed_threads = 0;        // The OpenMP thread count, if it is compiled in.
+
+  // For a CUDA model.
+  std::set<std::string> cpu_constants;  // The weights and buffers that stay on the CPU.
+  bool works_on_cpu = false;            // A run makes tensors there too.
+  int fixed_gpu = -1;                   // The exporting GPU's index, if some call names it.
+  bool has_own_graphs = false;          // It was exported with aot_inductor.cudagraphs.
 };
 
 // Nothing if `source` is not in the form that torch 2.9 and later write. Takes linear time.

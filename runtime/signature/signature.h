@@ -33,10 +33,12 @@ struct Dim {
   Source declared_by = Source::kDefault;
   Role role = Role::kExact;
   std::optional<Interval> widened;  // Set with any other role.
+  std::vector<int64_t> buckets;     // The sizes that have CUDA graphs, in order.
 
   // The sizes that a request may have.
   Interval Accepted() const { return widened.value_or(bounds); }
-  // The smallest size from `size` up that the model can run, if it is within the upper bound.
+  // The size at which `size` runs: the next bucket, or else the next size that the model can run,
+  // if that is within the upper bound.
   int64_t RoundUp(int64_t size) const;
 };
 

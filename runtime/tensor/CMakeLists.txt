@@ -1,1 +1,1 @@
-aotiserve_library(tensor SOURCES dtype.cc resize.cc tensor.cc USES aotiserve_config)
+aotiserve_library(tensor SOURCES compare.cc dtype.cc resize.cc tensor.cc USES aotiserve_config)

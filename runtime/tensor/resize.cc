@@ -12,7 +12,7 @@ void Repeat(std::span<const std::byte> pattern, std::span<std::byte> to) {
     std::ranges::fill(to, std::byte{0});
     return;
   }
-  std::ranges::copy(pattern, to.begin());
+  std::copy_n(pattern.begin(), std::min(pattern.size(), to.size()), to.begin());
   for (size_t done = pattern.size(); done < to.size(); done *= 2) {
     std::copy_n(to.begin(), std::min(done, to.size() - done), to.begin() + done);
   }
@@ -37,11 +37,28 @@ void Copy(std::span<const std::byte> from, Sizes from_shape, std::span<const std
   Repeat(pad, to.subspan(written));
 }
 
+void Tile(std::span<const std::byte> from, Sizes from_shape, std::span<std::byte> to,
+          Sizes to_shape, int64_t first_row) {
+  if (from.empty() || to.empty() || to_shape.empty()) return Repeat(from, to);
+  const size_t from_step = from.size() / from_shape[0];
+  const size_t to_step = to.size() / to_shape[0];
+  const int64_t count = std::min(from_shape[0], to_shape[0]);
+  for (int64_t i = 0; i < count; ++i) {
+    Tile(from.subspan((first_row + i) % from_shape[0] * from_step, from_step),
+         from_shape.subspan(1), to.subspan(i * to_step, to_step), to_shape.subspan(1), 0);
+  }
+  Repeat(to.first(count * to_step), to.subspan(count * to_step));
+}
+
 }  // namespace
 
 void CopyResized(const Tensor& from, const Shape& shape, const std::optional<Tensor>& pad,
                  std::span<std::byte> to) {
   Copy(from.bytes, from.shape, pad ? pad->bytes : std::span<const std::byte>(), to, shape);
+}
+
+void CopyTiled(const Tensor& from, const Shape& shape, std::span<std::byte> to, int64_t first_row) {
+  Tile(from.bytes, from.shape, to, shape, first_row);
 }
 
 Tensor Resized(const Tensor& from, const Shape& shape, const std::optional<Tensor>& pad) {

@@ -1,4 +1,4 @@
-// Pads and trims tensors at the far end of each axis.
+// Pads, repeats and trims tensors at the far end of each axis.
 #pragma once
 
 #include <optional>
@@ -12,6 +12,11 @@ namespace aotiserve {
 // zeros.
 void CopyResized(const Tensor& from, const Shape& shape, const std::optional<Tensor>& pad,
                  std::span<std::byte> to);
+
+// The same, but `from` repeats along each axis on which it is too short. `first_row` is the row of
+// `from` to start with.
+void CopyTiled(const Tensor& from, const Shape& shape, std::span<std::byte> to,
+               int64_t first_row = 0);
 
 // `from` itself, if it has `shape`.
 Tensor Resized(const Tensor& from, const Shape& shape, const std::optional<Tensor>& pad = {});

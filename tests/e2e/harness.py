@@ -54,9 +54,9 @@ def shapes(tensors):
     return [(tensor["name"], ", ".join(tensor["formulas"])) for tensor in tensors]
 
 
-def load_error(folder, model):
+def load_error(folder, model, env=None):
     """Why the manifest entry `model` does not load."""
-    done = run("check", write_manifest(folder, model))
+    done = run("check", write_manifest(folder, model), env=os.environ | (env or {}))
     assert done.returncode == 1, done.stdout + done.stderr
     return done.stderr
 
@@ -235,11 +235,11 @@ class Server:
             assert_same(result.result(), expected(case, call), tolerance)
         return error
 
-    def assert_matches_eager(self, case, rows=(1, 3, 8), tolerance=1e-4):
+    def assert_matches_eager(self, case, rows=(1, 3, 8), tolerance=1e-4, served_as=None):
         """Sends a request of each size at once, so that they may share a batch."""
         sizes = [size if isinstance(size, tuple) else (size,) for size in rows]
         calls = [eager(case).call(*size) for size in sizes]
-        model = self.model(case)
+        model = self.model(served_as or case)
         with ThreadPoolExecutor(min(len(calls), 16)) as pool:
             results = list(
                 pool.map(lambda c: model(*c.args, **c.kwargs), map(without_constants, calls))

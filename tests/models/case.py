@@ -1,17 +1,23 @@
 """A model that knows how it is exported and called."""
 
 import ast
+import fcntl
 import functools
 import hashlib
 import inspect
 import os
 import subprocess
+import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch.utils import _pytree as pytree
+
+import aotiserve
+from tests import stand_in
 
 ROOT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "aotiserve" / "models"
@@ -68,24 +74,23 @@ def export(case, path, device):
 @functools.cache
 def package(case, device="cpu", torch_version=None):
     """The package of `case`, exported unless it is cached. `torch_version` picks another torch."""
-    classes = [c for c in case.__mro__ if c not in torch.nn.Module.__mro__]
-    definition = [ast.dump(ast.parse(inspect.getsource(c))) for c in classes]
-    definition += [(ROOT / file).read_text() for file in case.sources]
-    hardware = torch.cuda.get_device_name() if device == "cuda" else _cpu_flags()
-    key = repr([definition, torch_version or torch.__version__, hardware])
-    path = CACHE / f"{case.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:12]}{case.suffix}"
-    if path.exists():
-        return path
-
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-        draft = Path(folder, path.name)
-        if torch_version is None:
-            export(case, draft, device)
+    path = _cached_path(case, device, torch_version)
+    if not path.exists():
+        if torch_version is None and (device == "cpu" or not stand_in.NEEDED):
+            _export_to_cache(case, path, device)
         else:
-            _export_with(torch_version, case, draft)
-        draft.rename(path)
+            _export_in_child([case], device, torch_version)
     return path
+
+
+def export_all(cases, device):
+    """Fills the cache on every core. Test processes that call it at once take turns."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock, ThreadPoolExecutor(len(cases)) as pool:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        missing = [case for case in cases if not _cached_path(case, device).exists()]
+        shares = min(len(os.sched_getaffinity(0)), len(missing))
+        list(pool.map(lambda i: _export_in_child(missing[i::shares], device), range(shares)))
 
 
 @functools.cache
@@ -104,8 +109,9 @@ def operator_library(source):
             "-shared",
             "-fPIC",
         ]
-        subprocess.run(["g++", source, *flags, "-o", f"{path}.draft"], check=True)
-        Path(f"{path}.draft").rename(path)
+        draft = path.with_suffix(f".{os.getpid()}")
+        subprocess.run(["g++", source, *flags, "-o", draft], check=True)
+        draft.rename(path)
     return str(path)
 
 
@@ -113,15 +119,35 @@ def _cpu_flags():
     return next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if "flags" in line)
 
 
-def _export_with(torch_version, case, path):
-    install = [ROOT / "scripts/environment.sh", "python", torch_version]
-    environment = subprocess.check_output(install, text=True).strip()
-    script = (
-        f"import sys, {case.__module__} as models, {__name__} as case\n"
-        f"case.export(models.{case.__name__}, sys.argv[1], 'cpu')"
-    )
-    subprocess.run(
-        [f"{environment}/bin/python", "-c", script, path],
-        env=os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT}/build/python"},
-        check=True,
-    )
+def _cached_path(case, device, torch_version=None):
+    classes = [c for c in case.__mro__ if c not in torch.nn.Module.__mro__]
+    definition = [ast.dump(ast.parse(inspect.getsource(c))) for c in classes]
+    definition += [(ROOT / file).read_text() for file in case.sources]
+    hardware = _cpu_flags()
+    if device != "cpu":
+        hardware += device + (stand_in.NAME if stand_in.NEEDED else torch.cuda.get_device_name())
+    key = repr([definition, torch_version or torch.__version__, hardware])
+    return CACHE / f"{case.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:12]}{case.suffix}"
+
+
+def _export_to_cache(case, path, device):
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        export(case, draft := Path(folder, Path(path).name), device)
+        draft.rename(path)
+
+
+def _export_in_child(cases, device, torch_version=None):
+    python = sys.executable
+    if torch_version is not None:
+        install = [ROOT / "scripts/environment.sh", "python", torch_version]
+        python = subprocess.check_output(install, text=True).strip() + "/bin/python"
+    script = [f"import {__name__} as case"]
+    for case in cases:
+        path = str(_cached_path(case, device, torch_version))
+        script.append(f"from {case.__module__} import {case.__name__} as model")
+        script.append(f"case._export_to_cache(model, {path!r}, {device!r})")
+    env = {"PYTHONPATH": f"{ROOT}:{Path(aotiserve.__file__).parents[1]}"}
+    if device != "cpu":
+        env |= stand_in.export_environment() | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    subprocess.run([python, "-c", "\n".join(script)], env=os.environ | env, check=True)

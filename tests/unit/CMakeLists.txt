@@ -9,11 +9,13 @@ add_executable(unit_tests
   runtime/batching/scheduler_test.cc
   runtime/executor/cpu_quota_test.cc
   runtime/executor/device_memory_test.cc
-  runtime/executor/stream_executor_test.cc
+  runtime/executor/gpus_test.cc
   runtime/executor/torch_error_test.cc
   runtime/model/throttle_test.cc
   runtime/model/veto_test.cc
+  runtime/model/warm_up_sizes_test.cc
   runtime/package/call_spec_test.cc
+  runtime/package/gpu_code_test.cc
   runtime/package/platform_test.cc
   runtime/package/wrapper_source_test.cc
   runtime/signature/claims_test.cc

@@ -42,6 +42,21 @@ TEST(Manifest, ReadsIsolationAsPeopleWriteIt) {
   EXPECT_EQ(ParseWith("isolation: ~").models.at(0).isolation, Isolation::kAuto);
 }
 
+TEST(Manifest, ReadsCudaGraphsAsASwitchOrAsSizes) {
+  const auto read = [](const std::string& value) {
+    return ParseWith("cuda_graphs: " + value).models.at(0).cuda_graphs;
+  };
+  EXPECT_EQ(read("off"), std::nullopt);
+  EXPECT_EQ(read("~"), std::nullopt);
+  EXPECT_EQ(read("yes"), GraphSizes());
+  EXPECT_EQ(read("{batch: [8, 1, 8], length: 32}"),
+            (GraphSizes{{"batch", {1, 8}}, {"length", {32}}}));
+  for (const std::string wrong : {"[1, 8]", "auto", "{batch: []}", "{batch: [0]}"}) {
+    EXPECT_THAT(ParseWith("cuda_graphs: " + wrong).problems, ElementsAre(HasSubstr(":4:")))
+        << wrong;
+  }
+}
+
 TEST(Manifest, NeverTakesHalfOfTlsForNone) {
   for (const std::string tls : {"true", "{}", "{certificate: a.pem}", "{client_ca: a.pem}",
                                 "{certificate: a, key: b, client_ca: }"}) {

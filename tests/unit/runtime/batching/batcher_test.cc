@@ -59,6 +59,20 @@ void ExpectRows(std::future<Result>& reply, const Shape& shape, double value) {
   EXPECT_THAT(Values(result->at(0)), Each(value));
 }
 
+TEST_F(BatcherTest, PreparesAnExecutorOnTheThreadThatRunsIt) {
+  std::thread::id prepared_on;
+  std::vector<std::unique_ptr<Executor>> executors;
+  executors.push_back(std::make_unique<FakeExecutor>([&](const Tensor& x) {
+    EXPECT_EQ(std::this_thread::get_id(), prepared_on);
+    return x;
+  }));
+  Start({.limits = {.max_batch_size = 1},
+         .prepare = [&](Executor&) { prepared_on = std::this_thread::get_id(); }},
+        std::move(executors));
+  EXPECT_NE(prepared_on, std::thread::id());
+  EXPECT_EQ(Outcome(Submit(Rows(1)).get()), "OK");
+}
+
 TEST_F(BatcherTest, GivesEveryCallerItsOwnRows) {
   Start(
       {.max_batch_size = 16, .max_queue = 2000},

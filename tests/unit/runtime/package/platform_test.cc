@@ -16,15 +16,11 @@ TEST(CheckCpu, NamesTheInstructionsThatAreMissing) {
 
 TEST(CheckCpu, AcceptsWhatAPackageDoesNotState) {
   EXPECT_EQ(Outcome(CheckCpu({.device = "cpu"}, {"x86_64", {}})), "OK");
-  EXPECT_EQ(Outcome(CheckCpu({.device = "cuda", .cpu_isa = "AVX512"}, {"x86_64", {}})), "OK");
 }
 
-TEST(CheckGpu, RunsCubinsOnlyWithinTheirGeneration) {
-  const BuiltFor cubins = {.compute_capability = 86, .cubins_only = true};
-  EXPECT_EQ(Outcome(CheckGpu(cubins, 89)), "OK");
-  EXPECT_THAT(Outcome(CheckGpu(cubins, 80)), HasSubstr("sm_86, but this GPU is sm_80"));
-  EXPECT_THAT(Outcome(CheckGpu(cubins, 90)), HasSubstr("sm_86, but this GPU is sm_90"));
-  EXPECT_EQ(Outcome(CheckGpu({.compute_capability = 86}, 90)), "OK");
+TEST(CheckCpu, ChecksTheHostCodeOfACudaPackage) {
+  EXPECT_THAT(Outcome(CheckCpu({.device = "cuda", .cpu_isa = "AVX512"}, {"x86_64", {"avx2"}})),
+              HasSubstr("AVX512"));
 }
 
 }  // namespace

@@ -51,6 +51,13 @@ TEST(WrapperSource, FindsDataDependenceAndRandomnessInCodeAlone) {
   EXPECT_FALSE(Read("// aten::rand was folded away").random);
 }
 
+TEST(WrapperSource, FindsAGpuNumberThatIsCompiledIn) {
+  EXPECT_EQ(Read("f(cached_torch_device_type_cuda, this->device_idx_, &buf0);").fixed_gpu, -1);
+  EXPECT_EQ(Read("f(cached_torch_device_type_cuda, 3, &buf0);").fixed_gpu, 3);
+  EXPECT_EQ(Read("auto var_1 = cached_torch_device_type_cuda;\nf(&var_1, 2);").fixed_gpu, 2);
+  EXPECT_EQ(Read("auto var_1 = cached_torch_dtype_int64;\nf(&var_1, 2);").fixed_gpu, -1);
+}
+
 TEST(WrapperSource, GivesNothingForAnotherForm) {
   EXPECT_FALSE(ReadWrapperSource("int main() {}").has_value());
 }

@@ -38,6 +38,16 @@ TEST(Resized, PadsAndTrimsEachAxisAtItsEnd) {
   EXPECT_THAT(Values(Resized(tensor, {3, 1, 1}, nine)), ElementsAre(0, 3, 9));
 }
 
+TEST(CopyTiled, RepeatsAndTrimsEachAxis) {
+  const Tensor tensor = Tensor::Generate(DType::kInt16, {2, 2}, [](size_t i) { return i; });
+  const auto tiled = [&](const Shape& shape, int64_t first_row) {
+    return Values(Tensor::Make(tensor.dtype, shape,
+                               [&](auto to) { CopyTiled(tensor, shape, to, first_row); }));
+  };
+  EXPECT_THAT(tiled({3, 3}, 0), ElementsAre(0, 1, 0, 2, 3, 2, 0, 1, 0));
+  EXPECT_THAT(tiled({3, 1}, 1), ElementsAre(2, 0, 2));
+}
+
 TEST(FindOutside, IsExactWhereADoubleIsNot) {
   constexpr int64_t kLarge = int64_t{1} << 60;
   const std::array<int64_t, 2> values = {kLarge, kLarge + 1};

@@ -1,4 +1,4 @@
-// Compares the results of two probes.
+// Compares the results of two runs.
 #pragma once
 
 #include <cstdint>

@@ -3,9 +3,9 @@
 #include <absl/status/status_macros.h>
 #include <torch/csrc/inductor/aoti_runner/model_container_runner_cpu.h>
 
-#include "runtime/executor/backend.h"
 #include "runtime/executor/cpu_quota.h"
-#include "runtime/executor/runner.h"
+#include "runtime/executor/torch/backend.h"
+#include "runtime/executor/torch/runner.h"
 
 namespace aotiserve {
 namespace {
@@ -21,8 +21,10 @@ void UseThreads(int threads) {
 
 class CpuExecutor final : public Executor {
  public:
-  CpuExecutor(std::shared_ptr<Runner> runner, int threads)
-      : runner_(std::move(runner)), threads_(threads) {}
+  CpuExecutor(std::shared_ptr<Runner> runner, const LoadOrder& order)
+      : runner_(std::move(runner)),
+        threads_(order.library.threads),
+        max_output_size_(order.max_output_size) {}
 
   absl::StatusOr<std::span<std::byte>> Reserve(size_t bytes) override {
     if (!staging_.defined() || staging_.nbytes() < bytes) {
@@ -34,12 +36,16 @@ class CpuExecutor final : public Executor {
 
   absl::StatusOr<Outputs> Run(std::span<const StagedInput> inputs) override {
     std::vector<at::Tensor> results;
+    absl::Status size;
     RETURN_IF_ERROR(Guarded([&] {
       UseThreads(threads_);
       std::vector<at::Tensor> arguments;
       arguments.reserve(inputs.size());
-      for (const StagedInput& input : inputs) arguments.push_back(ToTorch(input, at::kCPU));
+      for (const StagedInput& input : inputs)
+        arguments.push_back(ToTorch(input, input.bytes.data(), at::kCPU));
       results = runner_->boxed_run(std::move(arguments));
+      size = CheckOutputSize(DenseBytes(results), max_output_size_);
+      if (!size.ok()) return;
       for (at::Tensor& result : results) {
         if (!result.defined()) continue;
         // Torch can resize only what it allocated. The rest views our staging or a buffer.
@@ -47,23 +53,26 @@ class CpuExecutor final : public Executor {
         result = borrowed ? result.clone(at::MemoryFormat::Contiguous) : result.contiguous();
       }
     }));
+    RETURN_IF_ERROR(size);
     return FromTorch(results);
   }
 
  private:
   std::shared_ptr<Runner> runner_;
   int threads_;
+  int64_t max_output_size_;
   at::Tensor staging_;
 };
 
 }  // namespace
 
-absl::StatusOr<LoadedLibrary> LoadOnCpu(const Library& library, int instances) {
+absl::StatusOr<LoadedLibrary> LoadOnCpu(const LoadOrder& order) {
+  const Library& library = order.library;
   std::shared_ptr<Runner> runner =
-      std::make_shared<torch::inductor::AOTIModelContainerRunnerCpu>(library.file, instances);
+      std::make_shared<torch::inductor::AOTIModelContainerRunnerCpu>(library.file, order.instances);
   ASSIGN_OR_RETURN(LoadedLibrary loaded, Prepare(library, at::kCPU, runner));
-  for (int i = 0; i < instances; ++i) {
-    loaded.instances.push_back(std::make_unique<CpuExecutor>(runner, library.threads));
+  for (int i = 0; i < order.instances; ++i) {
+    loaded.instances.push_back(std::make_unique<CpuExecutor>(runner, order));
   }
   return loaded;
 }

@@ -1,4 +1,4 @@
-#include "runtime/model/compare.h"
+#include "runtime/tensor/compare.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "runtime/executor/runner.h"
+#include "runtime/executor/torch/runner.h"
 
 #include <algorithm>
 #include <array>
@@ -13,7 +13,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include "config/text.h"
-#include "runtime/executor/printed_text.h"
+#include "runtime/executor/torch/printed_text.h"
 #include "runtime/executor/torch_error.h"
 
 namespace aotiserve {
@@ -34,6 +34,7 @@ absl::StatusOr<Weights> ReadWeights(const Library& library, c10::Device device,
   Weights storages;  // Tied weights share one.
   Weights weights;
   for (const auto& [constant, name] : runner.getConstantNamesToOriginalFQNs()) {
+    if (constant.starts_with("_FOLDED_CONST_")) continue;  // The first run computes it.
     const auto stored = std::ranges::find(library.weights, name, &StoredWeight::name);
     if (stored == library.weights.end()) {
       return absl::InvalidArgumentError(
@@ -44,7 +45,8 @@ absl::StatusOr<Weights> ReadWeights(const Library& library, c10::Device device,
     at::Tensor& storage = storages[stored->file];
     if (!storage.defined()) {
       const auto size = std::filesystem::file_size(stored->file) / at::elementSize(dtype);
-      storage = at::from_file(stored->file, /*shared=*/false, size, dtype).to(device);
+      storage = at::from_file(stored->file, /*shared=*/false, size, dtype);
+      if (!stored->on_cpu) storage = storage.to(device);
     }
     weights[constant] = storage.as_strided(stored->shape, stored->strides, stored->offset);
   }
@@ -97,12 +99,25 @@ absl::Status Guarded(absl::FunctionRef<void()> work) {
   }
 }
 
-at::Tensor ToTorch(const StagedInput& input, c10::Device device) {
+// With a target device, torch does not ask the driver where the memory is.
+at::Tensor ViewOf(void* data, at::IntArrayRef sizes, at::TensorOptions options) {
+  return at::for_blob(data, sizes).options(options).target_device(options.device()).make_tensor();
+}
+
+at::Tensor ToTorch(const StagedInput& input, void* data, c10::Device device) {
   const at::ScalarType dtype = kScalarTypes[static_cast<size_t>(input.dtype)];
-  at::Tensor dense = at::from_blob(input.bytes.data(), Ints(input.shape), dtype)
-                         .to(device, dtype, /*non_blocking=*/true);
+  at::Tensor dense = ViewOf(data, Ints(input.shape), at::TensorOptions(dtype).device(device));
   if (input.strides.empty()) return dense;
   return at::empty_strided(dense.sizes(), Ints(input.strides), dense.options()).copy_(dense);
+}
+
+double DenseBytes(const std::vector<at::Tensor>& tensors) {
+  double bytes = 0;
+  for (const at::Tensor& tensor : tensors) {
+    if (!tensor.defined()) continue;
+    bytes += static_cast<double>(tensor.numel()) * static_cast<double>(tensor.element_size());
+  }
+  return bytes;
 }
 
 absl::StatusOr<Outputs> FromTorch(const std::vector<at::Tensor>& tensors) {
@@ -119,8 +134,8 @@ absl::StatusOr<Outputs> FromTorch(const std::vector<at::Tensor>& tensors) {
     }
     outputs[i] = Tensor{kDTypes[dtype],
                         Shape(tensor.sizes().begin(), tensor.sizes().end()),
-                        {static_cast<const std::byte*>(tensor.const_data_ptr()), tensor.nbytes()},
-                        std::make_shared<at::Tensor>(tensor)};
+                        {static_cast<const std::byte*>(tensor.const_data_ptr()), tensor.nbytes()}};
+    if (tensor.storage().resizable()) outputs[i]->owner = std::make_shared<at::Tensor>(tensor);
   }
   return outputs;
 }

@@ -1,4 +1,4 @@
-#include "runtime/executor/printed_text.h"
+#include "runtime/executor/torch/printed_text.h"
 
 #include <cstdio>
 #include <iostream>

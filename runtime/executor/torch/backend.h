@@ -7,8 +7,8 @@
 namespace aotiserve {
 
 // These may throw what torch throws.
-absl::StatusOr<LoadedLibrary> LoadOnCpu(const Library& library, int instances);
-absl::StatusOr<LoadedLibrary> LoadOnCuda(const Library& library, int device, int instances);
+absl::StatusOr<LoadedLibrary> LoadOnCpu(const LoadOrder& order);
+absl::StatusOr<LoadedLibrary> LoadOnCuda(const LoadOrder& order);
 
 struct Backend {
   decltype(&LoadOnCpu) load_on_cpu = nullptr;

@@ -24,11 +24,17 @@ absl::StatusOr<LoadedLibrary> Prepare(const Library& library, c10::Device device
 // Calls `work`, and turns what it throws and prints into one of Executor::Run's errors.
 absl::Status Guarded(absl::FunctionRef<void()> work);
 
-// `input` on `device`, in the layout that was compiled. A view of its bytes, where that will do. A
-// copy to a GPU is asynchronous.
-at::Tensor ToTorch(const StagedInput& input, c10::Device device);
+// A dense tensor over memory that it does not own.
+at::Tensor ViewOf(void* data, at::IntArrayRef sizes, at::TensorOptions options);
 
-// Views of dense host tensors.
+// `input`, whose bytes are at `data` on `device`, in the layout that was compiled. A view of those
+// bytes, where that will do.
+at::Tensor ToTorch(const StagedInput& input, void* data, c10::Device device);
+
+// What `tensors` take once they are dense.
+double DenseBytes(const std::vector<at::Tensor>& tensors);
+
+// Views of dense host tensors. The results of ViewOf stay borrowed.
 absl::StatusOr<Outputs> FromTorch(const std::vector<at::Tensor>& tensors);
 
 }  // namespace aotiserve

@@ -1,4 +1,4 @@
-#include "runtime/executor/backend.h"
+#include "runtime/executor/torch/backend.h"
 
 namespace aotiserve {
 

@@ -1,0 +1,90 @@
+#include "runtime/executor/gpus.h"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <vector>
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+
+namespace aotiserve {
+namespace {
+
+// A library that comes with the driver, and so cannot be linked. Its functions return 0 for
+// success.
+class DriverLibrary {
+ public:
+  explicit DriverLibrary(const char* file) : handle_(dlopen(file, RTLD_NOW)) {}
+
+  template <typename... Arguments>
+  bool Call(const char* name, Arguments... arguments) const {
+    void* function = handle_ != nullptr ? dlsym(handle_, name) : nullptr;
+    return function != nullptr &&
+           reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) == 0;
+  }
+
+ private:
+  void* handle_;
+};
+
+const DriverLibrary& Cuda() {
+  static const DriverLibrary kCuda("libcuda.so.1");
+  return kCuda;
+}
+
+}  // namespace
+
+int CountGpus() {
+  static const int kCount = [] {
+    int count = 0;
+    return Cuda().Call("cuInit", 0U) && Cuda().Call("cuDeviceGetCount", &count) ? count : 0;
+  }();
+  return kCount;
+}
+
+std::optional<DeviceMemory> GpuMemory(int index) {
+  struct NvmlMemory {
+    uint64_t total, free, used;
+  };
+  static const DriverLibrary kNvml("libnvidia-ml.so.1");
+  static const bool kStarted = kNvml.Call("nvmlInit_v2");
+
+  // The two libraries number the GPUs differently, and agree on the bus.
+  int in_cuda = 0;
+  std::array<char, 32> bus{};
+  void* in_nvml = nullptr;
+  NvmlMemory memory{};
+  const bool known =
+      kStarted && index < CountGpus() && Cuda().Call("cuDeviceGet", &in_cuda, index) &&
+      Cuda().Call("cuDeviceGetPCIBusId", bus.data(), static_cast<int>(bus.size()), in_cuda) &&
+      kNvml.Call("nvmlDeviceGetHandleByPciBusId_v2", bus.data(), &in_nvml) &&
+      kNvml.Call("nvmlDeviceGetMemoryInfo", in_nvml, &memory);
+  if (!known) return std::nullopt;
+  return DeviceMemory{static_cast<int64_t>(memory.used), static_cast<int64_t>(memory.total)};
+}
+
+absl::Status CheckGpuExists(int index, int count) {
+  if (index < count) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "there is no cuda:", index, "; set `device` to one from cuda:0 to cuda:", count - 1));
+}
+
+absl::StatusOr<std::string> VisibleGpus(int index, int alias, int count,
+                                        std::string_view inherited) {
+  RETURN_IF_ERROR(CheckGpuExists(index, count));
+  if (alias >= count) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("it was exported on cuda:", alias, " and names that GPU in its code, but the ",
+                     "last GPU here is cuda:", count - 1, "; export it on cuda:0"));
+  }
+  std::vector<std::string> names = absl::StrSplit(inherited, ',', absl::SkipEmpty());
+  while (std::ssize(names) < count) names.push_back(absl::StrCat(names.size()));
+  std::swap(names[index], names[alias]);
+  names.resize(alias + 1);
+  return absl::StrJoin(names, ",");
+}
+
+}  // namespace aotiserve

@@ -1,0 +1,26 @@
+// The machine's GPUs, as the driver reports them. Nothing here makes a CUDA context, which would
+// take hundreds of megabytes, and a machine with no driver simply has no GPUs.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <absl/status/statusor.h>
+
+#include "runtime/executor/device_memory.h"
+
+namespace aotiserve {
+
+int CountGpus();
+std::optional<DeviceMemory> GpuMemory(int index);
+
+// Fails unless cuda:`index` is one of `count` GPUs.
+absl::Status CheckGpuExists(int index, int count);
+
+// A value of CUDA_VISIBLE_DEVICES under which a child process knows our cuda:`index` as
+// cuda:`alias`, and sees no more GPUs than that takes. `inherited` is our own value, or empty.
+absl::StatusOr<std::string> VisibleGpus(int index, int alias, int count,
+                                        std::string_view inherited);
+
+}  // namespace aotiserve

@@ -1,0 +1,234 @@
+#include "runtime/executor/torch/cuda_executor.h"
+
+#include <algorithm>
+
+#include <ATen/ops/empty.h>
+#include <absl/base/no_destructor.h>
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+
+#include "config/text.h"
+#include "runtime/executor/torch/runner.h"
+#include "runtime/tensor/compare.h"
+
+namespace aotiserve {
+namespace {
+
+namespace allocator = c10::cuda::CUDACachingAllocator;
+
+// From the first input's start to the last one's end.
+std::span<std::byte> BlockOf(std::span<const StagedInput> inputs) {
+  if (inputs.empty()) return {};
+  return {inputs.front().bytes.data(), std::to_address(inputs.back().bytes.end())};
+}
+
+std::vector<Shape> ShapesOf(std::span<const StagedInput> inputs) {
+  std::vector<Shape> shapes(inputs.size());
+  std::ranges::transform(inputs, shapes.begin(), &StagedInput::shape);
+  return shapes;
+}
+
+}  // namespace
+
+absl::StatusOr<std::span<std::byte>> CudaExecutor::Reserve(size_t bytes) {
+  std::span<std::byte> staging;
+  RETURN_IF_ERROR(stream_.Enqueue([&] { staging = staging_.Reserve(bytes); }));
+  return staging;
+}
+
+// Where the system refuses, copies from `memory` still work, and block.
+std::shared_ptr<void> CudaExecutor::Pin(std::span<std::byte> memory) {
+  const absl::Status pinned = stream_.Enqueue([&] {
+    C10_CUDA_CHECK(cudaHostRegister(memory.data(), memory.size(), cudaHostRegisterDefault));
+  });
+  return pinned.ok() ? std::shared_ptr<void>(memory.data(), cudaHostUnregister) : nullptr;
+}
+
+absl::StatusOr<Outputs> CudaExecutor::Run(Inputs inputs) {
+  if (model_->order.probing) {
+    RETURN_IF_ERROR(stream_.Enqueue([&] {
+      const int byte = ProbeFiller(probe_runs_++);
+      GrowGpuInputs(inputs);
+      C10_CUDA_CHECK(
+          cudaMemsetAsync(gpu_inputs_.data_ptr(), byte, gpu_inputs_.nbytes(), stream_.get()));
+      stream_.FillCache(byte);
+    }));
+  }
+  const auto graph = graphs_.empty() ? graphs_.end() : graphs_.find(ShapesOf(inputs));
+  return Execute(inputs, graph != graphs_.end() ? &graph->second : nullptr);
+}
+
+absl::StatusOr<Outputs> CudaExecutor::Execute(Inputs inputs, const Graph* graph) {
+  Tensors results;
+  std::vector<size_t> made_on_cpu;
+  absl::Status status;
+  const absl::Status queued = stream_.Enqueue([&] {
+    results = Launch(inputs, graph);
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (results[i].defined() && results[i].is_cpu()) made_on_cpu.push_back(i);
+    }
+    status = CheckOutputSize(DenseBytes(results), model_->order.max_output_size);
+    if (status.ok()) CopyToHost(results);
+  });
+  status.Update(queued);
+  // After a failure too: a copy may still be reading the staging memory that the next run fills.
+  if (absl::Status lost = stream_.Wait(); !lost.ok()) {
+    // Freeing a pinned tensor records an event, which would now throw in a destructor.
+    std::ignore = absl::NoDestructor(std::move(results));
+    return lost;
+  }
+  RETURN_IF_ERROR(status);
+
+  // Only now are these complete, since the model may have copied them from the GPU.
+  RETURN_IF_ERROR(Guarded([&] {
+    for (const size_t i : made_on_cpu) results[i] = results[i].clone(at::MemoryFormat::Contiguous);
+  }));
+  return FromTorch(results);
+}
+
+CudaExecutor::Tensors CudaExecutor::Launch(Inputs inputs, const Graph* graph) {
+  GrowGpuInputs(inputs);
+  const at::Tensor& target = graph != nullptr ? graph->gpu_inputs : gpu_inputs_;
+  const std::span<std::byte> block = BlockOf(inputs);
+  C10_CUDA_CHECK(cudaMemcpyAsync(target.data_ptr(), block.data(), block.size(),
+                                 cudaMemcpyHostToDevice, stream_.get()));
+  if (graph == nullptr) return model_->runner->boxed_run(Arguments(inputs, target), stream_.get());
+  if (graph->ours) return graph->ours->Replay();
+  return model_->runner->RunOwnGraph(Arguments(inputs, target), stream_.get());
+}
+
+void CudaExecutor::GrowGpuInputs(Inputs inputs) {
+  const size_t bytes = BlockOf(inputs).size() + kProbeTail;
+  if (gpu_inputs_.defined() && gpu_inputs_.nbytes() >= bytes) return;
+  gpu_inputs_.reset();
+  gpu_inputs_ = at::empty({static_cast<int64_t>(bytes)},
+                          at::TensorOptions(at::kByte).device(stream_.get().device()));
+}
+
+CudaExecutor::Tensors CudaExecutor::Arguments(Inputs inputs, const at::Tensor& gpu_inputs) const {
+  Tensors arguments;
+  arguments.reserve(inputs.size());
+  for (const StagedInput& input : inputs) {
+    const ptrdiff_t offset = input.bytes.data() - inputs.front().bytes.data();
+    const bool on_cpu = std::ranges::count(model_->order.library.cpu_inputs, arguments.size()) > 0;
+    arguments.push_back(
+        on_cpu ? ToTorch(input, input.bytes.data(), at::kCPU)
+               : ToTorch(input, gpu_inputs.data_ptr<uint8_t>() + offset, gpu_inputs.device()));
+  }
+  return arguments;
+}
+
+// Replaces each result on the GPU with a view of the host memory that it will arrive in.
+void CudaExecutor::CopyToHost(Tensors& results) {
+  const auto on_gpu = [](const at::Tensor& result) { return result.defined() && result.is_cuda(); };
+  size_t total = 0;
+  for (const at::Tensor& result : results) total += on_gpu(result) ? AlignUp(result.nbytes()) : 0;
+  std::byte* next = host_outputs_.Reserve(total).data();
+  for (at::Tensor& result : results) {
+    if (!on_gpu(result)) continue;
+    const at::Tensor dense = result.contiguous();
+    C10_CUDA_CHECK(cudaMemcpyAsync(next, dense.const_data_ptr(), dense.nbytes(),
+                                   cudaMemcpyDeviceToHost, stream_.get()));
+    result = ViewOf(next, dense.sizes(), dense.options().device(at::kCPU));
+    next += AlignUp(dense.nbytes());
+  }
+}
+
+absl::StatusOr<WarmUpReport> CudaExecutor::WarmUp(const WarmUpPlan& plan) {
+  const c10::DeviceIndex device = stream_.get().device_index();
+  PinnedMemory scratch;  // Not the staging memory, which an instance in a worker never needs.
+  std::span<std::byte> memory;
+  std::vector<std::pair<at::Tensor, at::Tensor>> saved_weights;
+  RETURN_IF_ERROR(stream_.Enqueue([&] {
+    memory = scratch.Reserve(plan.MostBytes());
+    // What earlier probes have left in the cache would count as this plan's.
+    if (model_->order.probing) allocator::emptyCache();
+    allocator::resetPeakStats(device);
+    if (!plan.restores_weights) return;
+    for (const auto& [name, weight] : model_->runner->extract_constants_map(false)) {
+      saved_weights.emplace_back(weight, weight.to(at::kCPU, false, /*copy=*/true));
+    }
+  }));
+
+  WarmUpReport report;
+  if (const absl::Status ran = RunAll(plan, memory); absl::IsResourceExhausted(ran)) {
+    report.warning = absl::StrCat(kNotWarm, ran.message());
+  } else if (!ran.ok()) {
+    return ran;
+  } else if (const absl::Status captured = CaptureAll(plan, memory); !captured.ok()) {
+    RETURN_IF_ERROR(stream_.Wait());
+    graphs_.clear();
+    report.warning = absl::StrCat(kNoGraphs, captured.message());
+  }
+
+  RETURN_IF_ERROR(stream_.Enqueue([&] {
+    for (const auto& [weight, saved] : saved_weights) weight.copy_(saved);
+    const int64_t peak = allocator::getDeviceStats(device).allocated_bytes[0].peak;
+    report.memory_share = static_cast<double>(peak - model_->allocated_at_load) /
+                          static_cast<double>(model_->free_at_load);
+  }));
+  return report;
+}
+
+absl::Status CudaExecutor::RunAll(const WarmUpPlan& plan, std::span<std::byte> memory) {
+  // Each of the N models in the runner's pool loads its own kernels. The pool picks the model for a
+  // run, and it reaches all of them within 2N - 1 runs.
+  const int runs =
+      std::exchange(model_->runner_is_warm, true) ? 1 : 2 * model_->order.instances - 1;
+  absl::Status first_failure;
+  for (const Layout& size : plan.sizes) {
+    const absl::Status ran = Execute(plan.inputs[0].StageAs(size, memory), nullptr).status();
+    if (!ran.ok() && !absl::IsResourceExhausted(ran)) return ran;
+    first_failure.Update(ran);
+  }
+  for (const WarmUpInput& input : plan.inputs) {
+    for (int i = 0; i < runs; ++i) {
+      RETURN_IF_ERROR(Execute(input.StageAs(input.layout, memory), nullptr).status());
+    }
+  }
+  RETURN_IF_ERROR(first_failure);
+  return stream_.Enqueue([&] { stream_.GrowSmallCache(); });
+}
+
+absl::Status CudaExecutor::CaptureAll(const WarmUpPlan& plan, std::span<std::byte> memory) {
+  const c10::MempoolId_t pool = CudaGraph::NewPool();
+  for (const Layout& size : plan.graphs) {
+    const std::vector<StagedInput> inputs = plan.inputs[0].StageAs(size, memory);
+    Graph& graph = graphs_[ShapesOf(inputs)];
+    RETURN_IF_ERROR(WithContext("it cannot be captured", Capture(inputs, pool, graph)));
+    RETURN_IF_ERROR(CheckReplay(plan.inputs[1], size, memory, graph));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CudaExecutor::Capture(Inputs inputs, c10::MempoolId_t pool, Graph& graph) {
+  // What a first run of this shape loads and allocates, a capture may not.
+  RETURN_IF_ERROR(Execute(inputs, nullptr).status());
+  graph.gpu_inputs = gpu_inputs_;
+  if (model_->order.library.has_own_graphs) {
+    RETURN_IF_ERROR(Execute(inputs, &graph).status());
+    return Execute(inputs, &graph).status();
+  }
+  return stream_.Enqueue([&] {
+    graph.ours.emplace(stream_.get(), pool, [&] {
+      return model_->runner->RunInCapture(Arguments(inputs, graph.gpu_inputs), stream_.get());
+    });
+  });
+}
+
+// A graph silently leaves out work that is not on its stream. The replay goes first, so that it
+// cannot pass on what the plain run has left in memory.
+absl::Status CudaExecutor::CheckReplay(const WarmUpInput& input, const Layout& size,
+                                       std::span<std::byte> memory, const Graph& graph) {
+  ASSIGN_OR_RETURN(Outputs replayed, Execute(input.StageAs(size, memory), &graph));
+  Own(replayed);
+  ASSIGN_OR_RETURN(const Outputs plain, Execute(input.StageAs(size, memory), nullptr));
+  const auto same = [](const std::optional<Tensor>& a, const std::optional<Tensor>& b) {
+    return Same(a.value_or(Tensor()), b.value_or(Tensor()), Slack::kRounding);
+  };
+  if (std::ranges::equal(plain, replayed, same)) return absl::OkStatus();
+  return absl::FailedPreconditionError("a replay gave other results than a plain run");
+}
+
+}  // namespace aotiserve

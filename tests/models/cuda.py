@@ -1,0 +1,233 @@
+"""Models for the CUDA path. tests/stand_in/kernels.cc has their kernels, found by name."""
+
+import torch
+from torch.export import Dim
+
+from tests.models.case import BATCH, Call, Case
+
+LENGTH = Dim("length", min=2, max=64)
+
+
+class Sinh(Case):
+    dynamic_shapes = (BATCH,)
+
+    def forward(self, x):
+        return x.sinh()
+
+    def call(self, rows):
+        return Call((torch.randn(rows, 8),))
+
+
+class Dense(Case):
+    """Weights, both of cuBLAS's APIs, and a kernel of its own."""
+
+    dynamic_shapes = (BATCH,)
+
+    def __init__(self):
+        super().__init__()
+        self.first = torch.nn.Linear(16, 32, bias=False)
+        self.second = torch.nn.Linear(32, 16)
+
+    def forward(self, x):
+        return self.second(self.first(x).atan())
+
+    def call(self, rows):
+        return Call((torch.randn(rows, 16),))
+
+
+class Step(Case):
+    """At a length of 1 it reads past its input. It has one row, so no other row shows that."""
+
+    dynamic_shapes = ({1: LENGTH},)
+    example_rows = 1
+
+    def forward(self, x):
+        return x[:, 1] - x[:, 0]
+
+    def call(self, rows, length=8):
+        return Call((torch.randn(rows, length),))
+
+
+class InnerStep(Step):
+    """It reads past a buffer of its own."""
+
+    def forward(self, x):
+        y = x.t() @ x[:, :1]
+        return super().forward(y.t())
+
+
+class ToCpu(Sinh):
+    def forward(self, x):
+        return x.sinh().to("cpu", non_blocking=True)
+
+
+class UnusedDerived(Case):
+    dynamic_shapes = ({0: LENGTH}, {0: LENGTH + 1})
+
+    def forward(self, x, y):
+        return x.sinh()
+
+    def call(self, rows):
+        return Call((torch.randn(rows), torch.randn(rows + 1)))
+
+
+class Lengths(Case):
+    """It may be padded, and its largest shape needs more than the allocator's small blocks."""
+
+    dynamic_shapes = ({**BATCH, 1: Dim("length", max=128)},)
+
+    def __init__(self):
+        super().__init__()
+        self.up = torch.nn.Linear(2, 256, bias=False)
+        self.down = torch.nn.Linear(256, 2, bias=False)
+
+    def forward(self, x):
+        return self.down(self.up(x).atan())
+
+    def call(self, rows, length=16):
+        return Call((torch.randn(rows, length, 2),))
+
+
+class Hungry(Case):
+    """Each row needs 4 MiB of device memory on its way."""
+
+    dynamic_shapes = (BATCH,)
+
+    def __init__(self):
+        super().__init__()
+        self.up = torch.nn.Parameter(torch.rand(2, 2**20) / 2**10)
+        self.down = torch.nn.Parameter(torch.rand(2**20, 2) / 2**10)
+
+    def forward(self, x):
+        return x @ self.up @ self.down
+
+    def call(self, rows):
+        return Call((torch.randn(rows, 2),))
+
+
+class Table(Case):
+    dynamic_shapes = (BATCH,)
+
+    def __init__(self):
+        super().__init__()
+        self.table = torch.nn.Embedding(100, 4)
+
+    def forward(self, ids):
+        return self.table(ids)
+
+    def call(self, rows):
+        return Call((torch.randint(100, (rows, 32)),))
+
+
+class Layouts(Case):
+    """Its input is compiled channels-last, and its outputs are that input, a view and None."""
+
+    dynamic_shapes = (BATCH,)
+
+    def forward(self, x):
+        return x, x.sinh().transpose(1, 3), None
+
+    def call(self, rows):
+        return Call((torch.randn(rows, 3, 4, 5).contiguous(memory_format=torch.channels_last),))
+
+
+class Tally(Sinh):
+    """It keeps state."""
+
+    dynamic_shapes = None
+    example_rows = 1
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(1, 8))
+
+    def forward(self, x):
+        self.total += x
+        return self.total.cosh()
+
+
+class Spread(Case):
+    """Its input decides the size of its output, which takes no device memory until it is dense."""
+
+    def forward(self, x, n):
+        size = n.item()
+        torch._check(size >= 0)
+        return x.sinh().expand(size, 8)
+
+    def call(self, rows):
+        return Call((torch.randn(1, 8), torch.tensor(rows)))
+
+
+@torch.library.custom_op("tests::copy_to", mutates_args=())
+def copy_to(x: torch.Tensor, device: torch.device) -> torch.Tensor:
+    return x.to(device, copy=True)
+
+
+@torch.library.custom_op("tests::copy_through_host", mutates_args=())
+def copy_through_host(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+
+@torch.library.custom_op("tests::copy_unless_captured", mutates_args=())
+def copy_unless_captured(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+
+for copy in (copy_to, copy_through_host, copy_unless_captured):
+    copy.register_fake(lambda x, *_: torch.empty_like(x))
+
+
+class NamesItsGpu(Sinh):
+    """The exporting GPU's number is compiled in. copies.cc has the operators of these three."""
+
+    def forward(self, x):
+        return copy_to(x.sinh(), x.device)
+
+
+class Uncapturable(Sinh):
+    def forward(self, x):
+        return copy_through_host(x.sinh())
+
+
+class Unreplayable(Sinh):
+    def forward(self, x):
+        return copy_unless_captured(x.sinh())
+
+
+class PickledMixed(Dense):
+    """Its weights are files. One is folded at load, and one stays on the CPU."""
+
+    inductor_configs = {
+        "aot_inductor.package_constants_in_so": False,
+        "aot_inductor.package_constants_on_disk_format": "pickle_weights",
+        "aot_inductor.use_runtime_constant_folding": True,
+    }
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("scale", torch.randn(4))
+
+    def to(self, device):
+        super().to(device)
+        self.scale = self.scale.cpu()
+        return self
+
+    def forward(self, x):
+        return x @ self.first.weight.sinh().t(), self.scale * 2
+
+
+class OwnGraphs(Dense):
+    inductor_configs = {"aot_inductor.cudagraphs": True}
+
+
+class Embedded(Sinh):
+    inductor_configs = {"aot_inductor.embed_kernel_binary": True}
+
+
+ALL = [
+    *(Sinh, Dense, Step, InnerStep, ToCpu, UnusedDerived, Lengths, Hungry, Table, Layouts, Tally),
+    *(Spread, NamesItsGpu, Uncapturable, Unreplayable, PickledMixed, Embedded),
+]
+HAS_OWN_GRAPHS = torch.__version__ >= "2.16"
+if HAS_OWN_GRAPHS:
+    ALL.append(OwnGraphs)
