@@ -22,7 +22,9 @@ FROM $BASE_IMAGE
 COPY --from=build /opt/image /opt
 # Packages are unpacked and loaded here. A volume mounted over it must allow execution.
 RUN install -d -m 1777 /var/cache/aotiserve
+# GKE mounts the GPU's driver in /usr/local/nvidia, and leaves finding it to the image.
 ENV PATH=/opt/aotiserve/bin:$PATH \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     TORCH_ROOT=/opt/wheels/torch \
     TMPDIR=/var/cache/aotiserve \
     AOTISERVE_HOST=0.0.0.0 \
