@@ -1,12 +1,10 @@
 """Writes a relocatable archive of stripped programs and their libraries, without torch's."""
 
 import argparse
-import importlib.metadata
 import json
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -44,27 +42,11 @@ def copy_licences(libraries: list[Path], folder: Path) -> None:
             shutil.copytree(text, own, dirs_exist_ok=True)
 
 
-def copy_client(client: Path, folder: Path) -> None:
-    """With protobuf, which a machine that has torch and grpcio may lack."""
-    protobuf = f"protobuf=={importlib.metadata.version('protobuf')}"
-    install = [
-        "uv",
-        "pip",
-        "install",
-        "--quiet",
-        f"--python={sys.executable}",
-        f"--target={folder}",
-    ]
-    subprocess.run([*install, protobuf], check=True)
-    shutil.copytree(client, folder / client.name)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("flavour", help="for the archive's name, such as 2.16.0-cpu")
     parser.add_argument("programs", type=Path, nargs="+", help="the server, then any others")
-    parser.add_argument("--python", type=Path, help="the built client, for the benchmark")
-    flavour, programs, client = vars(parser.parse_args()).values()
+    flavour, programs = vars(parser.parse_args()).values()
     banner = subprocess.check_output([programs[0], "--version"], text=True)
     version, torch_version = re.findall(r"\d+\.\d+\.\d+", banner)
     binaries = [*programs, programs[0].resolve().with_name("torch_backend.so")]
@@ -77,8 +59,6 @@ def main() -> None:
             copy_stripped(binary, home / "libexec" / binary.name)
         for program in programs:
             shutil.copy(ROOT / "scripts/launcher.sh", home / "bin" / program.name)
-        if client:
-            copy_client(client, home / "python")
         for library in libraries:
             copy_stripped(library, home / "lib" / library.name)
         copy_licences(libraries, home / "licenses")

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from bench.compare import experiments, report
 from bench.compare.contenders import CLIENT_CORES, Contenders
-from bench.compare.work import works
+from bench.compare.work import Work, works
+from tests import stand_in
 
 # With the positions in `works` of the models that each one is run on.
 EXPERIMENTS = {
@@ -17,12 +18,12 @@ EXPERIMENTS = {
     "open_loop": (0, 1),
     "many_models": (0,),
     "memory": (0, 1, 2),
+    "gpu": (0, 1, 2),
 }
 
 
-def measure(options: argparse.Namespace, folder: Path) -> list[experiments.Record]:
+def measure(options: argparse.Namespace, chosen: list[Work]) -> list[experiments.Record]:
     records = []
-    chosen = works(options.device, folder)
     for name in options.experiments:
         for work in (chosen[i] for i in EXPERIMENTS[name]):
             if options.models and work.name not in options.models:
@@ -36,6 +37,7 @@ def measure(options: argparse.Namespace, folder: Path) -> list[experiments.Recor
                 )
                 print(name, work.name, *shown, file=sys.stderr)
                 (options.out / "records.json").write_text(json.dumps(records, indent=1))
+            (options.out / "tables.md").write_text(report.tables(report.Records(records)) + "\n")
     return records
 
 
@@ -53,13 +55,19 @@ def main() -> None:
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
 
-    # Everything gets the server's allocator, and the C++ library that packages were built with.
-    shared = ("libstdc++.so.6", "libtcmalloc_minimal.so.4")
-    os.environ["LD_PRELOAD"] = ":".join(str(options.libraries.resolve() / name) for name in shared)
-    os.sched_setaffinity(0, CLIENT_CORES)
+    on_stand_in = options.device == "cuda" and stand_in.NEEDED
     with tempfile.TemporaryDirectory() as folder:
-        records = report.Records(measure(options, Path(folder)))
+        chosen = works(options.device, Path(folder))
+        # Everything gets the server's allocator, and the C++ library that packages were built with.
+        shared = ("libstdc++.so.6", "libtcmalloc_minimal.so.4")
+        os.environ["LD_PRELOAD"] = ":".join(str(options.libraries.resolve() / s) for s in shared)
+        if on_stand_in:
+            os.environ |= stand_in.environment(mib=16384)
+        os.sched_setaffinity(0, CLIENT_CORES)
+        records = report.Records(measure(options, chosen))
     print(report.tables(records))
+    if on_stand_in:
+        print("\nThis was a rehearsal on the stand-in. Its figures say nothing about a GPU.")
     if options.plot:
         report.plot(records, options.out / "latency.png")
 

@@ -22,6 +22,7 @@ import torch
 from aotiserve._call import Call
 from bench.compare.work import Work
 from bench.load import cpu_seconds, generate
+from tests import stand_in
 from tests.models.case import ROOT
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -63,6 +64,7 @@ class Server:
     pid: int
     port: int
     options: dict[str, float]
+    log: Path
     metrics_port: int = 0
 
     def load(self, models: int = 1, **options: float) -> dict[str, float]:
@@ -115,6 +117,8 @@ class Contenders:
         """It is ready when its port is open and its log says `ready`."""
         if self.work.device == "cuda":
             options["tolerance"] = 2e-2  # Against eager PyTorch on the CPU.
+            if stand_in.NEEDED:  # It skips these models' kernels.
+                options["unchecked"] = 1
         log = self.work.folder / f"{port}.log"
         with log.open("w") as file, started(*command, env=env, stdout=file, stderr=file) as process:
             deadline = time.monotonic() + SECONDS_TO_START
@@ -123,7 +127,8 @@ class Contenders:
                     process.kill()
                     raise RuntimeError(log.read_text())
                 time.sleep(0.1)
-            server = Server(self.programs / "load_generator", self.work, process.pid, port, options)
+            generator = self.programs / "load_generator"
+            server = Server(generator, self.work, process.pid, port, options, log)
             server.load(callers=2 * self.work.limit, seconds=1)
             yield server
 

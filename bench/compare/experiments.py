@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import random
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -61,6 +62,26 @@ def open_loop(contenders: Contenders, rounds: int) -> Iterator[Record]:
                     rate = share * capacity[name]
                     result = server.load(rate=rate, seed=turn, warm_up=0.2, seconds=1.5)
                     yield {"round": turn, "load": share, "rate": rate, "contender": name} | result
+
+
+def gpu(contenders: Contenders, rounds: int) -> Iterator[Record]:
+    """With and without CUDA graphs, for a lone caller and for enough to fill every run."""
+    work = contenders.work
+    if work.device != "cuda":
+        return
+    with (
+        contenders.aotiserve() as plain,
+        contenders.aotiserve(cuda_graphs=True) as graphs,
+        contenders.in_process() as in_process,
+    ):
+        # It says which graphs there are, or why there are none.
+        print(graphs.log.read_text(), file=sys.stderr)
+        for turn in range(rounds * work.repeats):
+            for rows, callers in ((1, 1), (work.limit, 4 * work.limit)):
+                key = {"round": turn, "lone": callers == 1}
+                yield key | {"contender": "aotiserve"} | plain.load(callers=callers)
+                yield key | {"contender": "graphs"} | graphs.load(callers=callers)
+                yield key | {"contender": "in-process"} | in_process.run(rows, callers)
 
 
 def idle_share(server: Server) -> float:

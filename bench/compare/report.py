@@ -87,6 +87,16 @@ def memory(sizes: Records) -> Iterator[Sequence[Any]]:
         yield work, f"{least:.0f}", f"{one - least:+.0f}", f"{four - least:+.0f}"
 
 
+def gpu(runs: Records) -> Iterator[Sequence[Any]]:
+    names = ("aotiserve", "graphs", "in-process")
+    for work in runs.distinct("work"):
+        busy, lone = (runs.where(work=work, lone=is_lone) for is_lone in (False, True))
+        plain, graphs, least = (busy.values("throughput", contender=name) for name in names)
+        slow, fast = (lone.values("p50", contender=name) for name in names[:2])
+        rates = spread(plain, 0), ratios(plain, least), ratios(graphs, least)
+        yield work, *rates, f"{statistics.median(slow) * 1000:.2f}", ratios(fast, slow)
+
+
 def tables(records: Records) -> str:
     closed = records.where(experiment="closed_loop")
     of = [f"Of {name}" for name in PEERS]
@@ -107,6 +117,10 @@ def tables(records: Records) -> str:
         table(
             ["Model", "In-process, MB", "1 instance", "4 instances"],
             memory(records.where(experiment="memory")),
+        ),
+        table(
+            ["Model", "Requests/s", "Of in-process", "With graphs", "Lone p50, ms", "With graphs"],
+            gpu(records.where(experiment="gpu")),
         ),
     ]
     return "\n\n".join(text for text in texts if text)

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from bench.load import write_workload
 from bench.peers.runner import groups, merge
 from tests.models import basic, large
-from tests.models.case import eager, expected, package
+from tests.models.case import eager, expected, export_all, package
 
 
 @dataclasses.dataclass
@@ -90,6 +90,7 @@ def works(device: str, folder: Path) -> list[Work]:
     mlp = work(basic.Mlp, single_rows(basic.Mlp, 100), limit=64, seconds=0.4, repeats=4)
     if device == "cuda":
         cases = (large.BertBase, large.ResNet50)
+        export_all([basic.Mlp, *cases], device)
         return [mlp, *(work(case, single_rows(case, 64), limit=32, seconds=2) for case in cases)]
 
     from tests.models.pretrained import MiniLM, ResNet18
