@@ -39,6 +39,15 @@ Shape Complete(Shape predicted, const Shape& actual) {
   return predicted;
 }
 
+bool CanGrowTo(const Signature& signature, std::span<const int64_t> dims,
+               std::span<const int64_t> target) {
+  for (size_t i = 0; i < dims.size(); ++i) {
+    const bool exact = signature.dims[i].role == Dim::Role::kExact;
+    if (exact ? dims[i] != target[i] : dims[i] > target[i]) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 int64_t RowsOf(const ValidInputs& request) {
@@ -60,6 +69,9 @@ std::vector<int64_t> RunDims(const Signature& signature, Requests requests) {
       dims[i] = adds_up ? dims[i] + request->dims[i] : std::max(dims[i], request->dims[i]);
     }
     dims[i] = signature.dims[i].RoundUp(dims[i]);
+  }
+  for (const std::vector<int64_t>& graph : signature.graph_sizes) {
+    if (CanGrowTo(signature, dims, graph)) return graph;
   }
   return dims;
 }

@@ -20,7 +20,7 @@ int64_t RowsOf(const ValidInputs& request);
 int64_t BytesOf(const ValidInputs& request);
 
 // The dims at which `requests` run together: their rows in all, their greatest lengths, and each
-// rounded up to a size that was compiled.
+// rounded up to a size that was compiled. If they fit into a CUDA graph, they take the smallest.
 std::vector<int64_t> RunDims(const Signature& signature, Requests requests);
 
 // The size of all inputs at `dims`.

@@ -20,9 +20,9 @@ namespace aotiserve {
 // How an error names a SIGFPE.
 inline constexpr std::string_view kDivisionByZero = "an integer division by zero";
 
-// Memory around a probe's inputs holds another byte in each run, so that a model which reads past
-// them gives other results. As floats these bytes are far from 0 and 1.
-inline constexpr size_t kProbeTail = 4096;
+// This much memory on both sides of a probe's inputs holds another byte in each run, so that a
+// model which reads past them gives other results. As floats these bytes are far from 0 and 1.
+inline constexpr size_t kProbeMargin = 4096;
 constexpr int ProbeFiller(int run) { return 0x41 + run % 7; }
 
 // One for each leaf of the result, and nothing for None.

@@ -31,7 +31,7 @@ struct WarmUpPlan {
   std::vector<WarmUpInput> inputs;  // Different values may take different branches.
   std::vector<Layout> sizes;        // The first input is run at each. The largest comes first.
   std::vector<Layout> graphs;     // Each is captured on the first input, and checked on the second.
-  bool restores_weights = false;  // The model writes to its buffers, so undo that afterwards.
+  bool restores_weights = false;  // The model writes to its buffers, so undo each run.
 
   // The staging memory that the largest run takes.
   size_t MostBytes() const;

@@ -92,14 +92,17 @@ std::optional<std::string> FindState(const WrapperFacts& wrapper, const Findings
   return std::nullopt;
 }
 
-// Leaves other bytes behind the inputs of each run.
+// Leaves other bytes around the inputs of each run.
 absl::StatusOr<Outputs> RunProbe(WorkerExecutor& worker, const ValidInputs& request, Plan& plan) {
   const absl::Time start = MonotonicNow();
-  ASSIGN_OR_RETURN(
-      const std::span<std::byte> staging,
-      worker.Reserve(BytesOf(request) + kAlignment * request.tensors.size() + kProbeTail));
-  std::ranges::fill(staging, static_cast<std::byte>(ProbeFiller(plan.probe_runs++)));
-  absl::StatusOr<Outputs> outputs = GatherAndRun(worker, plan.signature, std::array{&request});
+  const auto reserve = [&](size_t bytes) -> absl::StatusOr<std::span<std::byte>> {
+    ASSIGN_OR_RETURN(const std::span<std::byte> staging, worker.Reserve(bytes + 2 * kProbeMargin));
+    std::ranges::fill(staging, static_cast<std::byte>(ProbeFiller(plan.probe_runs++)));
+    return staging.subspan(kProbeMargin, bytes);
+  };
+  ASSIGN_OR_RETURN(const auto inputs, Gather(plan.signature, std::array{&request}, reserve));
+  absl::StatusOr<Outputs> outputs = worker.Run(inputs);
+  if (outputs.ok()) Own(*outputs);
   plan.probe_time += MonotonicNow() - start;
   return outputs;
 }

@@ -41,6 +41,10 @@ double HostBytes(const Signature& signature, const Dims& dims) {
   return bytes;
 }
 
+bool Covers(const Dims& large, const Dims& small) {
+  return std::ranges::equal(large, small, std::greater_equal());
+}
+
 class Rehearsal {
  public:
   Rehearsal(Executor& worker, Plan& plan)
@@ -50,29 +54,20 @@ class Rehearsal {
   // is never asked for much more than is allowed.
   void TrySizes() {
     const std::vector<Dims> sizes = WarmUpSizes(signature_, plan_.limits.max_batch_size);
-    std::vector<Dims> kept;
     int failures = 0;
     absl::Status first_failure;
     for (const Dims& dims : sizes) {
-      if (IsTooBig(dims) || failures == kMostFailures) continue;
-      const absl::StatusOr<WarmUpReport> report =
-          worker_.WarmUp({.inputs = {warm_up_.inputs[0]}, .sizes = {LayOut(signature_, dims)}});
-      if (!report.ok()) {
-        ++failures;
-        first_failure.Update(WithContext("it fails at " + Describe(dims), report.status()));
-      } else if (!report->warning.empty() || TakesTooMuch(*report)) {
-        too_big_.push_back(dims);
-      } else {
-        kept.push_back(dims);
-      }
+      const absl::Status tried = failures < kMostFailures ? Try(dims) : absl::OkStatus();
+      failures += tried.ok() ? 0 : 1;
+      first_failure.Update(tried);
     }
-    warm_up_.sizes = LargestFirst(kept);
+    warm_up_.sizes = LargestFirst(fitting_);
 
     const auto unbounded = std::ranges::find_if(signature_.dims, [](const Dim& dim) {
       return dim.role != Dim::Role::kRows && dim.bounds.max == INT64_MAX;
     });
     const std::string reach = absl::StrCat(
-        ". ", kept.empty() ? "No size" : "Nothing larger than " + Describe(kept.front()),
+        ". ", fitting_.empty() ? "No size" : "Nothing larger than " + Describe(fitting_.front()),
         " was warmed up, so a larger request may be slow the first time");
     if (!first_failure.ok()) {
       Warn(kNotWarm, first_failure.message());
@@ -88,8 +83,15 @@ class Rehearsal {
   // Fails with the reason to have no graphs.
   absl::Status TryGraphs(const SizeLists& buckets) {
     std::vector<Dims> sizes = Combine(buckets);
+    for (const Dims& dims : sizes) {
+      const auto covers = [&](const Dims& other) { return Covers(other, dims); };
+      if (std::ranges::none_of(fitting_, covers)) {
+        RETURN_IF_ERROR(Try(dims));
+      }
+    }
     std::erase_if(sizes, [&](const Dims& dims) { return IsTooBig(dims); });
     if (sizes.empty()) return absl::FailedPreconditionError("each of their sizes is too big");
+    std::vector<Dims> smallest_first = sizes;
     WarmUpPlan trial = {.inputs = warm_up_.inputs, .graphs = LargestFirst(sizes)};
     // With no input, a second run is as new as any can be.
     if (signature_.inputs.size() == 0) trial.inputs.resize(2);
@@ -103,9 +105,7 @@ class Rehearsal {
     }
     warm_up_.inputs = std::move(trial.inputs);
     warm_up_.graphs = std::move(trial.graphs);
-    for (size_t i = 0; i < buckets.size(); ++i) {
-      if (signature_.dims[i].role != Dim::Role::kExact) signature_.dims[i].buckets = buckets[i];
-    }
+    signature_.graph_sizes = std::move(smallest_first);
     return absl::OkStatus();
   }
 
@@ -114,16 +114,23 @@ class Rehearsal {
   }
 
  private:
-  bool TakesTooMuch(const WarmUpReport& report) const {
-    return report.memory_share * plan_.instances > kMostMemoryShare;
+  // Runs the model at `dims`, and notes whether that fits. Fails if the model does.
+  absl::Status Try(const Dims& dims) {
+    if (IsTooBig(dims)) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const WarmUpReport report,
+                     worker_.WarmUp({.inputs = {warm_up_.inputs[0]},
+                                     .sizes = {LayOut(signature_, dims)},
+                                     .restores_weights = warm_up_.restores_weights}),
+                     WithContext("it fails at " + Describe(dims), _));
+    const bool fits =
+        report.warning.empty() && report.memory_share * plan_.instances <= kMostMemoryShare;
+    (fits ? fitting_ : too_big_).push_back(dims);
+    return absl::OkStatus();
   }
 
   bool IsTooBig(const Dims& dims) const {
-    const auto is_reached = [&](const Dims& limit) {
-      return std::ranges::equal(dims, limit, std::greater_equal());
-    };
     return HostBytes(signature_, dims) > kMostHostBytes ||
-           std::ranges::any_of(too_big_, is_reached);
+           std::ranges::any_of(too_big_, [&](const Dims& limit) { return Covers(dims, limit); });
   }
 
   // Sorts `sizes` too. Smaller runs then fit into the blocks of memory that the first has left.
@@ -150,6 +157,7 @@ class Rehearsal {
   const Plan& plan_;
   Signature& signature_;
   WarmUpPlan& warm_up_;
+  std::vector<Dims> fitting_;
   std::vector<Dims> too_big_;
 };
 

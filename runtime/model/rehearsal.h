@@ -8,8 +8,8 @@
 
 namespace aotiserve {
 
-// Sets `plan.warm_up` to what worked on `worker`, which the probes ran on, and gives the dims their
-// buckets. What is left out gets a warning. Fails only for a wrong `cuda_graphs`.
+// Sets `plan.warm_up` to what worked on `worker`, which the probes ran on, and the signature's
+// `graph_sizes`. What is left out gets a warning. Fails only for a wrong `cuda_graphs`.
 absl::Status PlanWarmUp(const ModelConfig& config, const ProbeInputs& inputs,
                         const Findings& findings, Executor& worker, Plan& plan);
 

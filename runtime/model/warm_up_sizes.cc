@@ -38,7 +38,10 @@ std::vector<int64_t> Series(const Dim& dim, int64_t first, int64_t last,
 }
 
 SizeLists EverySeries(const Signature& signature, int64_t max_batch_size, int64_t ratio) {
-  const auto next = [&](int64_t size) { return std::max(size + 1, size * ratio); };
+  // 1, 2, 5, 8, 17, 32: cuBLAS and cuDNN have other kernels for odd sizes than for round ones.
+  const auto next = [&](int64_t size) {
+    return std::max({size + 1, ratio, size % 2 == 0 ? size * ratio + 1 : (size - 1) * ratio});
+  };
   SizeLists lists;
   for (const Dim& dim : signature.dims) {
     lists.push_back(Series(dim, 1, Largest(dim, max_batch_size), next));

@@ -12,8 +12,6 @@
 namespace aotiserve {
 
 int64_t Dim::RoundUp(int64_t size) const {
-  const auto bucket = std::ranges::lower_bound(buckets, size);
-  if (bucket != buckets.end()) return *bucket;
   return bounds.min + (std::max(size, bounds.min) - bounds.min + step - 1) / step * step;
 }
 

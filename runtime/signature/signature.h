@@ -33,12 +33,10 @@ struct Dim {
   Source declared_by = Source::kDefault;
   Role role = Role::kExact;
   std::optional<Interval> widened;  // Set with any other role.
-  std::vector<int64_t> buckets;     // The sizes that have CUDA graphs, in order.
 
   // The sizes that a request may have.
   Interval Accepted() const { return widened.value_or(bounds); }
-  // The size at which `size` runs: the next bucket, or else the next size that the model can run,
-  // if that is within the upper bound.
+  // The smallest size from `size` up that the model can run, if it is within the upper bound.
   int64_t RoundUp(int64_t size) const;
 };
 
@@ -103,6 +101,8 @@ struct Signature {
   TensorSpecs outputs;
   Tree result;  // Lets a client rebuild what the model returned.
   std::vector<std::string> warnings;
+  // The dims of each CUDA graph. None comes before one that is smaller in every dim.
+  std::vector<std::vector<int64_t>> graph_sizes;
 
   // The dim whose role is kRows, if requests are merged.
   std::optional<size_t> RowsDim() const;

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.e2e.harness import entry, inspect, run, shapes
-from tests.models import basic, signatures
+from tests.models import basic, cuda, signatures
 from tests.models.case import package
 
 
@@ -89,6 +89,10 @@ def test_sizes_at_which_a_model_reads_past_its_inputs_get_a_warning():
     report = inspect(package(signatures.UnstatedRelation))
     assert 'it reads past its inputs when "input_1.1" is 67' in report["warnings"][0]
     assert not report["batching"]["merges"]
+
+
+def test_a_size_at_which_a_model_reads_before_its_input_is_not_accepted():
+    assert inspect(package(cuda.LastTwo))["dims"][0]["bounds"] == [2, 64]
 
 
 def test_get_signature_gives_dims_and_bounds(serve):

@@ -48,6 +48,13 @@ class Step(Case):
         return Call((torch.randn(rows, length),))
 
 
+class LastTwo(Step):
+    """At a length of 1 it reads before its input."""
+
+    def forward(self, x):
+        return x[:, -1] + x[:, -2]
+
+
 class InnerStep(Step):
     """It reads past a buffer of its own."""
 
@@ -146,6 +153,20 @@ class Tally(Sinh):
         return self.total.cosh()
 
 
+class Journal(Sinh):
+    """Its state has room for 8 runs, and the next one fails an assert."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("runs", torch.zeros(1, dtype=torch.int64))
+        self.register_buffer("pages", torch.arange(8.0))
+
+    def forward(self, x):
+        page = self.pages[self.runs]
+        self.runs += 1
+        return x.sinh(), page
+
+
 class Spread(Case):
     """Its input decides the size of its output, which takes no device memory until it is dense."""
 
@@ -226,7 +247,7 @@ class Embedded(Sinh):
 
 ALL = [
     *(Sinh, Dense, Step, InnerStep, ToCpu, UnusedDerived, Lengths, Hungry, Table, Layouts, Tally),
-    *(Spread, NamesItsGpu, Uncapturable, Unreplayable, PickledMixed, Embedded),
+    *(Spread, NamesItsGpu, Uncapturable, Unreplayable, PickledMixed, Embedded, LastTwo, Journal),
 ]
 HAS_OWN_GRAPHS = torch.__version__ >= "2.16"
 if HAS_OWN_GRAPHS:

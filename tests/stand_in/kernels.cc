@@ -38,6 +38,10 @@ void Step(Stream& stream, const float* x, float* y) {
   *On(stream, y) = On(stream, x)[1] - On(stream, x)[0];
 }
 
+void LastTwo(Stream& stream, const float* x, float* y, int64_t length) {
+  *On(stream, y) = On(stream, x)[length - 1] + On(stream, x)[length - 2];
+}
+
 void Tally(Stream& stream, const float* total, const float* x, float* y, float* new_total,
            int count) {
   for (int i = 0; i < count; ++i) {
@@ -47,18 +51,26 @@ void Tally(Stream& stream, const float* total, const float* x, float* y, float* 
   }
 }
 
+void CheckIndex(int64_t index, int size) {
+  if (index >= 0 && index < size) return;
+  std::fprintf(stderr,
+               "kernel.py:1: unknown: block: [0,0,0], thread: [0,0,0] Assertion `index out of "
+               "bounds: 0 <= tmp0 < %d` failed.\n",
+               size);
+  throw Failure{cudaErrorAssert};
+}
+
+void Journal(Stream& stream, const int64_t* runs, float* page, int64_t* new_runs) {
+  CheckIndex(*On(stream, runs), 8);
+  *On(stream, page) = static_cast<float>(*On(stream, runs));
+  *On(stream, new_runs) = *On(stream, runs) + 1;
+}
+
 void Table(Stream& stream, const int64_t* ids, const float* table, float* y, int count) {
-  constexpr int kRows = 100;
   constexpr int kWidth = 4;
   for (int64_t i = 0; i < count / kWidth; ++i) {
     const int64_t id = On(stream, ids)[i];
-    if (id < 0 || id >= kRows) {
-      std::fputs(
-          "kernel.py:1: unknown: block: [0,0,0], thread: [0,0,0] Assertion `index out of bounds: "
-          "0 <= tmp0 < 100` failed.\n",
-          stderr);
-      throw Failure{cudaErrorAssert};
-    }
+    CheckIndex(id, 100);
     std::copy_n(On(stream, table) + id * kWidth, kWidth, On(stream, y) + i * kWidth);
   }
 }
@@ -101,10 +113,12 @@ Work BindTo(void** arguments) {
 
 // Null for a kernel that is not written by hand.
 Binder Identify(std::string_view name) {
-  const std::array<std::pair<const char*, Binder>, 6> kernels = {{
-      {"^triton_poi_fused_(.*copy.*_)?sinh_0$", BindTo<Sinh>},
+  const std::array<std::pair<const char*, Binder>, 8> kernels = {{
+      {"^triton_poi_fused_(.*copy.*_)?sinh_[01]$", BindTo<Sinh>},
       {"^triton_poi_fused_(_unsafe_view_)?atan_0$", BindTo<AtanInPlace>},
       {"^triton_poi_fused_select_sub_(t_)?0$", BindTo<Step>},
+      {"^triton_poi_fused_add_select_0$", BindTo<LastTwo>},
+      {"^triton_poi_fused_add_index_0$", BindTo<Journal>},
       {"^triton_poi_fused_add_cosh_0$", BindTo<Tally>},
       {"^triton_poi_fused_embedding_0$", BindTo<Table>},
       {"18elementwise_kernel.*impl_nocast.*direct_copy_kernel", BindTo<CopyToDense>},

@@ -43,7 +43,8 @@ CudaRunner::CudaRunner(const Library& library, c10::Device gpu, int instances)
 #endif
 }
 
-// The usual entry point records an event, which a capture forbids.
+// The usual entry point records an event, which a capture forbids. In torch 2.11 this one takes the
+// first slot of the list of idle models even if the list is empty. The slot still names a model.
 std::vector<at::Tensor> CudaRunner::RunInCapture(std::vector<at::Tensor> arguments,
                                                  cudaStream_t stream) {
   const absl::Cleanup restore = [this, usual = run_func_] { run_func_ = usual; };

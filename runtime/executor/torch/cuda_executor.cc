@@ -6,6 +6,7 @@
 #include <absl/base/no_destructor.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include "config/text.h"
@@ -23,6 +24,11 @@ std::span<std::byte> BlockOf(std::span<const StagedInput> inputs) {
   return {inputs.front().bytes.data(), std::to_address(inputs.back().bytes.end())};
 }
 
+// Where that block lies in its copy on the GPU.
+uint8_t* StartOf(const at::Tensor& gpu_inputs) {
+  return gpu_inputs.data_ptr<uint8_t>() + kProbeMargin;
+}
+
 std::vector<Shape> ShapesOf(std::span<const StagedInput> inputs) {
   std::vector<Shape> shapes(inputs.size());
   std::ranges::transform(inputs, shapes.begin(), &StagedInput::shape);
@@ -30,6 +36,17 @@ std::vector<Shape> ShapesOf(std::span<const StagedInput> inputs) {
 }
 
 }  // namespace
+
+// With another GPU as the current one, these calls would make a context on that.
+CudaExecutor::~CudaExecutor() {
+  stream_
+      .Enqueue([&] {
+        graphs_.clear();
+        staging_ = {};
+        host_outputs_ = {};
+      })
+      .IgnoreError();
+}
 
 absl::StatusOr<std::span<std::byte>> CudaExecutor::Reserve(size_t bytes) {
   std::span<std::byte> staging;
@@ -91,7 +108,7 @@ CudaExecutor::Tensors CudaExecutor::Launch(Inputs inputs, const Graph* graph) {
   GrowGpuInputs(inputs);
   const at::Tensor& target = graph != nullptr ? graph->gpu_inputs : gpu_inputs_;
   const std::span<std::byte> block = BlockOf(inputs);
-  C10_CUDA_CHECK(cudaMemcpyAsync(target.data_ptr(), block.data(), block.size(),
+  C10_CUDA_CHECK(cudaMemcpyAsync(StartOf(target), block.data(), block.size(),
                                  cudaMemcpyHostToDevice, stream_.get()));
   if (graph == nullptr) return model_->runner->boxed_run(Arguments(inputs, target), stream_.get());
   if (graph->ours) return graph->ours->Replay();
@@ -99,7 +116,7 @@ CudaExecutor::Tensors CudaExecutor::Launch(Inputs inputs, const Graph* graph) {
 }
 
 void CudaExecutor::GrowGpuInputs(Inputs inputs) {
-  const size_t bytes = BlockOf(inputs).size() + kProbeTail;
+  const size_t bytes = BlockOf(inputs).size() + 2 * kProbeMargin;
   if (gpu_inputs_.defined() && gpu_inputs_.nbytes() >= bytes) return;
   gpu_inputs_.reset();
   gpu_inputs_ = at::empty({static_cast<int64_t>(bytes)},
@@ -112,9 +129,8 @@ CudaExecutor::Tensors CudaExecutor::Arguments(Inputs inputs, const at::Tensor& g
   for (const StagedInput& input : inputs) {
     const ptrdiff_t offset = input.bytes.data() - inputs.front().bytes.data();
     const bool on_cpu = std::ranges::count(model_->order.library.cpu_inputs, arguments.size()) > 0;
-    arguments.push_back(
-        on_cpu ? ToTorch(input, input.bytes.data(), at::kCPU)
-               : ToTorch(input, gpu_inputs.data_ptr<uint8_t>() + offset, gpu_inputs.device()));
+    arguments.push_back(on_cpu ? ToTorch(input, input.bytes.data(), at::kCPU)
+                               : ToTorch(input, StartOf(gpu_inputs) + offset, gpu_inputs.device()));
   }
   return arguments;
 }
@@ -139,7 +155,7 @@ absl::StatusOr<WarmUpReport> CudaExecutor::WarmUp(const WarmUpPlan& plan) {
   const c10::DeviceIndex device = stream_.get().device_index();
   PinnedMemory scratch;  // Not the staging memory, which an instance in a worker never needs.
   std::span<std::byte> memory;
-  std::vector<std::pair<at::Tensor, at::Tensor>> saved_weights;
+  SavedWeights saved_weights;
   RETURN_IF_ERROR(stream_.Enqueue([&] {
     memory = scratch.Reserve(plan.MostBytes());
     // What earlier probes have left in the cache would count as this plan's.
@@ -151,19 +167,19 @@ absl::StatusOr<WarmUpReport> CudaExecutor::WarmUp(const WarmUpPlan& plan) {
     }
   }));
 
-  WarmUpReport report;
-  if (const absl::Status ran = RunAll(plan, memory); absl::IsResourceExhausted(ran)) {
-    report.warning = absl::StrCat(kNotWarm, ran.message());
-  } else if (!ran.ok()) {
-    return ran;
-  } else if (const absl::Status captured = CaptureAll(plan, memory); !captured.ok()) {
+  std::vector<std::string> warnings;
+  if (const absl::Status ran = RunAll(plan, memory, saved_weights); !ran.ok()) {
+    if (!absl::IsResourceExhausted(ran)) return ran;
+    warnings.push_back(absl::StrCat(kNotWarm, ran.message()));
+  }
+  if (const absl::Status captured = CaptureAll(plan, memory); !captured.ok()) {
     RETURN_IF_ERROR(stream_.Wait());
     graphs_.clear();
-    report.warning = absl::StrCat(kNoGraphs, captured.message());
+    warnings.push_back(absl::StrCat(kNoGraphs, captured.message()));
   }
 
+  WarmUpReport report = {.warning = absl::StrJoin(warnings, "; ")};
   RETURN_IF_ERROR(stream_.Enqueue([&] {
-    for (const auto& [weight, saved] : saved_weights) weight.copy_(saved);
     const int64_t peak = allocator::getDeviceStats(device).allocated_bytes[0].peak;
     report.memory_share = static_cast<double>(peak - model_->allocated_at_load) /
                           static_cast<double>(model_->free_at_load);
@@ -171,20 +187,29 @@ absl::StatusOr<WarmUpReport> CudaExecutor::WarmUp(const WarmUpPlan& plan) {
   return report;
 }
 
-absl::Status CudaExecutor::RunAll(const WarmUpPlan& plan, std::span<std::byte> memory) {
+absl::Status CudaExecutor::RunAll(const WarmUpPlan& plan, std::span<std::byte> memory,
+                                  const SavedWeights& saved_weights) {
+  // After every run, since a model's state may have room for only so many.
+  const auto run = [&](const WarmUpInput& input, const Layout& size) -> absl::Status {
+    absl::Status ran = Execute(input.StageAs(size, memory), nullptr).status();
+    ran.Update(stream_.Enqueue([&] {
+      for (const auto& [weight, saved] : saved_weights) weight.copy_(saved);
+    }));
+    return ran;
+  };
   // Each of the N models in the runner's pool loads its own kernels. The pool picks the model for a
   // run, and it reaches all of them within 2N - 1 runs.
   const int runs =
       std::exchange(model_->runner_is_warm, true) ? 1 : 2 * model_->order.instances - 1;
   absl::Status first_failure;
   for (const Layout& size : plan.sizes) {
-    const absl::Status ran = Execute(plan.inputs[0].StageAs(size, memory), nullptr).status();
+    absl::Status ran = run(plan.inputs[0], size);
     if (!ran.ok() && !absl::IsResourceExhausted(ran)) return ran;
     first_failure.Update(ran);
   }
   for (const WarmUpInput& input : plan.inputs) {
     for (int i = 0; i < runs; ++i) {
-      RETURN_IF_ERROR(Execute(input.StageAs(input.layout, memory), nullptr).status());
+      RETURN_IF_ERROR(run(input, input.layout));
     }
   }
   RETURN_IF_ERROR(first_failure);

@@ -19,6 +19,7 @@ class CudaExecutor final : public Executor {
   // `stream` is one of the model's.
   CudaExecutor(std::shared_ptr<CudaModel> model, CudaStream& stream)
       : model_(std::move(model)), stream_(stream) {}
+  ~CudaExecutor() override;
 
   absl::StatusOr<std::span<std::byte>> Reserve(size_t bytes) override;
   absl::StatusOr<Outputs> Run(std::span<const StagedInput> inputs) override;
@@ -28,6 +29,7 @@ class CudaExecutor final : public Executor {
  private:
   using Inputs = std::span<const StagedInput>;
   using Tensors = std::vector<at::Tensor>;
+  using SavedWeights = std::vector<std::pair<at::Tensor, at::Tensor>>;  // Each with its copy.
 
   struct Graph {
     at::Tensor gpu_inputs;          // Where it reads them.
@@ -44,7 +46,8 @@ class CudaExecutor final : public Executor {
   Tensors Arguments(Inputs inputs, const at::Tensor& gpu_inputs) const;
 
   // `memory` holds the inputs of each run.
-  absl::Status RunAll(const WarmUpPlan& plan, std::span<std::byte> memory);
+  absl::Status RunAll(const WarmUpPlan& plan, std::span<std::byte> memory,
+                      const SavedWeights& saved_weights);
   absl::Status CaptureAll(const WarmUpPlan& plan, std::span<std::byte> memory);
   absl::Status Capture(Inputs inputs, c10::MempoolId_t pool, Graph& graph);
   absl::Status CheckReplay(const WarmUpInput& input, const Layout& size,

@@ -51,12 +51,21 @@ def test_a_padded_length_is_rounded_up_to_a_bucket(serve, record):
     assert_replays(record, ready, runs=4)
 
 
+def test_a_size_that_gets_no_graph_is_not_rounded_up(serve):
+    model = entry(cuda.Hungry, "cuda", cuda_graphs={"batch": [2, 64]})
+    server = serve(model, env=stand_in.memory_limit(mib=512 if stand_in.NEEDED else 256))
+    assert "with 1 CUDA graph" in server.log
+    server.assert_matches_eager(cuda.Hungry, rows=(3,), tolerance=1e-2)
+    assert server.metric("filler_rows_total", cuda.Hungry) == 0
+
+
 def test_a_length_that_is_not_padded_has_graphs_where_it_is_listed(serve, record):
     server = serve(entry(cuda.Lengths, "cuda", cuda_graphs={"input_0.1": [32]}))
     ready = record.mark()
-    for shape in [(3, 32), (3, 31), (7, 32)]:
+    for shape in [(3, 32), (5, 31), (7, 32)]:
         server.assert_matches_eager(cuda.Lengths, rows=(shape,))
     assert_replays(record, ready, runs=2)
+    assert server.metric("filler_rows_total", cuda.Lengths) == 1
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def test_padding_is_trimmed(serve):
     assert server.metric("padding_bytes_total", cuda.Lengths) > 0
 
 
-@pytest.mark.parametrize("case", [cuda.Step, cuda.InnerStep])
+@pytest.mark.parametrize("case", [cuda.Step, cuda.LastTwo, cuda.InnerStep])
 def test_a_size_at_which_it_reads_stale_memory_is_refused(serve, case):
     server = serve(entry(case, "cuda"))
     server.assert_matches_eager(case, rows=((1, 2), (1, 9)))
@@ -53,6 +53,12 @@ def test_the_warm_up_leaves_no_trace_in_a_models_state(serve, isolation):
     model, x = server.model(cuda.Tally), torch.rand(1, 8)
     for calls in (1, 2, 3):
         torch.testing.assert_close(model(x), (calls * x).cosh())
+
+
+def test_the_warm_up_does_not_use_up_a_models_state(serve):
+    server = serve(entry(cuda.Journal, "cuda"))
+    assert "warmed up" not in server.log
+    assert [server.model(cuda.Journal)(torch.ones(2, 8))[1].item() for _ in range(3)] == [0, 1, 2]
 
 
 def test_a_device_side_assert_in_a_worker_fails_one_request(serve):

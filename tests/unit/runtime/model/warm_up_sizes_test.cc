@@ -24,6 +24,12 @@ TEST(WarmUpSizes, StayFewAndReachTheLargestForAnyNumberOfDims) {
   }
 }
 
+TEST(WarmUpSizes, AreOddAndRoundInTurn) {
+  EXPECT_THAT(WarmUpSizes({.dims = {{.bounds = {1, 200}}}}, 1),
+              ElementsAre(Dims{1}, Dims{2}, Dims{5}, Dims{8}, Dims{17}, Dims{32}, Dims{65},
+                          Dims{128}, Dims{200}));
+}
+
 TEST(GraphBuckets, EndAtTheLargestBatchAndLength) {
   EXPECT_THAT(
       GraphBuckets(RowsSignature(Dim::Role::kRows, Dim::Role::kPadded), 10, {}).value(),
