@@ -158,7 +158,7 @@ class Journal(Sinh):
 
     def __init__(self):
         super().__init__()
-        self.register_buffer("runs", torch.zeros(1, dtype=torch.int64))
+        self.register_buffer("runs", torch.zeros(2, dtype=torch.int64))
         self.register_buffer("pages", torch.arange(8.0))
 
     def forward(self, x):
@@ -184,8 +184,8 @@ def copy_to(x: torch.Tensor, device: torch.device) -> torch.Tensor:
     return x.to(device, copy=True)
 
 
-@torch.library.custom_op("tests::copy_through_host", mutates_args=())
-def copy_through_host(x: torch.Tensor) -> torch.Tensor:
+@torch.library.custom_op("tests::copy_after_waiting", mutates_args=())
+def copy_after_waiting(x: torch.Tensor) -> torch.Tensor:
     return x.clone()
 
 
@@ -194,7 +194,7 @@ def copy_unless_captured(x: torch.Tensor) -> torch.Tensor:
     return x.clone()
 
 
-for copy in (copy_to, copy_through_host, copy_unless_captured):
+for copy in (copy_to, copy_after_waiting, copy_unless_captured):
     copy.register_fake(lambda x, *_: torch.empty_like(x))
 
 
@@ -207,7 +207,7 @@ class NamesItsGpu(Sinh):
 
 class Uncapturable(Sinh):
     def forward(self, x):
-        return copy_through_host(x.sinh())
+        return copy_after_waiting(x.sinh())
 
 
 class Unreplayable(Sinh):
@@ -215,14 +215,21 @@ class Unreplayable(Sinh):
         return copy_unless_captured(x.sinh())
 
 
-class PickledMixed(Dense):
-    """Its weights are files. One is folded at load, and one stays on the CPU."""
+class Pickled(Dense):
+    """Its weights are files, and one is folded at load."""
 
     inductor_configs = {
         "aot_inductor.package_constants_in_so": False,
         "aot_inductor.package_constants_on_disk_format": "pickle_weights",
         "aot_inductor.use_runtime_constant_folding": True,
     }
+
+    def forward(self, x):
+        return x @ self.first.weight.sinh().t()
+
+
+class PickledMixed(Pickled):
+    """Another stays on the CPU."""
 
     def __init__(self):
         super().__init__()
@@ -234,7 +241,7 @@ class PickledMixed(Dense):
         return self
 
     def forward(self, x):
-        return x @ self.first.weight.sinh().t(), self.scale * 2
+        return super().forward(x), self.scale * 2
 
 
 class OwnGraphs(Dense):
@@ -249,6 +256,7 @@ ALL = [
     *(Sinh, Dense, Step, InnerStep, ToCpu, UnusedDerived, Lengths, Hungry, Table, Layouts, Tally),
     *(Spread, NamesItsGpu, Uncapturable, Unreplayable, PickledMixed, Embedded, LastTwo, Journal),
 ]
-HAS_OWN_GRAPHS = torch.__version__ >= "2.16"
-if HAS_OWN_GRAPHS:
-    ALL.append(OwnGraphs)
+# Torch 2.11 has no graphs of its own, and cannot load pickled weights for two devices.
+NEW_TORCH = torch.__version__ >= "2.16"
+ALL.append(OwnGraphs if NEW_TORCH else Pickled)
+PICKLED = PickledMixed if NEW_TORCH else Pickled

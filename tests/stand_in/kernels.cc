@@ -60,10 +60,13 @@ void CheckIndex(int64_t index, int size) {
   throw Failure{cudaErrorAssert};
 }
 
-void Journal(Stream& stream, const int64_t* runs, float* page, int64_t* new_runs) {
-  CheckIndex(*On(stream, runs), 8);
-  *On(stream, page) = static_cast<float>(*On(stream, runs));
-  *On(stream, new_runs) = *On(stream, runs) + 1;
+void Journal(Stream& stream, const int64_t* runs, float* pages, int64_t* new_runs, int count) {
+  for (int i = 0; i < count; ++i) {
+    const int64_t run = On(stream, runs)[i];
+    CheckIndex(run, 8);
+    On(stream, pages)[i] = static_cast<float>(run);
+    On(stream, new_runs)[i] = run + 1;
+  }
 }
 
 void Table(Stream& stream, const int64_t* ids, const float* table, float* y, int count) {

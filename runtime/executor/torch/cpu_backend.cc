@@ -41,8 +41,9 @@ class CpuExecutor final : public Executor {
       UseThreads(threads_);
       std::vector<at::Tensor> arguments;
       arguments.reserve(inputs.size());
-      for (const StagedInput& input : inputs)
+      for (const StagedInput& input : inputs) {
         arguments.push_back(ToTorch(input, input.bytes.data(), at::kCPU));
+      }
       results = runner_->boxed_run(std::move(arguments));
       size = CheckOutputSize(DenseBytes(results), max_output_size_);
       if (!size.ok()) return;

@@ -168,7 +168,7 @@ absl::StatusOr<WarmUpReport> CudaExecutor::WarmUp(const WarmUpPlan& plan) {
   }));
 
   std::vector<std::string> warnings;
-  if (const absl::Status ran = RunAll(plan, memory, saved_weights); !ran.ok()) {
+  if (absl::Status ran = RunAll(plan, memory, saved_weights); !ran.ok()) {
     if (!absl::IsResourceExhausted(ran)) return ran;
     warnings.push_back(absl::StrCat(kNotWarm, ran.message()));
   }

@@ -53,6 +53,20 @@ absl::StatusOr<Weights> ReadWeights(const Library& library, c10::Device device,
   return weights;
 }
 
+absl::Status LendWeights(Weights& weights, const Library& library, c10::Device device,
+                         Runner& runner) try {
+  runner.update_constant_buffer(weights, /*use_inactive=*/false, /*validate_full_updates=*/true,
+                                /*user_managed=*/true);
+  return absl::OkStatus();
+} catch (const std::exception&) {
+  const auto on_cpu = std::ranges::find(library.weights, true, &StoredWeight::on_cpu);
+  if (device.is_cpu() || on_cpu == library.weights.end()) throw;
+  return absl::InvalidArgumentError(
+      absl::StrCat("its weight ", Quote(on_cpu->name), " is on the CPU, which the torch that ",
+                   "exported it cannot load beside weights on a GPU; export it with ",
+                   "aot_inductor.package_constants_in_so=True"));
+}
+
 absl::StatusOr<uint32_t> DigestWeights(const Runner& runner) try {
   uint32_t digest = 0;
   for (const auto& [name, weight] : runner.extract_constants_map(/*use_inactive=*/false)) {
@@ -75,8 +89,7 @@ absl::StatusOr<LoadedLibrary> Prepare(const Library& library, c10::Device device
     runner->update_constant_buffer_from_blob(library.weights_blob);
   } else if (!library.weights.empty()) {
     ASSIGN_OR_RETURN(Weights weights, ReadWeights(library, device, *runner));
-    runner->update_constant_buffer(weights, /*use_inactive=*/false, /*validate_full_updates=*/true,
-                                   /*user_managed=*/true);
+    RETURN_IF_ERROR(LendWeights(weights, library, device, *runner));
     // The runner only borrows them, so tie their life to its own.
     const auto both =
         std::make_shared<std::pair<Weights, std::shared_ptr<Runner>>>(std::move(weights), runner);

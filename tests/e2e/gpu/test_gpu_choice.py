@@ -57,6 +57,12 @@ def test_kernels_for_another_architecture_are_refused(tmp_path, case, capability
     assert f"architecture sm_90a, but this GPU is sm_{capability}" in error
 
 
+@pytest.mark.skipif(cuda.NEW_TORCH, reason="this torch loads them")
+def test_weights_for_two_devices_that_torch_cannot_load_are_explained(tmp_path):
+    error = load_error(tmp_path, entry(cuda.PickledMixed, "cuda"), stand_in.environment())
+    assert 'its weight "scale" is on the CPU' in error
+
+
 def test_a_server_whose_models_are_in_workers_loads_no_cuda_runtime(serve):
     server = serve(entry(cuda.Sinh, "cuda", isolation="process"))
     pids = (server.process.pid, *server.workers())

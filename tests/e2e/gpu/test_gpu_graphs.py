@@ -10,7 +10,7 @@ from tests.models.case import operator_library
 pytestmark = pytest.mark.gpu
 
 OWN_GRAPHS = pytest.param(
-    cuda.OwnGraphs, marks=pytest.mark.skipif(not cuda.HAS_OWN_GRAPHS, reason="torch is too old")
+    cuda.OwnGraphs, marks=pytest.mark.skipif(not cuda.NEW_TORCH, reason="torch is too old")
 )
 
 

@@ -18,7 +18,7 @@ SHAPES += [(random.Random(i).randint(1, 64), random.Random(-i).randint(1, 128)) 
 @stand_in.only
 @pytest.mark.parametrize(
     ("case", "sizes"),
-    [(cuda.Lengths, SHAPES), (cuda.Layouts, range(1, 65)), (cuda.PickledMixed, range(1, 65))],
+    [(cuda.Lengths, SHAPES), (cuda.Layouts, range(1, 65)), (cuda.PICKLED, range(1, 65))],
 )
 def test_once_ready_no_request_pays_for_a_first_time(serve, record, isolation, case, sizes):
     server = serve(entry(case, "cuda", isolation=isolation, instances=3))
@@ -72,7 +72,7 @@ def test_a_reload_takes_no_more_device_memory(serve, tmp_path, graphs):
 
 
 @stand_in.only
-@pytest.mark.parametrize("case", [cuda.Dense, cuda.ToCpu, cuda.PickledMixed])
+@pytest.mark.parametrize("case", [cuda.Dense, cuda.ToCpu, cuda.PICKLED])
 def test_unloading_returns_device_and_pinned_memory(serve, record, tmp_path, case):
     server = serve(entry(case, "cuda", isolation="none"))
     server.assert_matches_eager(case)

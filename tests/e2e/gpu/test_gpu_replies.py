@@ -13,7 +13,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.mark.parametrize(
     "case",
-    [cuda.Dense, cuda.Table, cuda.Layouts, cuda.ToCpu, cuda.PickledMixed, cuda.Embedded],
+    [cuda.Dense, cuda.Table, cuda.Layouts, cuda.ToCpu, cuda.PICKLED, cuda.Embedded],
 )
 def test_equals_eager(serve, case, isolation):
     server = serve(entry(case, "cuda", isolation=isolation))
@@ -58,7 +58,8 @@ def test_the_warm_up_leaves_no_trace_in_a_models_state(serve, isolation):
 def test_the_warm_up_does_not_use_up_a_models_state(serve):
     server = serve(entry(cuda.Journal, "cuda"))
     assert "warmed up" not in server.log
-    assert [server.model(cuda.Journal)(torch.ones(2, 8))[1].item() for _ in range(3)] == [0, 1, 2]
+    for run in range(3):
+        assert server.model(cuda.Journal)(torch.ones(2, 8))[1].tolist() == [run, run]
 
 
 def test_a_device_side_assert_in_a_worker_fails_one_request(serve):
