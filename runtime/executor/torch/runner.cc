@@ -19,7 +19,11 @@
 namespace aotiserve {
 namespace {
 
-using Weights = std::unordered_map<std::string, at::Tensor>;
+// The views own nothing, since a library from torch 2.11 never lets go of a weight that it is lent.
+struct Weights {
+  std::unordered_map<std::string, at::Tensor> storages;  // By file. Tied weights share one.
+  std::unordered_map<std::string, at::Tensor> views;     // By constant.
+};
 
 // In the order of DType.
 constexpr std::array<at::ScalarType, kDTypes.size()> kScalarTypes = {
@@ -31,7 +35,6 @@ at::IntArrayRef Ints(const Shape& shape) { return {shape.data(), shape.size()}; 
 absl::StatusOr<Weights> ReadWeights(const Library& library, c10::Device device,
                                     const Runner& runner) {
   const auto dtypes = runner.getConstantNamesToDtypes();
-  Weights storages;  // Tied weights share one.
   Weights weights;
   for (const auto& [constant, name] : runner.getConstantNamesToOriginalFQNs()) {
     if (constant.starts_with("_FOLDED_CONST_")) continue;  // The first run computes it.
@@ -42,20 +45,22 @@ absl::StatusOr<Weights> ReadWeights(const Library& library, c10::Device device,
                        "; export it with aot_inductor.package_constants_in_so=True"));
     }
     const auto dtype = static_cast<at::ScalarType>(dtypes.at(constant));
-    at::Tensor& storage = storages[stored->file];
+    at::Tensor& storage = weights.storages[stored->file];
     if (!storage.defined()) {
       const auto size = std::filesystem::file_size(stored->file) / at::elementSize(dtype);
       storage = at::from_file(stored->file, /*shared=*/false, size, dtype);
       if (!stored->on_cpu) storage = storage.to(device);
     }
-    weights[constant] = storage.as_strided(stored->shape, stored->strides, stored->offset);
+    weights.views[constant] = ViewOf(storage.data_ptr(), storage.sizes(), storage.options())
+                                  .as_strided(stored->shape, stored->strides, stored->offset);
   }
   return weights;
 }
 
 absl::Status LendWeights(Weights& weights, const Library& library, c10::Device device,
                          Runner& runner) try {
-  runner.update_constant_buffer(weights, /*use_inactive=*/false, /*validate_full_updates=*/true,
+  runner.update_constant_buffer(weights.views, /*use_inactive=*/false,
+                                /*validate_full_updates=*/true,
                                 /*user_managed=*/true);
   return absl::OkStatus();
 } catch (const std::exception&) {
