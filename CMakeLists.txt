@@ -47,24 +47,24 @@ target_compile_options(aotiserve_warnings INTERFACE
   $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)  # It misreads optionals at -O3.
 
 # What every target of ours links: the include root, the warnings and the vocabulary types.
-add_library(aotiserve_base INTERFACE)
-target_compile_definitions(aotiserve_base INTERFACE ABSL_DEFINE_UNQUALIFIED_STATUS_MACROS)
-target_link_libraries(aotiserve_base INTERFACE
-  aotiserve_warnings Threads::Threads absl::flat_hash_map absl::log absl::status_macros
+add_library(aotiserve_common INTERFACE)
+target_compile_definitions(aotiserve_common INTERFACE ABSL_DEFINE_UNQUALIFIED_STATUS_MACROS)
+target_link_libraries(aotiserve_common INTERFACE
+  aotiserve_warnings Threads::Threads absl::cleanup absl::flat_hash_map absl::log absl::status_macros
   absl::statusor absl::str_format absl::strings absl::time)
 
 # aotiserve_library(NAME SOURCES ... [USES ...]) defines the target of one folder.
 function(aotiserve_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
   add_library(aotiserve_${name} STATIC ${ARG_SOURCES})
-  target_link_libraries(aotiserve_${name} PUBLIC aotiserve_base ${ARG_USES})
+  target_link_libraries(aotiserve_${name} PUBLIC aotiserve_common ${ARG_USES})
 endfunction()
 
+add_subdirectory(proto)
 add_subdirectory(config)
-foreach(folder tensor package signature executor batching model)
+foreach(folder base telemetry tensor package signature executor batching probing serving lifecycle)
   add_subdirectory(runtime/${folder})
 endforeach()
-add_subdirectory(proto)
 add_subdirectory(server)
 if(BUILD_TESTING)
   enable_testing()

@@ -128,6 +128,7 @@ soak: build python-package
 lint: configure python-package
 	$(FILES) '*.h' '*.cc' '*.proto' | xargs clang-format --dry-run --Werror
 	$(FILES) '*.sh' .ci/run | xargs shellcheck
+	$(PYTHON) scripts/check_includes.py
 	ruff format --check
 	ruff check
 	mypy

@@ -1,12 +1,12 @@
 add_executable(load_generator load_generator.cc workload.cc)
 target_link_libraries(load_generator PRIVATE
-  aotiserve_codecs CLI11::CLI11 nlohmann_json::nlohmann_json)
+  aotiserve_grpc CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 add_executable(bare_server bare_server.cc)
-target_link_libraries(bare_server PRIVATE aotiserve_base aotiserve_proto CLI11::CLI11)
+target_link_libraries(bare_server PRIVATE aotiserve_common aotiserve_proto CLI11::CLI11)
 
 add_executable(in_process in_process.cc)
-target_link_libraries(in_process PRIVATE aotiserve_base torch::torch)
+target_link_libraries(in_process PRIVATE aotiserve_common torch::torch)
 
 add_executable(scheduling_cost scheduling_cost.cc)
 target_link_libraries(scheduling_cost PRIVATE aotiserve_batching)

@@ -21,8 +21,8 @@ double NanosecondsPerRequest(const Traffic& traffic, int64_t queue_length) {
   const std::vector shape = {Formula::Symbol(0), Formula::Symbol(1)};
   const Signature signature = {.dims = {{.role = Dim::Role::kRows}, {.role = traffic.length}},
                                .inputs = {"input", {{.name = "x", .shape = shape}}}};
-  BatchObserver observer;
-  Scheduler scheduler(signature, {8, absl::Milliseconds(1), 2 * queue_length}, 1, observer);
+  ModelMetrics metrics("m", 1);
+  Scheduler scheduler(signature, {8, absl::Milliseconds(1), 2 * queue_length}, 1, metrics);
   std::mt19937 random(0);
   std::uniform_int_distribution<int64_t> lengths(1, traffic.one_shape ? 1 : 100 * queue_length);
 
@@ -32,13 +32,13 @@ double NanosecondsPerRequest(const Traffic& traffic, int64_t queue_length) {
     if (sent == 0) start = MonotonicNow();
     now += absl::Milliseconds(1);
     const Urgency urgency = {.deadline = now + absl::Hours(1), .priority = random() % 3};
-    scheduler.Submit({{{}, {1, lengths(random)}}, now, urgency, Completion(+[](const Result&) {})},
-                     now);
-    if (scheduler.load().queued <= queue_length) continue;
+    scheduler.Submit(
+        {{{}, {1, lengths(random)}}, now, urgency, {}, Completion(+[](const Result&) {})}, now);
+    if (scheduler.queue_state().queued <= queue_length) continue;
     Batch batch = std::get<Batch>(scheduler.Next(now));
     std::vector<Result> results(batch.pieces.size(), std::vector<Tensor>());
     scheduler.Finish(std::move(batch), std::move(results), absl::Milliseconds(1));
-    for (const std::shared_ptr<Job>& job : scheduler.TakeSettled()) job->Complete();
+    for (const std::shared_ptr<Job>& job : scheduler.TakeFinished()) job->Complete();
   }
   return absl::ToDoubleNanoseconds(MonotonicNow() - start) / kRequests;
 }

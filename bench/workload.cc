@@ -10,7 +10,7 @@
 #include <grpcpp/impl/proto_utils.h>
 
 #include "inference/open_inference.pb.h"
-#include "server/open_inference_codec.h"
+#include "server/grpc/open_inference_codec.h"
 
 namespace aotiserve {
 namespace {

@@ -1,11 +1,14 @@
-# Defines torch::torch and torch::headers from an installed wheel or an unpacked libtorch. With
-# TORCH_HAS_CUDA, which it sets, there is also torch::cudart.
+# Defines torch::torch and torch::headers from an installed wheel or an unpacked libtorch, and sets
+# TORCH_VERSION and TORCH_HAS_CUDA. With CUDA there is also torch::cudart.
 # Torch's own TorchConfig.cmake demands a CUDA toolkit. We compile no kernels, so headers are
 # enough: cudart's, and those that come with torch's wheels.
 set(TORCH_ROOT "" CACHE PATH "The folder that holds torch's lib/ and include/")
 if(NOT EXISTS ${TORCH_ROOT}/lib/libtorch_cpu.so)
   message(FATAL_ERROR "Set TORCH_ROOT to the folder of the torch package (site-packages/torch)")
 endif()
+
+file(READ ${TORCH_ROOT}/include/torch/headeronly/version.h version_header)
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" TORCH_VERSION "${version_header}")
 
 set(torch_libraries torch torch_cpu c10)
 set(TORCH_HAS_CUDA OFF)

@@ -298,11 +298,22 @@ std::string Device::ToString() const {
   return kind == Kind::kCpu ? "cpu" : absl::StrCat("cuda:", index);
 }
 
+std::string ServerConfig::Address(int port) const {
+  const bool bare_ipv6 = host.find(':') != std::string::npos && !host.starts_with('[');
+  return absl::StrCat(bare_ipv6 ? absl::StrCat("[", host, "]") : host, ":", port);
+}
+
+absl::Status ServerConfig::CannotListen(int port, std::string_view flag) const {
+  return absl::UnavailableError(absl::StrCat("cannot listen on ", Quote(Address(port)),
+                                             "; check that the host is ",
+                                             "this machine's, or pick a free port with ", flag));
+}
+
 bool TensorConfig::operator==(const TensorConfig& other) const {
   const auto settings = [](const TensorConfig& c) {
     const auto pad_bits = std::bit_cast<uint64_t>(c.pad.value_or(0));  // A NaN equals itself.
     return std::tuple(c.tensor, c.name, c.dtype, c.shape, c.range, c.pad.has_value(), pad_bits,
-                      c.claim);
+                      c.match_loosely, c.triton_shape);
   };
   return settings(*this) == settings(other);
 }

@@ -45,11 +45,11 @@ struct BatchingConfig {
 };
 
 // What a Triton config says of a tensor's shape, with the batch dim and with -1 for any size.
-struct ShapeClaim {
+struct TritonShape {
   std::vector<int64_t> outer;  // As clients see it.
   std::vector<int64_t> inner;  // As the model does, after a `reshape`.
 
-  bool operator==(const ShapeClaim&) const = default;
+  bool operator==(const TritonShape&) const = default;
 };
 
 // An entry of `inputs` or `outputs`. Only the package can say whether it is right, so it keeps its
@@ -62,7 +62,8 @@ struct TensorConfig {
   std::optional<std::vector<std::string>> shape;  // Each a size, -1, a name or a formula: 4*k.
   std::optional<Interval> range;
   std::optional<double> pad;
-  std::optional<ShapeClaim> claim;  // Unlike `shape`, it yields to the package.
+  bool match_loosely = false;  // `tensor` may also mean a position, as "x__2", or the only tensor.
+  std::optional<TritonShape> triton_shape;  // Only server/api reads this.
 
   // Here and below, `origin` does not count: an entry that has moved is the same entry.
   bool operator==(const TensorConfig& other) const;
@@ -145,6 +146,8 @@ struct ServerConfig {
   absl::Duration drain_timeout = absl::Seconds(30);
   absl::Duration max_connection_age = absl::ZeroDuration();  // Zero for no limit.
 
+  std::string Address(int port) const;  // "host:port"
+  absl::Status CannotListen(int port, std::string_view flag) const;
   bool operator==(const ServerConfig&) const = default;
 };
 

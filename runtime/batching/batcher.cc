@@ -18,8 +18,8 @@ std::chrono::nanoseconds TimeUntil(absl::Time time) {
   return absl::ToChronoNanoseconds(std::min(time - MonotonicNow(), kLongestSleep));
 }
 
-void Complete(std::vector<std::shared_ptr<Job>> settled) {
-  for (std::shared_ptr<Job>& job : settled) std::exchange(job, nullptr)->Complete();
+void Complete(std::vector<std::shared_ptr<Job>> finished) {
+  for (std::shared_ptr<Job>& job : finished) std::exchange(job, nullptr)->Complete();
 }
 
 }  // namespace
@@ -30,7 +30,7 @@ Batcher::Batcher(const RunContext& context, Options options,
       options_(std::move(options)),
       executors_(std::move(executors)),
       scheduler_(context.signature, options_.limits, static_cast<int>(executors_.size()),
-                 context.observer),
+                 context.metrics),
       expirer_([this](const std::stop_token& stop) { ExpireRequests(stop); }) {
   for (const std::unique_ptr<Executor>& executor : executors_) {
     std::promise<void> prepared;
@@ -42,6 +42,19 @@ Batcher::Batcher(const RunContext& context, Options options,
     });
     done.wait();
   }
+}
+
+Batcher::~Batcher() {
+  Update([&](Scheduler& scheduler) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    scheduler.Drain();
+    ending_ = true;
+  });
+  work_changed_.NotifyAll();
+  ending_changed_.notify_all();
+  threads_.clear();
+  expirer_ = {};
+  const MutexLock lock(mutex_);
+  while (dispatched_ > 0) dispatch_ended_.wait(mutex_);
 }
 
 Ticket Batcher::Submit(Request request) {
@@ -56,55 +69,46 @@ void Batcher::Cancel(Ticket ticket) {
   Update([&](Scheduler& scheduler) { scheduler.Cancel(ticket, MonotonicNow()); });
 }
 
-void Batcher::Close() {
-  Update([](Scheduler& scheduler) { scheduler.Close(); });
-  work_changed_.NotifyAll();
-  closed_.notify_all();
-}
-
 void Batcher::Drain() {
-  Close();
-  threads_.clear();
-  expirer_ = {};
-  const MutexLock lock(mutex_);
-  while (dispatched_ > 0) dispatch_ended_.wait(mutex_);
+  Update([](Scheduler& scheduler) { scheduler.Drain(); });
+  work_changed_.NotifyAll();
 }
 
 void Batcher::Update(absl::FunctionRef<void(Scheduler&)> change) {
-  std::vector<std::shared_ptr<Job>> settled;
+  std::vector<std::shared_ptr<Job>> finished;
   {
     const MutexLock lock(mutex_);
     change(scheduler_);
-    settled = scheduler_.TakeSettled();
-    context_.observer.OnLoad(scheduler_.load());
+    finished = scheduler_.TakeFinished();
+    context_.metrics.SetQueueState(scheduler_.queue_state());
     if (scheduler_.NextExpiry() < timer_) {
       timer_ = scheduler_.NextExpiry();
       timer_changed_.notify_one();
     }
   }
-  if (settled.size() < 2 || !options_.dispatch) return Complete(std::move(settled));
+  if (finished.size() < 2 || !options_.dispatch) return Complete(std::move(finished));
   {
     const MutexLock lock(mutex_);
     ++dispatched_;
   }
-  options_.dispatch([this, settled = std::move(settled)]() mutable {
-    Complete(std::move(settled));
+  options_.dispatch([this, finished = std::move(finished)]() mutable {
+    Complete(std::move(finished));
     const MutexLock lock(mutex_);
     if (--dispatched_ == 0) dispatch_ended_.notify_all();
   });
 }
 
 void Batcher::Work(Executor& executor) {
-  for (bool over = false; !over && AwaitRevival(executor);) {
+  for (bool over = false; !over && AwaitRestart(executor);) {
     std::optional<Batch> batch;
     Update([&](Scheduler& scheduler) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
       std::variant<Batch, absl::Time> next = scheduler.Next(MonotonicNow());
       if (Batch* ready = std::get_if<Batch>(&next)) {
         batch = std::move(*ready);
-        if (scheduler.load().queued > 0) work_changed_.NotifyOne();
-      } else if (scheduler.closed()) {
+        if (scheduler.queue_state().queued > 0) work_changed_.NotifyOne();
+      } else if (ending_) {
         over = true;
-      } else if (!scheduler.HasSettled()) {
+      } else if (!scheduler.HasFinished()) {
         work_changed_.WaitFor(mutex_, TimeUntil(std::get<absl::Time>(next)));
       }
     });
@@ -124,16 +128,16 @@ void Batcher::Work(Executor& executor) {
 }
 
 // Only a failed start is followed by a pause. Otherwise one caller could keep a model down.
-bool Batcher::AwaitRevival(Executor& executor) {
-  if (executor.Revive().ok()) return true;
+bool Batcher::AwaitRestart(Executor& executor) {
+  if (executor.RestartIfDead().ok()) return true;
   CountInstance(-1);
   absl::Duration pause = kFirstPause;
   do {
     const MutexLock lock(mutex_);
-    const auto closed = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return scheduler_.closed(); };
-    if (closed_.wait_for(mutex_, absl::ToChronoNanoseconds(pause), closed)) return false;
+    const auto ending = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return ending_; };
+    if (ending_changed_.wait_for(mutex_, absl::ToChronoNanoseconds(pause), ending)) return false;
     pause = std::min(pause * 2, kLongestPause);
-  } while (!executor.Revive().ok());
+  } while (!executor.RestartIfDead().ok());
   CountInstance(1);
   return true;
 }

@@ -11,24 +11,14 @@
 
 #include <absl/functional/function_ref.h>
 
+#include "runtime/base/mutex.h"
 #include "runtime/batching/run_batch.h"
 #include "runtime/batching/scheduler.h"
-#include "runtime/executor/executor.h"
-#include "runtime/executor/mutex.h"
 
 namespace aotiserve {
 
-enum class Health : uint8_t {
-  kServing,
-  kDown,  // No worker can be started, for now.
-  kLost,  // It takes a new process: a device has failed in this one, or a run hangs.
-};
-
-// Runs a task soon, on another thread.
-using Dispatch = std::function<void(absl::AnyInvocable<void()>)>;
-
 // Each executor has a thread that takes the next batch whenever it is free, so a batch forms at the
-// last moment and no thread waits for a single request. One more thread expires requests while the
+// last moment. No thread blocks while a request waits. One more thread expires requests while the
 // others are busy. Thread-safe.
 class Batcher {
  public:
@@ -37,8 +27,8 @@ class Batcher {
     // When a run counts as hung, where no worker can be killed for it.
     absl::Duration hung_after = absl::InfiniteDuration();
     std::string padding_hint;  // Logged once, if differing shapes keep requests apart.
-    // Where a batch's requests are completed, so that its instance can go on to the next. Without
-    // it, and for a lone request, that is the instance's thread.
+    // Completes a batch's requests, so that the instance can go on to its next batch. Without this,
+    // and for a batch of one request, the instance's own thread completes them.
     Dispatch dispatch;
     // Called on each executor's own thread, one at a time, before the constructor returns.
     std::function<void(Executor&)> prepare;
@@ -49,26 +39,23 @@ class Batcher {
           std::vector<std::unique_ptr<Executor>> executors);
   Batcher(const Batcher&) = delete;
   Batcher& operator=(const Batcher&) = delete;
-  ~Batcher() { Drain(); }
+  // Returns once every request is complete.
+  ~Batcher();
 
   // Completes `request` on another thread, or at once if it is refused.
   Ticket Submit(Request request);
   // Completes that request now if it still waits, and does nothing otherwise.
   void Cancel(Ticket ticket);
-
   Health health();
-
-  // Refuses new requests, and stops waiting for fuller batches.
-  void Close();
-  // Closes, and returns when all requests are complete. One caller at a time.
+  // From now on, no request waits for a fuller batch.
   void Drain();
 
  private:
-  // Calls `change` under the lock, and then completes the requests that it settled.
+  // Calls `change` under the lock, and then completes the jobs that have finished.
   void Update(absl::FunctionRef<void(Scheduler&)> change);
   void Work(Executor& executor);
-  // Returns once `executor` can run, or false if this drains first.
-  bool AwaitRevival(Executor& executor);
+  // Returns once `executor` can run, or false if the batcher is being destroyed.
+  bool AwaitRestart(Executor& executor);
   void CountInstance(int change);
   void ExpireRequests(const std::stop_token& stop);
 
@@ -82,9 +69,10 @@ class Batcher {
   Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);
   absl::Time timer_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();  // When the expirer wakes.
   int dispatched_ ABSL_GUARDED_BY(mutex_) = 0;  // Tasks that have not finished.
+  bool ending_ ABSL_GUARDED_BY(mutex_) = false;
   Condition work_changed_;
   std::condition_variable_any timer_changed_;
-  std::condition_variable_any closed_;
+  std::condition_variable_any ending_changed_;
   std::condition_variable_any dispatch_ended_;
 
   std::vector<std::jthread> threads_;

@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <ranges>
 
-#include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 
 #include "runtime/tensor/resize.h"
 
 namespace aotiserve {
 namespace {
+
+Failure WrongShape(const auto&... parts) {
+  return {Failure::Kind::kWrongShape, absl::StrCat(parts...)};
+}
 
 void Stage(Requests requests, size_t input, const std::optional<Tensor>& pad, bool by_rows,
            const StagedInput& staged) {
@@ -98,11 +101,8 @@ Layout LayOut(const Signature& signature, std::span<const int64_t> dims) {
   return layout;
 }
 
-absl::StatusOr<std::vector<StagedInput>> Gather(
-    const Signature& signature, Requests requests,
-    absl::FunctionRef<absl::StatusOr<std::span<std::byte>>(size_t)> reserve) {
-  const Layout layout = LayOut(signature, RunDims(signature, requests));
-  ASSIGN_OR_RETURN(const std::span<std::byte> staging, reserve(Extent(layout)));
+std::vector<StagedInput> Gather(const Signature& signature, Requests requests, const Layout& layout,
+                                std::span<std::byte> staging) {
   std::vector<StagedInput> inputs = Locate(layout, staging);
   for (size_t i = 0; i < inputs.size(); ++i) {
     Stage(requests, i, signature.inputs[i].pad, signature.RowsDim().has_value(), inputs[i]);
@@ -110,38 +110,27 @@ absl::StatusOr<std::vector<StagedInput>> Gather(
   return inputs;
 }
 
-absl::StatusOr<Outputs> GatherAndRun(Executor& executor, const Signature& signature,
-                                     Requests requests) {
-  const auto reserve = [&](size_t bytes) { return executor.Reserve(bytes); };
-  ASSIGN_OR_RETURN(const std::vector<StagedInput> inputs, Gather(signature, requests, reserve));
-  ASSIGN_OR_RETURN(Outputs outputs, executor.Run(inputs));
-  Own(outputs);
-  return outputs;
-}
-
 Tensor Trim(const TensorSpec& spec, const Tensor& output, std::span<const int64_t> dims) {
   if (output.shape.size() != spec.shape.size()) return output;
   return Resized(output, Complete(spec.ShapeAt(dims), output.shape));
 }
 
-absl::StatusOr<std::vector<std::vector<Tensor>>> Scatter(const Signature& signature,
-                                                         const Outputs& outputs,
-                                                         Requests requests) {
+FailureOr<std::vector<std::vector<Tensor>>> Scatter(const Signature& signature,
+                                                    const Outputs& outputs, Requests requests) {
   const std::vector<int64_t> dims = RunDims(signature, requests);
   const bool as_sent = requests.size() == 1 && requests[0]->dims == dims;
   std::vector<std::vector<Tensor>> results(requests.size());
   for (size_t i = 0; i < signature.outputs.size(); ++i) {
     const TensorSpec& spec = signature.outputs[i];
     const std::optional<Tensor>& output = outputs[spec.leaf];
-    if (!output) return absl::InternalError(absl::StrCat(signature.outputs.Label(i), " is None"));
+    if (!output) return WrongShape(signature.outputs.Label(i), " is None");
     if (as_sent) {
       results[0].push_back(*output);
       continue;
     }
     if (Complete(spec.ShapeAt(dims), output->shape) != output->shape) {
-      return absl::OutOfRangeError(absl::StrCat(signature.outputs.Label(i), " has shape ",
-                                                ToString(output->shape), ", not the predicted ",
-                                                ToString(spec.ShapeAt(dims))));
+      return WrongShape(signature.outputs.Label(i), " has shape ", ToString(output->shape),
+                        ", not the predicted ", ToString(spec.ShapeAt(dims)));
     }
     int64_t first = 0;
     for (size_t r = 0; r < requests.size(); ++r) {
@@ -160,7 +149,7 @@ ValidInputs SliceRows(ValidInputs request, size_t rows_dim, int64_t first, int64
   return request;
 }
 
-absl::StatusOr<std::vector<Tensor>> JoinRows(const Pieces& pieces, int64_t rows) {
+FailureOr<std::vector<Tensor>> JoinRows(const Pieces& pieces, int64_t rows) {
   std::vector<Tensor> joined;
   for (const Tensor& first : pieces.begin()->second) {
     const size_t output = joined.size();
@@ -175,8 +164,7 @@ absl::StatusOr<std::vector<Tensor>> JoinRows(const Pieces& pieces, int64_t rows)
       next_row += own[0];
     }
     if (next_row != rows) {
-      return absl::OutOfRangeError(
-          "its pieces gave results that cannot be joined; send fewer rows");
+      return WrongShape("its pieces gave results that cannot be joined; send fewer rows");
     }
     shape[0] = rows;
     joined.push_back(Tensor::Make(first.dtype, shape, [&](std::span<std::byte> to) {

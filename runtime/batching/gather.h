@@ -1,18 +1,17 @@
-// Joins requests into a shape that the model can run, and splits their results again.
+// Gathers requests into the inputs of one run, and scatters the run's outputs back among them.
 #pragma once
 
 #include <map>
 #include <span>
 #include <vector>
 
-#include <absl/status/statusor.h>
-
 #include "runtime/executor/executor.h"
 #include "runtime/signature/validate.h"
 
 namespace aotiserve {
 
-// They differ only in the dims whose role allows it, and together they are within the upper bounds.
+// The requests of one run. They differ only in their rows and their padded lengths, and together
+// they are within the upper bounds.
 using Requests = std::span<const ValidInputs* const>;
 
 // Dim 0 of the first input, or 1 if it has none.
@@ -29,29 +28,24 @@ int64_t InputBytes(const Signature& signature, std::span<const int64_t> dims);
 // Where each input lies in the staging memory of a run at `dims`.
 Layout LayOut(const Signature& signature, std::span<const int64_t> dims);
 
-// Copies `requests` into the memory that `reserve` gives. Filler repeats the last real row.
-absl::StatusOr<std::vector<StagedInput>> Gather(
-    const Signature& signature, Requests requests,
-    absl::FunctionRef<absl::StatusOr<std::span<std::byte>>(size_t)> reserve);
-
-// Gathers them into the executor's staging buffer, which is the only copy of their bytes. The
-// outputs own theirs.
-absl::StatusOr<Outputs> GatherAndRun(Executor& executor, const Signature& signature,
-                                     Requests requests);
+// Copies `requests` into `staging`, as `layout` says. If they have fewer rows than the layout, the
+// last row is repeated as filler.
+std::vector<StagedInput> Gather(const Signature& signature, Requests requests, const Layout& layout,
+                                std::span<std::byte> staging);
 
 // The part of `output` that a request with `dims` would get by itself.
 Tensor Trim(const TensorSpec& spec, const Tensor& output, std::span<const int64_t> dims);
 
-// Each request's outputs in the signature's order, without filler and padding. Fails with
-// OUT_OF_RANGE rather than guess what is whose, if an output does not have the predicted shape.
-absl::StatusOr<std::vector<std::vector<Tensor>>> Scatter(const Signature& signature,
-                                                         const Outputs& outputs, Requests requests);
+// Each request's outputs in the signature's order, without filler and padding. If an output does
+// not have the predicted shape, this fails rather than guess which rows are whose.
+FailureOr<std::vector<std::vector<Tensor>>> Scatter(const Signature& signature,
+                                                    const Outputs& outputs, Requests requests);
 
 // A view of some of a request's rows.
 ValidInputs SliceRows(ValidInputs request, size_t rows_dim, int64_t first, int64_t count);
 
 // The outputs of such views, each under its first row.
 using Pieces = std::map<int64_t, std::vector<Tensor>>;
-absl::StatusOr<std::vector<Tensor>> JoinRows(const Pieces& pieces, int64_t rows);
+FailureOr<std::vector<Tensor>> JoinRows(const Pieces& pieces, int64_t rows);
 
 }  // namespace aotiserve

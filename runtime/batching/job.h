@@ -1,6 +1,8 @@
-// A request that the scheduler has taken on, and the pieces in which it runs.
+// A job is a request that the scheduler has taken on. It runs in one piece, or in several if it has
+// more rows than a batch holds.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -9,9 +11,6 @@
 #include "runtime/batching/request.h"
 
 namespace aotiserve {
-
-// Numbers a model's requests in their order of arrival.
-using Ticket = uint64_t;
 
 struct Job {
   Ticket ticket;
@@ -24,30 +23,47 @@ struct Job {
   // The scheduler's forecast.
   absl::Duration cost;           // Its share of an instance's time.
   int64_t efficient_rows = 1;    // The size of batch that its deadline leaves room for.
-  bool runs_regardless = false;  // It found nothing else to do, so no forecast turns it away.
+  bool runs_regardless = false;  // It arrived at an idle model, so no forecast refuses it.
 
   absl::Status status;  // The first failure.
   Pieces results;
 
   int64_t RowsLeft() const { return rows - rows_taken; }
   // When it must leave the queue.
-  absl::Time Expiry() const;
+  absl::Time Expiry() const {
+    const Urgency& urgency = request.urgency;
+    // A timeout limits the wait for the first batch alone.
+    return rows_taken > 0 ? urgency.deadline
+                          : std::min(urgency.deadline, request.arrival + urgency.timeout);
+  }
 
   // Replies with the failure, or with the pieces' results joined. The request may borrow its bytes,
   // so no piece may still be running.
-  void Complete();
+  void Complete() {
+    if (!status.ok()) return std::move(request.done)(status);
+    std::move(request.done)(results.size() == 1 ? std::move(results.begin()->second)
+                                                : JoinRows(results, rows).ToStatusOr());
+  }
 };
 
 // Rows of a job, on their way through a batch.
 class Piece {
  public:
-  // Takes the job's next `rows`. Only a job that is merged along `rows_dim` can give fewer than
-  // all.
-  Piece(std::shared_ptr<Job> job, int64_t rows, std::optional<size_t> rows_dim);
+  // Takes the job's next `rows`. They are all of its rows, unless there is a `rows_dim`.
+  Piece(std::shared_ptr<Job> job, int64_t rows, std::optional<size_t> rows_dim)
+      : job_(std::move(job)), first_row_(job_->rows_taken) {
+    job_->rows_taken += rows;
+    ++job_->pieces_running;
+    if (rows < job_->rows) part_ = SliceRows(job_->request.inputs, *rows_dim, first_row_, rows);
+  }
 
   const ValidInputs& inputs() const { return part_ ? *part_ : job_->request.inputs; }
   const std::shared_ptr<Job>& job() const { return job_; }
-  void Finish(Result result);
+  void Finish(Result result) {
+    --job_->pieces_running;
+    job_->status.Update(result.status());
+    if (result.ok()) job_->results[first_row_] = *std::move(result);
+  }
 
  private:
   std::shared_ptr<Job> job_;
@@ -58,7 +74,7 @@ class Piece {
 struct Batch {
   uint64_t id = 0;
   std::vector<Piece> pieces;
-  bool kept_apart = false;  // It has room, and requests of other shapes wait.
+  bool kept_apart = false;  // The batch has room, but the other requests differ in shape.
 };
 
 }  // namespace aotiserve

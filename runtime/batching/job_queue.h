@@ -1,4 +1,4 @@
-// The jobs that wait, indexed so that every step takes logarithmic time. Not thread-safe.
+// Holds the jobs that wait, indexed so that every step takes logarithmic time. Not thread-safe.
 #pragma once
 
 #include <array>

@@ -1,30 +1,37 @@
-// A validated request on its way through the batcher.
+// A validated request, and the other types that a model's callers see.
 #pragma once
 
 #include <algorithm>
-#include <chrono>
+#include <functional>
 #include <utility>
 #include <vector>
 
 #include <absl/functional/any_invocable.h>
 #include <absl/status/statusor.h>
-#include <absl/time/time.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/signature/validate.h"
+#include "runtime/telemetry/log.h"
 
 namespace aotiserve {
 
-// Unlike absl::Now, it never jumps. Only differences mean anything.
-inline absl::Time MonotonicNow() {
-  return absl::UnixEpoch() + absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
-}
+// Numbers a model's requests in their order of arrival.
+using Ticket = uint64_t;
 
-inline absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
+// From best to worst.
+enum class Health : uint8_t {
+  kServing,
+  kDown,  // No worker process can be started, for now.
+  kLost,  // The server must restart: a GPU has failed inside it, or a run hangs there.
+};
+
+// Runs a task soon, on another thread.
+using Dispatch = std::function<void(absl::AnyInvocable<void()>)>;
 
 // Every output, in the signature's order.
 using Result = absl::StatusOr<std::vector<Tensor>>;
 
-// Calls its callback exactly once: with an error, if it is dropped first.
+// Calls its callback exactly once: with an error, if the Completion is destroyed unused.
 class Completion {
  public:
   explicit Completion(absl::AnyInvocable<void(Result)> callback) : callback_(std::move(callback)) {}
@@ -58,6 +65,7 @@ struct Request {
   ValidInputs inputs;  // Never written to, so a retry starts from what the client sent.
   absl::Time arrival;
   Urgency urgency;
+  TraceContext trace;
   Completion done;
 };
 

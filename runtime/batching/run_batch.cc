@@ -4,17 +4,17 @@
 #include <array>
 #include <numeric>
 
-#include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 
-#include "runtime/batching/clue.h"
+#include "config/text.h"
 #include "runtime/batching/gather.h"
 
 namespace aotiserve {
 namespace {
 
-// Each request's outputs.
-using Scattered = absl::StatusOr<std::vector<std::vector<Tensor>>>;
+using enum Failure::Kind;
+using Tensors = std::vector<Tensor>;  // One request's outputs.
 
 RunReport Report(const Signature& signature, Requests requests, absl::Duration took) {
   RunReport report = {.requests = std::ssize(requests), .took = took};
@@ -30,91 +30,127 @@ RunReport Report(const Signature& signature, Requests requests, absl::Duration t
   return report;
 }
 
-bool EndedWorker(const absl::Status& failure) {
-  return absl::IsAborted(failure) || absl::IsCancelled(failure);
+bool EndedWorker(const Failure& failure) {
+  return failure.kind == kCrashed || failure.kind == kWorkerLost;
 }
 
-// A batch's way from its first run to a result for each request.
-class Trial {
- public:
-  Trial(Executor& executor, const RunContext& context, const Batch& batch,
-        absl::FunctionRef<void()> on_retry)
-      : executor_(executor), context_(context), on_retry_(on_retry), results_(batch.pieces.size()) {
-    for (const Piece& piece : batch.pieces) requests_.push_back(&piece.inputs());
+// Whether `input` holds a value that could have caused `failure`. Only a run can prove that it did.
+bool IsSuspect(const Tensor& input, const Failure& failure) {
+  return IsInteger(input.dtype) && FindOutside(input, failure.safe_values);
+}
+
+// The manifest lines that would have refused `request` on arrival. Empty if there are none.
+std::string SuggestRange(const Signature& signature, const ValidInputs& request,
+                         const Failure& failure) {
+  std::vector<std::string> choices;
+  for (size_t i = 0; i < request.tensors.size(); ++i) {
+    if (!IsSuspect(request.tensors[i], failure)) continue;
+    const TensorSpec& spec = signature.inputs[i];
+    const auto [min, max] = failure.safe_values;
+    choices.push_back(absl::StrCat("`inputs: {", Quote(spec.name), ": {range: [", min, ", ",
+                                   std::min(max, LimitsOf(spec.dtype).max), "]}}`"));
   }
+  if (choices.empty()) return "";
+  return absl::StrCat("to refuse such a request on arrival, add ", absl::StrJoin(choices, " or "),
+                      " to the manifest");
+}
+
+// Runs a batch, and then ever smaller parts of it, until each request has a result or failed alone.
+class BatchRetrier {
+ public:
+  BatchRetrier(Executor& executor, const RunContext& context, const Batch& batch,
+               absl::FunctionRef<void()> on_retry)
+      : executor_(executor), context_(context), pieces_(batch.pieces), on_retry_(on_retry) {}
 
   BatchOutcome Finish() && {
-    Group all(requests_.size());
+    Group all(pieces_.size());
     std::iota(all.begin(), all.end(), 0);
-    Settle(all);
-    executor_.SetSolitary(false);
-    return {std::move(results_), took_, absl::IsInternal(fatal_)};
+    RunUntilAnswered(all);
+    executor_.SetExclusive(false);
+    return {std::move(results_), took_, fatal_.Is(kDeviceLost)};
   }
 
  private:
   using Group = std::vector<size_t>;  // Positions in the batch.
 
-  void Settle(const Group& group) {
+  void RunUntilAnswered(const Group& group) {
     std::vector<const ValidInputs*> requests;
     requests.reserve(group.size());
-    for (const size_t i : group) requests.push_back(requests_[i]);
-    const bool was_solitary = solitary_;
-    Scattered outputs = Run(requests);
-    if (DeservesAnotherRun(group, outputs.status(), was_solitary)) outputs = Run(requests);
+    for (const size_t i : group) requests.push_back(&pieces_[i].inputs());
+    const bool was_exclusive = exclusive_;
+    FailureOr<std::vector<Tensors>> ran = Run(requests);
+    if (!ran.ok() && DeservesAnotherRun(group, ran.failure(), was_exclusive)) ran = Run(requests);
 
-    if (outputs.ok()) {
-      for (size_t i = 0; i < group.size(); ++i) results_[group[i]] = std::move((*outputs)[i]);
+    if (ran.ok()) {
+      for (size_t i = 0; i < group.size(); ++i) results_[group[i]] = std::move(ran.value()[i]);
     } else if (!fatal_.ok()) {
-      for (const size_t i : group) results_[i] = fatal_;
+      for (const size_t i : group) results_[i] = fatal_.status();
     } else if (group.size() == 1) {
-      results_[group[0]] = Blame(*requests[0], Shrink(*requests[0], outputs.status()));
+      FailureOr<Tensors> own = RunInHalves(*requests[0], ran.failure());
+      results_[group[0]] =
+          own.ok() ? Result(std::move(own).value()) : Blame(pieces_[group[0]], own.failure());
     } else {
-      for (const Group& part : Divide(group, outputs.status())) Settle(part);
+      for (const Group& part : Divide(group, ran.failure())) RunUntilAnswered(part);
     }
   }
 
-  Scattered Run(Requests requests) {
-    RETURN_IF_ERROR(fatal_);
+  FailureOr<std::vector<Tensors>> Run(Requests requests) {
+    RETURN_IF_FAILED(fatal_);
     const bool first = runs_++ == 0;
     if (!first) {
-      RETURN_IF_ERROR(fatal_ = executor_.Revive());  // A restart is no part of a run's time.
-      context_.faults.OnRetry();
+      RETURN_IF_FAILED(fatal_ = executor_.RestartIfDead());  // That is no part of a run's time.
+      context_.metrics.OnRetry();
       on_retry_();
     }
     const absl::Time start = MonotonicNow();
-    const absl::StatusOr<Outputs> outputs = GatherAndRun(executor_, context_.signature, requests);
+    FailureOr<Outputs> outputs = GatherAndRun(requests);
     const absl::Duration took = MonotonicNow() - start;
-    context_.observer.OnRun(Report(context_.signature, requests, took));
-
-    const absl::Status& status = outputs.status();
-    if (EndedWorker(status) || absl::IsResourceExhausted(status)) {
-      executor_.SetSolitary(solitary_ = true);
+    context_.metrics.OnRun(Report(context_.signature, requests, took));
+    if (outputs.ok()) {
+      if (first) took_ = took;
+      return Scatter(context_.signature, outputs.value(), requests);
     }
-    if (absl::IsInternal(status)) context_.faults.OnFailure(status, "the server must restart");
-    if (absl::IsInternal(status) || absl::IsUnavailable(status)) fatal_ = status;
-    RETURN_IF_ERROR(status);
-    if (first) took_ = took;
-    return Scatter(context_.signature, *outputs, requests);
+
+    const Failure& failure = outputs.failure();
+    if (EndedWorker(failure) || failure.kind == kOutOfMemory) {
+      executor_.SetExclusive(exclusive_ = true);
+    }
+    if (failure.kind == kDeviceLost) {
+      context_.faults.OnFailure(failure.message, "the server must restart");
+    }
+    if (failure.kind == kDeviceLost || failure.kind == kCannotRestart) fatal_ = failure;
+    return failure;
+  }
+
+  // This makes the only copy of the requests' bytes.
+  FailureOr<Outputs> GatherAndRun(Requests requests) {
+    const Signature& signature = context_.signature;
+    const Layout layout = LayOut(signature, RunDims(signature, requests));
+    ASSIGN_OR_FAIL(const auto, staging, executor_.Reserve(Extent(layout)));
+    FailureOr<Outputs> outputs = executor_.Run(Gather(signature, requests, layout, staging));
+    if (outputs.ok()) CopyBorrowed(outputs.value());
+    return outputs;
   }
 
   // A death or a lack of memory may be the doing of another instance, or of something outside.
-  bool DeservesAnotherRun(const Group& group, const absl::Status& failure,
-                          bool was_solitary) const {
+  bool DeservesAnotherRun(const Group& group, const Failure& failure, bool was_exclusive) const {
     if (context_.stateful) return false;
     const bool alone = group.size() == 1;
-    if (absl::IsResourceExhausted(failure)) return alone && !was_solitary;
-    return absl::IsCancelled(failure) &&
-           (alone || (!was_solitary && Suspects(group, failure).empty()));
+    if (failure.kind == kOutOfMemory) return alone && !was_exclusive;
+    return failure.kind == kWorkerLost &&
+           (alone || (!was_exclusive && Suspects(group, failure).empty()));
   }
 
-  Group Suspects(Group group, const absl::Status& failure) const {
-    const std::optional<Clue> clue = Clue::From(failure);
-    std::erase_if(group, [&](size_t i) { return !clue || !clue->PointsTo(*requests_[i]); });
+  Group Suspects(Group group, const Failure& failure) const {
+    const auto suspect = [&](const Tensor& input) { return IsSuspect(input, failure); };
+    std::erase_if(group, [&](size_t i) {
+      return std::ranges::none_of(pieces_[i].inputs().tensors, suspect);
+    });
     return group;
   }
 
   // Suspects go last, so that the others wait for no second restart.
-  std::vector<Group> Divide(Group group, const absl::Status& failure) const {
+  std::vector<Group> Divide(Group group, const Failure& failure) const {
     Group alone = Suspects(group, failure);
     // Halving costs a restart for each half that fails, and a restart outlasts many runs.
     if (alone.empty() && EndedWorker(failure)) alone = group;
@@ -129,56 +165,53 @@ class Trial {
     return parts;
   }
 
-  // Runs a request that ran out of memory again, in halves of its rows.
-  Result Shrink(const ValidInputs& request, const absl::Status& failure) {
+  // If `failure` may be a lack of memory, runs `request` again in halves of its rows.
+  FailureOr<Tensors> RunInHalves(const ValidInputs& request, const Failure& failure) {
     const std::optional<size_t> rows_dim = context_.signature.RowsDim();
     const int64_t rows = RowsOf(request);
-    const bool out_of_memory = absl::IsResourceExhausted(failure) || absl::IsCancelled(failure);
+    const bool out_of_memory = failure.kind == kOutOfMemory || failure.kind == kWorkerLost;
     if (!out_of_memory || !rows_dim || rows == 1) return failure;
     Pieces halves;
     for (const auto& [first, count] : {std::pair(0L, rows / 2), {rows / 2, rows - rows / 2}}) {
       const ValidInputs half = SliceRows(request, *rows_dim, first, count);
-      const std::array only = {&half};
-      Scattered outputs = Run(only);
-      ASSIGN_OR_RETURN(halves[first], outputs.ok() ? Result(std::move(outputs->front()))
-                                                   : Shrink(half, outputs.status()));
+      FailureOr<std::vector<Tensors>> ran = Run(std::array{&half});
+      ASSIGN_OR_FAIL(Tensors, outputs,
+                     ran.ok() ? std::move(ran.value()[0]) : RunInHalves(half, ran.failure()));
+      halves[first] = std::move(outputs);
     }
     return JoinRows(halves, rows);
   }
 
-  Result Blame(const ValidInputs& request, Result result) const {
-    if (result.ok()) return result;
-    absl::Status status = result.status();
-    const std::optional<Clue> clue = Clue::From(status);
-    if (absl::IsAborted(status)) {
-      status = absl::InvalidArgumentError(absl::StrCat("the model failed: ", status.message()));
-    } else if (absl::IsCancelled(status) && context_.stateful) {
-      status = absl::UnavailableError(
-          absl::StrCat(status.message(), ", and a model with state is never retried"));
-    } else if (absl::IsCancelled(status)) {
-      status =
-          absl::ResourceExhaustedError("its process was killed twice, likely for lack of memory");
+  // Logs a request that has failed alone, and gives the error for its caller.
+  absl::Status Blame(const Piece& piece, Failure failure) const {
+    const std::string advice = SuggestRange(context_.signature, piece.inputs(), failure);
+    if (failure.kind == kCrashed) {
+      failure.message.insert(0, "the model failed: ");
+    } else if (failure.kind == kWorkerLost && context_.stateful) {
+      failure.message += ", and a model with state is never retried";
+    } else if (failure.kind == kWorkerLost) {
+      failure = {kOutOfMemory, "its process was killed twice, likely for lack of memory"};
     }
-    context_.faults.OnFailure(status, clue ? clue->SuggestRange(context_.signature, request) : "");
-    return status;
+    context_.faults.OnFailure(failure.message, advice, piece.job()->request.trace);
+    return failure.ToStatus();
   }
 
   Executor& executor_;
   const RunContext& context_;
+  const std::vector<Piece>& pieces_;
   absl::FunctionRef<void()> on_retry_;
-  std::vector<const ValidInputs*> requests_;
-  std::vector<Result> results_;
+  std::vector<Result> results_ = std::vector<Result>(pieces_.size());
   std::optional<absl::Duration> took_;
-  absl::Status fatal_;  // Why nothing more can run.
+  FailureOr<> fatal_;  // Why nothing more can run.
   int runs_ = 0;
-  bool solitary_ = false;
+  bool exclusive_ = false;
 };
 
 }  // namespace
 
 BatchOutcome RunBatch(Executor& executor, const RunContext& context, const Batch& batch,
                       absl::FunctionRef<void()> on_retry) {
-  return Trial(executor, context, batch, on_retry).Finish();
+  return BatchRetrier(executor, context, batch, on_retry).Finish();
 }
 
 }  // namespace aotiserve

@@ -1,22 +1,21 @@
-// Takes one batch through an executor, and finds out whose fault a failure is.
+// Runs one batch on an executor. If the run fails, finds out which requests are at fault.
 #pragma once
 
 #include <optional>
 #include <vector>
 
 #include "runtime/batching/job.h"
-#include "runtime/batching/observer.h"
 #include "runtime/executor/executor.h"
-#include "runtime/executor/fault_observer.h"
+#include "runtime/telemetry/fault_log.h"
 
 namespace aotiserve {
 
 // What all of a model's batches share.
 struct RunContext {
   const Signature& signature;
-  BatchObserver& observer;
-  FaultObserver& faults;
-  bool stateful = false;  // Then nothing runs twice.
+  ModelMetrics& metrics;
+  FaultLog& faults;
+  bool stateful = false;  // A run may change the model, so no request runs twice.
 };
 
 struct BatchOutcome {

@@ -15,7 +15,7 @@ struct RunSize {
   int64_t row_bytes = 1;  // Stands for the length.
 };
 
-// Sizes fall into classes half an octave wide, so its memory and time are bounded.
+// Sizes fall into classes half an octave wide, which bounds the memory and the time taken.
 class RunTimes {
  public:
   // A class's first run is cold, since kernels are compiled and memory is mapped, and is left out.

@@ -30,21 +30,19 @@ absl::Status StatusOf(Refusal why, const BatchLimits& limits) {
       return absl::DeadlineExceededError("its time ran out in the queue");
     case Refusal::kCancelled:
       return absl::CancelledError("its caller has left");
-    case Refusal::kDown:
-      return absl::UnavailableError("the model cannot run; see the server's log");
     default:
-      return ShuttingDown();
+      return absl::UnavailableError("the model cannot run; see the server's log");
   }
 }
 
 }  // namespace
 
 Scheduler::Scheduler(const Signature& signature, BatchLimits limits, int instances,
-                     BatchObserver& observer)
+                     ModelMetrics& metrics)
     : signature_(signature),
       limits_(limits),
       instances_(instances),
-      observer_(observer),
+      metrics_(metrics),
       queue_(signature) {}
 
 Ticket Scheduler::Submit(Request request, absl::Time now) {
@@ -62,9 +60,7 @@ Ticket Scheduler::Submit(Request request, absl::Time now) {
   const bool idle = std::ssize(running_) < instances_;
   job->runs_regardless = idle && queue_.empty();
   const absl::Time deadline = job->request.urgency.deadline;
-  if (closed_) {
-    Refuse(job, Refusal::kStopping);
-  } else if (instances_ == 0) {
+  if (instances_ == 0) {
     Refuse(job, Refusal::kDown);
   } else if (deadline <= now) {
     Refuse(job, Refusal::kExpired);
@@ -121,7 +117,7 @@ void Scheduler::Finish(Batch batch, std::vector<Result> results,
     const std::shared_ptr<Job>& job = batch.pieces[i].job();
     batch.pieces[i].Finish(std::move(results[i]));
     if (!job->status.ok()) queue_.Remove(job->ticket);  // It fails whole, so the rest need not run.
-    SettleIfOver(job);
+    FinishIfOver(job);
   }
 }
 
@@ -138,7 +134,7 @@ absl::Time Scheduler::BusySince() const {
   return oldest;
 }
 
-Load Scheduler::load() const {
+QueueState Scheduler::queue_state() const {
   return {queue_.size(), queue_.bytes(), in_flight_, std::ssize(running_)};
 }
 
@@ -190,7 +186,8 @@ bool Scheduler::IsTooLate(const Job& job, absl::Time now) const {
 }
 
 absl::Time Scheduler::HoldUntil() const {
-  const bool can_grow = limits_.max_batch_size > 1 && !closed_ && queue_.size() < limits_.max_queue;
+  const bool can_grow =
+      limits_.max_batch_size > 1 && !draining_ && queue_.size() < limits_.max_queue;
   if (!can_grow || limits_.max_delay == absl::ZeroDuration()) return absl::InfinitePast();
   // A delay spends a quarter of a request's time at most, less what the queue needs to run.
   const Job& pressed = queue_.FirstToExpire();
@@ -243,7 +240,7 @@ Batch Scheduler::Form(const Job& first, absl::Time now) {
   const std::optional<size_t> rows_dim = signature_.RowsDim();
   for (const auto& [ticket, rows] : members) {
     std::shared_ptr<Job> job = queue_.Remove(ticket);
-    if (job->rows_taken == 0) observer_.OnDequeued(now - job->request.arrival);
+    if (job->rows_taken == 0) metrics_.OnDequeued(now - job->request.arrival);
     job->cost -= job->cost * rows / job->RowsLeft();
     batch.pieces.emplace_back(job, rows, rows_dim);
     if (job->RowsLeft() > 0) queue_.Push(std::move(job));
@@ -254,15 +251,15 @@ Batch Scheduler::Form(const Job& first, absl::Time now) {
 }
 
 void Scheduler::Refuse(const std::shared_ptr<Job>& job, Refusal why) {
-  observer_.OnRefusal(why);
+  metrics_.OnRefusal(why);
   job->status = StatusOf(why, limits_);
-  SettleIfOver(job);
+  FinishIfOver(job);
 }
 
-void Scheduler::SettleIfOver(const std::shared_ptr<Job>& job) {
+void Scheduler::FinishIfOver(const std::shared_ptr<Job>& job) {
   if (job->pieces_running > 0 || (job->status.ok() && job->RowsLeft() > 0)) return;
   --in_flight_;
-  settled_.push_back(job);
+  finished_.push_back(job);
 }
 
 }  // namespace aotiserve

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "runtime/batching/job_queue.h"
-#include "runtime/batching/observer.h"
 #include "runtime/batching/run_times.h"
+#include "runtime/telemetry/metrics.h"
 
 namespace aotiserve {
 
@@ -23,8 +23,8 @@ struct BatchLimits {
 
 class Scheduler {
  public:
-  // `signature` and `observer` must outlive this.
-  Scheduler(const Signature& signature, BatchLimits limits, int instances, BatchObserver& observer);
+  // `signature` and `metrics` must outlive this.
+  Scheduler(const Signature& signature, BatchLimits limits, int instances, ModelMetrics& metrics);
 
   Ticket Submit(Request request, absl::Time now);
   // Rows that are already running finish first.
@@ -36,7 +36,7 @@ class Scheduler {
 
   // For a free instance: its next batch, or the time at which to ask again.
   std::variant<Batch, absl::Time> Next(absl::Time now);
-  // Part of it starts to run again.
+  // Notes that a part of `batch` starts to run again.
   void Retry(const Batch& batch, absl::Time now) { running_.at(batch.id).start = now; }
   // With one result for each piece. `took` is the time of its run, unless that failed.
   void Finish(Batch batch, std::vector<Result> results, std::optional<absl::Duration> took);
@@ -47,15 +47,14 @@ class Scheduler {
   // When the oldest run started, or the infinite future.
   absl::Time BusySince() const;
 
-  // Refuses new requests, and stops waiting for fuller batches.
-  void Close() { closed_ = true; }
+  // From now on, no request waits for a fuller batch.
+  void Drain() { draining_ = true; }
 
-  // Every request ends up here exactly once. The caller completes them, outside any lock.
-  std::vector<std::shared_ptr<Job>> TakeSettled() { return std::exchange(settled_, {}); }
-  bool HasSettled() const { return !settled_.empty(); }
+  // The jobs that have a result or an error, each exactly once. Complete them outside any lock.
+  std::vector<std::shared_ptr<Job>> TakeFinished() { return std::exchange(finished_, {}); }
+  bool HasFinished() const { return !finished_.empty(); }
 
-  Load load() const;
-  bool closed() const { return closed_; }
+  QueueState queue_state() const;
 
  private:
   struct Running {
@@ -72,23 +71,23 @@ class Scheduler {
   const Job* FindFullBatch();
   Batch Form(const Job& first, absl::Time now);
   void Refuse(const std::shared_ptr<Job>& job, Refusal why);
-  void SettleIfOver(const std::shared_ptr<Job>& job);
+  void FinishIfOver(const std::shared_ptr<Job>& job);
 
   const Signature& signature_;
   const BatchLimits limits_;
   int instances_;
-  BatchObserver& observer_;
+  ModelMetrics& metrics_;
 
   JobQueue queue_;
   std::deque<Ticket> arrivals_;  // Those that may have completed a batch during a delay.
   std::map<uint64_t, Running> running_;
   RunTimes run_times_;
-  std::vector<std::shared_ptr<Job>> settled_;
+  std::vector<std::shared_ptr<Job>> finished_;
   absl::Time last_overload_ = absl::InfinitePast();
   Ticket next_ticket_ = 0;
   uint64_t next_batch_ = 0;
   int64_t in_flight_ = 0;
-  bool closed_ = false;
+  bool draining_ = false;
 };
 
 }  // namespace aotiserve

@@ -45,7 +45,7 @@ int CountGpus() {
   return kCount;
 }
 
-std::optional<DeviceMemory> GpuMemory(int index) {
+std::optional<MemoryUse> GpuMemory(int index) {
   struct NvmlMemory {
     uint64_t total, free, used;
   };
@@ -63,7 +63,7 @@ std::optional<DeviceMemory> GpuMemory(int index) {
       kNvml.Call("nvmlDeviceGetHandleByPciBusId_v2", bus.data(), &in_nvml) &&
       kNvml.Call("nvmlDeviceGetMemoryInfo", in_nvml, &memory);
   if (!known) return std::nullopt;
-  return DeviceMemory{static_cast<int64_t>(memory.used), static_cast<int64_t>(memory.total)};
+  return MemoryUse{static_cast<int64_t>(memory.used), static_cast<int64_t>(memory.total)};
 }
 
 absl::Status CheckGpuExists(int index, int count) {

@@ -8,12 +8,12 @@
 
 #include <absl/status/statusor.h>
 
-#include "runtime/executor/device_memory.h"
+#include "runtime/base/resources.h"
 
 namespace aotiserve {
 
 int CountGpus();
-std::optional<DeviceMemory> GpuMemory(int index);
+std::optional<MemoryUse> GpuMemory(int index);
 
 // Fails unless cuda:`index` is one of `count` GPUs.
 absl::Status CheckGpuExists(int index, int count);

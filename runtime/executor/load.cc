@@ -6,9 +6,7 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
-#include <torch/version.h>
 
-#include "runtime/executor/torch/backend.h"
 #include "runtime/executor/torch_error.h"
 
 namespace aotiserve {
@@ -35,14 +33,14 @@ absl::Status LoadOperators(const std::string& file) {
 
 }  // namespace
 
-absl::StatusOr<LoadedLibrary> LoadLibrary(const LoadOrder& order) try {
-  const Library& library = order.library;
+absl::StatusOr<LoadedLibrary> LoadLibrary(const ExecutorOptions& options) try {
+  const Library& library = options.library;
   RETURN_IF_ERROR(CheckCpu(library.built_for, Cpu::OfThisMachine()));
   static const absl::StatusOr<const Backend*> kBackend = OpenBackend();
   ASSIGN_OR_RETURN(const Backend* backend, kBackend);
   for (const std::string& file : library.op_libraries) RETURN_IF_ERROR(LoadOperators(file));
-  if (order.device.kind == Device::Kind::kCpu) return backend->load_on_cpu(order);
-  if (backend->load_on_cuda != nullptr) return backend->load_on_cuda(order);
+  if (options.device.kind == Device::Kind::kCpu) return backend->load_on_cpu(options);
+  if (backend->load_on_cuda != nullptr) return backend->load_on_cuda(options);
   return absl::FailedPreconditionError(
       "it needs a CUDA GPU, and this aotiserve was built without CUDA; use a CUDA build, or export "
       "the model on the CPU");
@@ -50,6 +48,6 @@ absl::StatusOr<LoadedLibrary> LoadLibrary(const LoadOrder& order) try {
   return ExplainLoadError(error.what(), TorchVersion());
 }
 
-std::string TorchVersion() { return TORCH_VERSION; }
+std::string TorchVersion() { return AOTISERVE_TORCH; }
 
 }  // namespace aotiserve

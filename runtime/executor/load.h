@@ -15,7 +15,8 @@
 
 namespace aotiserve {
 
-struct LoadOrder {
+// What to load, and on which device.
+struct ExecutorOptions {
   Library library;
   Device device;
   int instances = 1;
@@ -28,11 +29,18 @@ struct LoadedLibrary {
   std::string in_spec;
   std::string out_spec;
   // Changes when a run writes to a weight or a buffer. Call it between runs.
-  std::function<absl::StatusOr<uint32_t>()> digest_weights;
+  std::function<FailureOr<uint32_t>()> digest_weights;
 };
 
 // Fails with the cause and the cure if the library cannot run on that device of this machine.
-absl::StatusOr<LoadedLibrary> LoadLibrary(const LoadOrder& order);
+absl::StatusOr<LoadedLibrary> LoadLibrary(const ExecutorOptions& options);
+
+// What torch_backend.so exports, as `kAotiserveBackend`. Only that module links torch, whose
+// libraries take hundreds of megabytes, and a process opens it when it first loads a model.
+struct Backend {
+  decltype(&LoadLibrary) load_on_cpu = nullptr;   // Both may throw what torch throws.
+  decltype(&LoadLibrary) load_on_cuda = nullptr;  // Null in a build without CUDA.
+};
 
 // The release that this program was built against: "2.16.0".
 std::string TorchVersion();

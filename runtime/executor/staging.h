@@ -1,4 +1,4 @@
-// Inputs that lie one after another in a block of memory, ready for a run.
+// To stage inputs is to lay them one after another in a block of memory, ready for a run.
 #pragma once
 
 #include <cstddef>

@@ -52,7 +52,8 @@ absl::Status ExplainLoadError(std::string_view what, std::string_view torch_vers
                              : absl::FailedPreconditionError(message);
 }
 
-absl::Status ExplainRunError(std::string_view what, std::string_view printed) {
+Failure ExplainRunError(std::string_view what, std::string_view printed) {
+  using enum Failure::Kind;
   static const LazyRE2 kCause = {R"((?:Exception in aoti_torch|Error): (.+))"};
   static const LazyRE2 kBrokenContext = {
       "CUDA (?:driver )?error: (?:device-side assert|an illegal|unspecified launch|misaligned|"
@@ -60,15 +61,25 @@ absl::Status ExplainRunError(std::string_view what, std::string_view printed) {
   if (absl::StrContains(FirstLine(what), "API call failed")) {
     RE2::PartialMatch(printed, *kCause, &what);
   }
-  if (IsOutOfMemory(what)) return absl::ResourceExhaustedError("the model ran out of memory");
+  if (IsOutOfMemory(what)) return {kOutOfMemory, "the model ran out of memory"};
   if (absl::StrContains(FirstLine(what), "no kernel image")) {
-    return absl::InvalidArgumentError(
-        "it has no kernel for this GPU; export it on the kind of GPU that serves it");
+    return {kModelError,
+            "it has no kernel for this GPU; export it on the kind of GPU that serves it"};
   }
   const std::string line = PublicLine(what);
-  if (RE2::PartialMatch(line, *kBrokenContext)) return absl::InternalError(line);
-  return absl::InvalidArgumentError(absl::StrCat("the model failed: ", line));
+  if (RE2::PartialMatch(line, *kBrokenContext)) return {kDeviceLost, line};
+  return {kModelError, absl::StrCat("the model failed: ", line), SafeValuesIn(line)};
 }
+
+Interval SafeValuesIn(std::string_view error) {
+  static const LazyRE2 kBound = {R"(index out of bounds: .* < (\d+)L*(?:$|[`'"]))"};
+  if (int64_t size = 0; RE2::PartialMatch(error, *kBound, &size) && size > 0) {
+    return {0, size - 1};
+  }
+  return absl::StrContains(error, "ZeroDivisionError") ? Interval{1, INT64_MAX} : kEveryInteger;
+}
+
+bool RefusesSize(std::string_view error) { return absl::StrContains(error, "dim value"); }
 
 std::string PublicLine(std::string_view text) {
   static const LazyRE2 kFolders = {R"((^|[^\w.~/)\]])[.~]*(?:/+[^\s/]+)+/)"};

@@ -1,4 +1,4 @@
-// What the author declared at export. Compiling loses it, so only some packages have it.
+// The names and bounds that were declared at export. Only some packages keep them.
 #pragma once
 
 #include <cstdint>

@@ -5,11 +5,11 @@
 
 #include <absl/container/flat_hash_set.h>
 #include <absl/status/status_macros.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
 #include "config/text.h"
-#include "runtime/signature/claims.h"
 
 namespace aotiserve {
 namespace {
@@ -24,6 +24,18 @@ TensorSpec NameLeaf(std::string_view prefix, std::string_view root, const Path& 
   for (const std::string& key : path) absl::StrAppend(spec.aliases.data(), "[", key, "]");
   spec.sources.name = Source::kCallSpec;
   return spec;
+}
+
+// By name, or else by the position in "anything__2", or else the only tensor.
+absl::StatusOr<size_t> FindLoosely(const TensorSpecs& specs, std::string_view name) {
+  absl::StatusOr<size_t> by_name = specs.Find(name);
+  if (by_name.ok()) return by_name;
+  size_t position = 0;
+  const size_t suffix = name.rfind("__");
+  const bool numbered =
+      suffix != std::string_view::npos && absl::SimpleAtoi(name.substr(suffix + 2), &position);
+  if (!numbered) return specs.size() == 1 ? 0 : by_name;
+  return position < specs.size() ? position : by_name;
 }
 
 void Rename(TensorSpec& spec, std::string name, Source source) {
@@ -121,9 +133,10 @@ absl::StatusOr<std::vector<const TensorConfig*>> ApplyConfigs(const std::string&
   const TensorSpecs before(role, specs);
   std::vector<const TensorConfig*> matched(specs.size());
   for (const TensorConfig& config : configs) {
-    ASSIGN_OR_RETURN(const size_t i,
-                     config.claim ? FindClaimed(before, config.tensor) : before.Find(config.tensor),
-                     WithContext(config.origin, _));
+    ASSIGN_OR_RETURN(
+        const size_t i,
+        config.match_loosely ? FindLoosely(before, config.tensor) : before.Find(config.tensor),
+        WithContext(config.origin, _));
     if (matched[i] != nullptr) {
       return absl::InvalidArgumentError(absl::StrCat(
           config.origin, ": ", before.Label(i), " is already described at ", matched[i]->origin));

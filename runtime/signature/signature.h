@@ -1,4 +1,4 @@
-// What a model takes and gives.
+// A signature lists a model's inputs and outputs: their names, dtypes and shapes.
 #pragma once
 
 #include <optional>
@@ -48,11 +48,10 @@ struct TensorSpec {
   std::vector<std::string> aliases;  // Triton's spellings, and names that a later source replaced.
   size_t leaf = 0;                   // Among the call's or the result's leaves.
   DType dtype = DType::kFloat32;
-  std::vector<Formula> shape;         // Symbols index Signature::dims, or are kUnknownDim.
-  std::vector<Formula> strides;       // What an input was compiled for. Empty if that is row-major.
-  std::optional<Interval> range;      // Of an integer input's values.
-  std::optional<Tensor> pad;          // The 0-d value that an input may be padded with.
-  std::optional<ShapeClaim> reshape;  // It applies to the Open Inference Protocol alone.
+  std::vector<Formula> shape;     // Symbols index Signature::dims, or are kUnknownDim.
+  std::vector<Formula> strides;   // What an input was compiled for. Empty if that is row-major.
+  std::optional<Interval> range;  // Of an integer input's values.
+  std::optional<Tensor> pad;      // The 0-d value that an input may be padded with.
 
   struct {
     Source name = Source::kDefault;
@@ -80,7 +79,6 @@ class TensorSpecs {
   std::string Label(size_t i) const;
 
   std::span<Formula> ShapeOf(size_t i) { return specs_[i].shape; }
-  void SetReshape(size_t i, ShapeClaim reshape) { specs_[i].reshape = std::move(reshape); }
   // In every shape and stride.
   void Substitute(int dim, const Formula& replacement);
 
@@ -101,7 +99,7 @@ struct Signature {
   TensorSpecs outputs;
   Tree result;  // Lets a client rebuild what the model returned.
   std::vector<std::string> warnings;
-  // The dims of each CUDA graph. None comes before one that is smaller in every dim.
+  // The dims of each CUDA graph, with smaller graphs first.
   std::vector<std::vector<int64_t>> graph_sizes;
 
   // The dim whose role is kRows, if requests are merged.

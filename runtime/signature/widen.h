@@ -1,5 +1,5 @@
 // Lets a model accept sizes that it was not compiled for, by filling, splitting and padding. These
-// only rewrite the signature: probes must show that the results stay the same.
+// functions only rewrite the signature. Probes must show that the results stay the same.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,4 @@
-aotiserve_library(fuzz SOURCES request.cc signature.cc USES aotiserve_codecs absl::check)
+aotiserve_library(fuzz SOURCES request.cc signature.cc USES aotiserve_grpc absl::check)
 
 target_sources(unit_tests PRIVATE replay_test.cc)
 target_link_libraries(unit_tests PRIVATE aotiserve_fuzz)

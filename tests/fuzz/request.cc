@@ -1,9 +1,9 @@
 #include <absl/log/check.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
-#include "server/native_codec.h"
-#include "server/open_inference_codec.h"
-#include "server/wire.h"
+#include "server/grpc/native_service.h"
+#include "server/grpc/open_inference_codec.h"
+#include "server/grpc/wire.h"
 #include "tests/fuzz/targets.h"
 
 namespace aotiserve::fuzz {
@@ -23,8 +23,9 @@ Signature MakeSignature() {
           .outputs = {"output", {{.name = "y"}, {.name = "z"}}}};
 }
 
-template <typename Message>
+template <typename Codec>
 bool Decode(std::string_view bytes) {
+  using Message = typename Codec::Request;
   static const Signature kSignature = MakeSignature();
   google::protobuf::io::ArrayInputStream stream(bytes.data(), static_cast<int>(bytes.size()),
                                                 /*block_size=*/7);
@@ -34,9 +35,9 @@ bool Decode(std::string_view bytes) {
   CHECK_LE(std::max(request.inputs_size(), request.outputs_size()), kLimits.max_tensors);
   for (const auto& input : request.inputs()) CHECK_LE(input.shape_size(), kLimits.max_rank);
 
-  const absl::StatusOr<InferCall> call = DecodeCall(request);
-  if (!call.ok() || !call->inputs.ok()) return false;
-  const absl::StatusOr<ValidInputs> valid = ValidateInputs(kSignature, *call->inputs);
+  const InferCall call = Codec::Decode(request);
+  if (!call.unreadable.ok() || !call.inputs.ok()) return false;
+  const absl::StatusOr<ValidInputs> valid = ValidateInputs(kSignature, *call.inputs);
   if (!valid.ok()) return false;
   for (size_t i = 0; i < kSignature.inputs.size(); ++i) {
     const TensorSpec& spec = kSignature.inputs[i];
@@ -47,14 +48,14 @@ bool Decode(std::string_view bytes) {
       CHECK(spec.range->Contains(tensor.IntegerAt(at)));
     }
   }
-  return SelectOutputs(kSignature, call->outputs).ok();
+  return SelectOutputs(kSignature, call.outputs).ok();
 }
 
 }  // namespace
 
 bool Request(std::string_view bytes) {
-  const bool native = Decode<v1::InferRequest>(bytes);
-  return Decode<inference::ModelInferRequest>(bytes) || native;
+  const bool native = Decode<NativeCodec>(bytes);
+  return Decode<OpenInferenceCodec>(bytes) || native;
 }
 
 }  // namespace aotiserve::fuzz

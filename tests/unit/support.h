@@ -8,6 +8,7 @@
 #include <gmock/gmock.h>
 
 #include "runtime/signature/validate.h"
+#include "runtime/telemetry/metrics.h"
 
 namespace aotiserve {
 
@@ -22,6 +23,20 @@ inline std::vector<double> Values(const Tensor& tensor) {
   std::vector<double> values(tensor.size());
   for (size_t i = 0; i < values.size(); ++i) values[i] = tensor.At(i);
   return values;
+}
+
+// The sum of a counter's series that have `label` as the value of a label.
+inline double Count(const ModelMetrics& metrics, std::string_view name,
+                    std::string_view label = "m") {
+  double sum = 0;
+  for (const prometheus::MetricFamily& family : metrics.Collect()) {
+    for (const prometheus::ClientMetric& series : family.metric) {
+      const auto has_label = [&](const auto& one) { return one.value == label; };
+      if (family.name == name && std::ranges::any_of(series.label, has_label))
+        sum += series.counter.value;
+    }
+  }
+  return sum;
 }
 
 // One float32 input and one output, both [batch, length]. Its pad is -1, if its length is padded.

@@ -1,4 +1,4 @@
-add_library(torch_backend MODULE backend.cc cpu_backend.cc printed_text.cc runner.cc)
+add_library(torch_backend MODULE cpu_backend.cc printed_text.cc runner.cc)
 set_target_properties(torch_backend PROPERTIES PREFIX "")
 target_link_libraries(torch_backend PRIVATE aotiserve_executor absl::crc32c torch::torch)
 

@@ -3,8 +3,7 @@
 #include <absl/status/status_macros.h>
 #include <torch/csrc/inductor/aoti_runner/model_container_runner_cpu.h>
 
-#include "runtime/executor/cpu_quota.h"
-#include "runtime/executor/torch/backend.h"
+#include "runtime/base/resources.h"
 #include "runtime/executor/torch/runner.h"
 
 namespace aotiserve {
@@ -21,23 +20,23 @@ void UseThreads(int threads) {
 
 class CpuExecutor final : public Executor {
  public:
-  CpuExecutor(std::shared_ptr<Runner> runner, const LoadOrder& order)
+  CpuExecutor(std::shared_ptr<Runner> runner, const ExecutorOptions& options)
       : runner_(std::move(runner)),
-        threads_(order.library.threads),
-        max_output_size_(order.max_output_size) {}
+        threads_(options.library.threads),
+        max_output_size_(options.max_output_size) {}
 
-  absl::StatusOr<std::span<std::byte>> Reserve(size_t bytes) override {
+  FailureOr<std::span<std::byte>> Reserve(size_t bytes) override {
     if (!staging_.defined() || staging_.nbytes() < bytes) {
-      RETURN_IF_ERROR(
-          Guarded([&] { staging_ = at::empty({static_cast<int64_t>(bytes)}, at::kByte); }));
+      RETURN_IF_FAILED(
+          CatchFailure([&] { staging_ = at::empty({static_cast<int64_t>(bytes)}, at::kByte); }));
     }
     return std::span(static_cast<std::byte*>(staging_.data_ptr()), bytes);
   }
 
-  absl::StatusOr<Outputs> Run(std::span<const StagedInput> inputs) override {
+  FailureOr<Outputs> Run(std::span<const StagedInput> inputs) override {
     std::vector<at::Tensor> results;
-    absl::Status size;
-    RETURN_IF_ERROR(Guarded([&] {
+    FailureOr<> size;
+    RETURN_IF_FAILED(CatchFailure([&] {
       UseThreads(threads_);
       std::vector<at::Tensor> arguments;
       arguments.reserve(inputs.size());
@@ -54,7 +53,7 @@ class CpuExecutor final : public Executor {
         result = borrowed ? result.clone(at::MemoryFormat::Contiguous) : result.contiguous();
       }
     }));
-    RETURN_IF_ERROR(size);
+    RETURN_IF_FAILED(size);
     return FromTorch(results);
   }
 
@@ -67,13 +66,13 @@ class CpuExecutor final : public Executor {
 
 }  // namespace
 
-absl::StatusOr<LoadedLibrary> LoadOnCpu(const LoadOrder& order) {
-  const Library& library = order.library;
-  std::shared_ptr<Runner> runner =
-      std::make_shared<torch::inductor::AOTIModelContainerRunnerCpu>(library.file, order.instances);
+absl::StatusOr<LoadedLibrary> LoadOnCpu(const ExecutorOptions& options) {
+  const Library& library = options.library;
+  std::shared_ptr<Runner> runner = std::make_shared<torch::inductor::AOTIModelContainerRunnerCpu>(
+      library.file, options.instances);
   ASSIGN_OR_RETURN(LoadedLibrary loaded, Prepare(library, at::kCPU, runner));
-  for (int i = 0; i < order.instances; ++i) {
-    loaded.instances.push_back(std::make_unique<CpuExecutor>(runner, order));
+  for (int i = 0; i < options.instances; ++i) {
+    loaded.instances.push_back(std::make_unique<CpuExecutor>(runner, options));
   }
   return loaded;
 }

@@ -9,9 +9,7 @@
 #include <torch/version.h>
 
 #include "runtime/executor/gpus.h"
-#include "runtime/executor/torch/backend.h"
 #include "runtime/executor/torch/cuda_executor.h"
-#include "runtime/executor/torch/cuda_model.h"
 #include "runtime/executor/torch/runner.h"
 
 namespace aotiserve {
@@ -70,20 +68,20 @@ CudaModel::~CudaModel() {
   if (!freed) std::ignore = absl::NoDestructor(std::move(runner));
 }
 
-absl::StatusOr<LoadedLibrary> LoadOnCuda(const LoadOrder& order) {
-  const Library& library = order.library;
-  RETURN_IF_ERROR(CheckDevice(library.built_for, order.device.index));
+absl::StatusOr<LoadedLibrary> LoadOnCuda(const ExecutorOptions& options) {
+  const Library& library = options.library;
+  RETURN_IF_ERROR(CheckDevice(library.built_for, options.device.index));
   at::globalContext().lazyInitDevice(at::kCUDA);
   if (library.tf32 != Tf32::kDefault) {
     at::globalContext().setAllowTF32CuBLAS(library.tf32 == Tf32::kOn);
     at::globalContext().setAllowTF32CuDNN(library.tf32 == Tf32::kOn);
   }
-  const c10::Device gpu(at::kCUDA, static_cast<c10::DeviceIndex>(order.device.index));
+  const c10::Device gpu(at::kCUDA, static_cast<c10::DeviceIndex>(options.device.index));
   const c10::cuda::CUDAGuard current(gpu);
 
-  const auto model = std::make_shared<CudaModel>(order);
-  for (int i = 0; i < order.instances; ++i) model->streams.emplace_back(gpu.index());
-  std::shared_ptr<Runner> runner = std::make_shared<CudaRunner>(library, gpu, order.instances);
+  const auto model = std::make_shared<CudaModel>(options);
+  for (int i = 0; i < options.instances; ++i) model->streams.emplace_back(gpu.index());
+  std::shared_ptr<Runner> runner = std::make_shared<CudaRunner>(library, gpu, options.instances);
   ASSIGN_OR_RETURN(LoadedLibrary loaded, Prepare(library, gpu, runner));
   model->runner = std::static_pointer_cast<CudaRunner>(runner);
   // Weights travel on the default stream, which the instances' streams do not wait for.

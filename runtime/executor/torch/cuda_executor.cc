@@ -39,32 +39,30 @@ std::vector<Shape> ShapesOf(std::span<const StagedInput> inputs) {
 
 // With another GPU as the current one, these calls would make a context on that.
 CudaExecutor::~CudaExecutor() {
-  stream_
-      .Enqueue([&] {
-        graphs_.clear();
-        staging_ = {};
-        host_outputs_ = {};
-      })
-      .IgnoreError();
+  std::ignore = stream_.Enqueue([&] {
+    graphs_.clear();
+    staging_ = {};
+    host_outputs_ = {};
+  });
 }
 
-absl::StatusOr<std::span<std::byte>> CudaExecutor::Reserve(size_t bytes) {
+FailureOr<std::span<std::byte>> CudaExecutor::Reserve(size_t bytes) {
   std::span<std::byte> staging;
-  RETURN_IF_ERROR(stream_.Enqueue([&] { staging = staging_.Reserve(bytes); }));
+  RETURN_IF_FAILED(stream_.Enqueue([&] { staging = staging_.Reserve(bytes); }));
   return staging;
 }
 
 // Where the system refuses, copies from `memory` still work, and block.
 std::shared_ptr<void> CudaExecutor::Pin(std::span<std::byte> memory) {
-  const absl::Status pinned = stream_.Enqueue([&] {
+  const FailureOr<> pinned = stream_.Enqueue([&] {
     C10_CUDA_CHECK(cudaHostRegister(memory.data(), memory.size(), cudaHostRegisterDefault));
   });
   return pinned.ok() ? std::shared_ptr<void>(memory.data(), cudaHostUnregister) : nullptr;
 }
 
-absl::StatusOr<Outputs> CudaExecutor::Run(Inputs inputs) {
-  if (model_->order.probing) {
-    RETURN_IF_ERROR(stream_.Enqueue([&] {
+FailureOr<Outputs> CudaExecutor::Run(Inputs inputs) {
+  if (model_->options.probing) {
+    RETURN_IF_FAILED(stream_.Enqueue([&] {
       const int byte = ProbeFiller(probe_runs_++);
       GrowGpuInputs(inputs);
       C10_CUDA_CHECK(
@@ -76,29 +74,29 @@ absl::StatusOr<Outputs> CudaExecutor::Run(Inputs inputs) {
   return Execute(inputs, graph != graphs_.end() ? &graph->second : nullptr);
 }
 
-absl::StatusOr<Outputs> CudaExecutor::Execute(Inputs inputs, const Graph* graph) {
+FailureOr<Outputs> CudaExecutor::Execute(Inputs inputs, const Graph* graph) {
   Tensors results;
   std::vector<size_t> made_on_cpu;
-  absl::Status status;
-  const absl::Status queued = stream_.Enqueue([&] {
+  FailureOr<> size;
+  const FailureOr<> queued = stream_.Enqueue([&] {
     results = Launch(inputs, graph);
     for (size_t i = 0; i < results.size(); ++i) {
       if (results[i].defined() && results[i].is_cpu()) made_on_cpu.push_back(i);
     }
-    status = CheckOutputSize(DenseBytes(results), model_->order.max_output_size);
-    if (status.ok()) CopyToHost(results);
+    size = CheckOutputSize(DenseBytes(results), model_->options.max_output_size);
+    if (size.ok()) CopyToHost(results);
   });
-  status.Update(queued);
   // After a failure too: a copy may still be reading the staging memory that the next run fills.
-  if (absl::Status lost = stream_.Wait(); !lost.ok()) {
+  if (const FailureOr<> lost = stream_.Wait(); !lost.ok()) {
     // Freeing a pinned tensor records an event, which would now throw in a destructor.
     std::ignore = absl::NoDestructor(std::move(results));
-    return lost;
+    return lost.failure();
   }
-  RETURN_IF_ERROR(status);
+  RETURN_IF_FAILED(queued);
+  RETURN_IF_FAILED(size);
 
   // Only now are these complete, since the model may have copied them from the GPU.
-  RETURN_IF_ERROR(Guarded([&] {
+  RETURN_IF_FAILED(CatchFailure([&] {
     for (const size_t i : made_on_cpu) results[i] = results[i].clone(at::MemoryFormat::Contiguous);
   }));
   return FromTorch(results);
@@ -128,7 +126,8 @@ CudaExecutor::Tensors CudaExecutor::Arguments(Inputs inputs, const at::Tensor& g
   arguments.reserve(inputs.size());
   for (const StagedInput& input : inputs) {
     const ptrdiff_t offset = input.bytes.data() - inputs.front().bytes.data();
-    const bool on_cpu = std::ranges::count(model_->order.library.cpu_inputs, arguments.size()) > 0;
+    const bool on_cpu =
+        std::ranges::count(model_->options.library.cpu_inputs, arguments.size()) > 0;
     arguments.push_back(on_cpu ? ToTorch(input, input.bytes.data(), at::kCPU)
                                : ToTorch(input, StartOf(gpu_inputs) + offset, gpu_inputs.device()));
   }
@@ -151,15 +150,15 @@ void CudaExecutor::CopyToHost(Tensors& results) {
   }
 }
 
-absl::StatusOr<WarmUpReport> CudaExecutor::WarmUp(const WarmUpPlan& plan) {
+FailureOr<WarmUpReport> CudaExecutor::WarmUp(const WarmUpPlan& plan) {
   const c10::DeviceIndex device = stream_.get().device_index();
   PinnedMemory scratch;  // Not the staging memory, which an instance in a worker never needs.
   std::span<std::byte> memory;
   SavedWeights saved_weights;
-  RETURN_IF_ERROR(stream_.Enqueue([&] {
+  RETURN_IF_FAILED(stream_.Enqueue([&] {
     memory = scratch.Reserve(plan.MostBytes());
     // What earlier probes have left in the cache would count as this plan's.
-    if (model_->order.probing) allocator::emptyCache();
+    if (model_->options.probing) allocator::emptyCache();
     allocator::resetPeakStats(device);
     if (!plan.restores_weights) return;
     for (const auto& [name, weight] : model_->runner->extract_constants_map(false)) {
@@ -168,18 +167,18 @@ absl::StatusOr<WarmUpReport> CudaExecutor::WarmUp(const WarmUpPlan& plan) {
   }));
 
   std::vector<std::string> warnings;
-  if (absl::Status ran = RunAll(plan, memory, saved_weights); !ran.ok()) {
-    if (!absl::IsResourceExhausted(ran)) return ran;
-    warnings.push_back(absl::StrCat(kNotWarm, ran.message()));
+  if (const FailureOr<> ran = RunAll(plan, memory, saved_weights); !ran.ok()) {
+    if (!ran.Is(Failure::Kind::kOutOfMemory)) return ran.failure();
+    warnings.push_back(absl::StrCat(kNotWarm, ran.failure().message));
   }
   if (const absl::Status captured = CaptureAll(plan, memory); !captured.ok()) {
-    RETURN_IF_ERROR(stream_.Wait());
+    RETURN_IF_FAILED(stream_.Wait());
     graphs_.clear();
     warnings.push_back(absl::StrCat(kNoGraphs, captured.message()));
   }
 
   WarmUpReport report = {.warning = absl::StrJoin(warnings, "; ")};
-  RETURN_IF_ERROR(stream_.Enqueue([&] {
+  RETURN_IF_FAILED(stream_.Enqueue([&] {
     const int64_t peak = allocator::getDeviceStats(device).allocated_bytes[0].peak;
     report.memory_share = static_cast<double>(peak - model_->allocated_at_load) /
                           static_cast<double>(model_->free_at_load);
@@ -187,32 +186,33 @@ absl::StatusOr<WarmUpReport> CudaExecutor::WarmUp(const WarmUpPlan& plan) {
   return report;
 }
 
-absl::Status CudaExecutor::RunAll(const WarmUpPlan& plan, std::span<std::byte> memory,
-                                  const SavedWeights& saved_weights) {
+FailureOr<> CudaExecutor::RunAll(const WarmUpPlan& plan, std::span<std::byte> memory,
+                                 const SavedWeights& saved_weights) {
   // After every run, since a model's state may have room for only so many.
-  const auto run = [&](const WarmUpInput& input, const Layout& size) -> absl::Status {
-    absl::Status ran = Execute(input.StageAs(size, memory), nullptr).status();
-    ran.Update(stream_.Enqueue([&] {
+  const auto run = [&](const WarmUpInput& input, const Layout& size) -> FailureOr<> {
+    const FailureOr<Outputs> ran = Execute(input.StageAs(size, memory), nullptr);
+    const FailureOr<> restored = stream_.Enqueue([&] {
       for (const auto& [weight, saved] : saved_weights) weight.copy_(saved);
-    }));
-    return ran;
+    });
+    return ran.ok() ? restored : ran.failure();
   };
   // Each of the N models in the runner's pool loads its own kernels. The pool picks the model for a
   // run, and it reaches all of them within 2N - 1 runs.
   const int runs =
-      std::exchange(model_->runner_is_warm, true) ? 1 : 2 * model_->order.instances - 1;
-  absl::Status first_failure;
+      std::exchange(model_->runner_is_warm, true) ? 1 : 2 * model_->options.instances - 1;
+  FailureOr<> out_of_memory;  // A smaller size may still fit.
   for (const Layout& size : plan.sizes) {
-    absl::Status ran = run(plan.inputs[0], size);
-    if (!ran.ok() && !absl::IsResourceExhausted(ran)) return ran;
-    first_failure.Update(ran);
+    FailureOr<> ran = run(plan.inputs[0], size);
+    if (ran.ok()) continue;
+    if (!ran.Is(Failure::Kind::kOutOfMemory)) return ran;
+    out_of_memory = std::move(ran);
   }
   for (const WarmUpInput& input : plan.inputs) {
     for (int i = 0; i < runs; ++i) {
-      RETURN_IF_ERROR(run(input, input.layout));
+      RETURN_IF_FAILED(run(input, input.layout));
     }
   }
-  RETURN_IF_ERROR(first_failure);
+  RETURN_IF_FAILED(out_of_memory);
   return stream_.Enqueue([&] { stream_.GrowSmallCache(); });
 }
 
@@ -231,26 +231,28 @@ absl::Status CudaExecutor::Capture(Inputs inputs, c10::MempoolId_t pool, Graph& 
   // What a first run of this shape loads and allocates, a capture may not.
   RETURN_IF_ERROR(Execute(inputs, nullptr).status());
   graph.gpu_inputs = gpu_inputs_;
-  if (model_->order.library.has_own_graphs) {
+  if (model_->options.library.has_own_graphs) {
     RETURN_IF_ERROR(Execute(inputs, &graph).status());
     return Execute(inputs, &graph).status();
   }
-  return stream_.Enqueue([&] {
-    graph.ours.emplace(stream_.get(), pool, [&] {
-      return model_->runner->RunInCapture(Arguments(inputs, graph.gpu_inputs), stream_.get());
-    });
-  });
+  return stream_
+      .Enqueue([&] {
+        graph.ours.emplace(stream_.get(), pool, [&] {
+          return model_->runner->RunInCapture(Arguments(inputs, graph.gpu_inputs), stream_.get());
+        });
+      })
+      .status();
 }
 
 // A graph silently leaves out work that is not on its stream. The replay goes first, so that it
 // cannot pass on what the plain run has left in memory.
 absl::Status CudaExecutor::CheckReplay(const WarmUpInput& input, const Layout& size,
                                        std::span<std::byte> memory, const Graph& graph) {
-  ASSIGN_OR_RETURN(Outputs replayed, Execute(input.StageAs(size, memory), &graph));
-  Own(replayed);
-  ASSIGN_OR_RETURN(const Outputs plain, Execute(input.StageAs(size, memory), nullptr));
+  ASSIGN_OR_RETURN(Outputs replayed, Execute(input.StageAs(size, memory), &graph).ToStatusOr());
+  CopyBorrowed(replayed);
+  ASSIGN_OR_RETURN(const Outputs plain, Execute(input.StageAs(size, memory), nullptr).ToStatusOr());
   const auto same = [](const std::optional<Tensor>& a, const std::optional<Tensor>& b) {
-    return Same(a.value_or(Tensor()), b.value_or(Tensor()), Slack::kRounding);
+    return Same(a.value_or(Tensor()), b.value_or(Tensor()), Tolerance::kRounding);
   };
   if (std::ranges::equal(plain, replayed, same)) return absl::OkStatus();
   return absl::FailedPreconditionError("a replay gave other results than a plain run");

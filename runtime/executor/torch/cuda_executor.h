@@ -1,16 +1,47 @@
-// One instance of a model on a GPU.
+// A model on a GPU, and its instances.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
-#include "runtime/executor/executor.h"
+#include <torch/csrc/inductor/aoti_runner/model_container_runner_cuda.h>
+
+#include "runtime/executor/load.h"
 #include "runtime/executor/torch/cuda_graph.h"
-#include "runtime/executor/torch/cuda_model.h"
+#include "runtime/executor/torch/cuda_stream.h"
 
 namespace aotiserve {
+
+class CudaRunner final : public torch::inductor::AOTIModelContainerRunnerCuda {
+ public:
+  CudaRunner(const Library& library, c10::Device gpu, int instances);
+
+  // A run that a CUDA graph can record. No other thread may use the runner meanwhile.
+  std::vector<at::Tensor> RunInCapture(std::vector<at::Tensor> arguments, cudaStream_t stream);
+  // For a library with graphs of its own. The second call with a shape captures, and it and later
+  // ones replay.
+  std::vector<at::Tensor> RunOwnGraph(const std::vector<at::Tensor>& arguments,
+                                      cudaStream_t stream);
+};
+
+// What the instances of one model on one GPU share.
+struct CudaModel {
+  explicit CudaModel(ExecutorOptions given) : options(std::move(given)) {}
+  CudaModel(const CudaModel&) = delete;
+  CudaModel& operator=(const CudaModel&) = delete;
+  ~CudaModel();
+
+  const ExecutorOptions options;
+  std::deque<CudaStream> streams;  // One for each instance. They outlive the runner's memory.
+  std::shared_ptr<CudaRunner> runner;
+  bool runner_is_warm = false;
+  // In bytes, once the weights were loaded.
+  int64_t allocated_at_load = 0;
+  size_t free_at_load = 0;
+};
 
 // A run queues one copy to the GPU, the model and the copies back, and then waits once. Warm it up
 // on the thread that will run it, since cuBLAS and cuDNN keep state for each thread.
@@ -21,9 +52,9 @@ class CudaExecutor final : public Executor {
       : model_(std::move(model)), stream_(stream) {}
   ~CudaExecutor() override;
 
-  absl::StatusOr<std::span<std::byte>> Reserve(size_t bytes) override;
-  absl::StatusOr<Outputs> Run(std::span<const StagedInput> inputs) override;
-  absl::StatusOr<WarmUpReport> WarmUp(const WarmUpPlan& plan) override;
+  FailureOr<std::span<std::byte>> Reserve(size_t bytes) override;
+  FailureOr<Outputs> Run(std::span<const StagedInput> inputs) override;
+  FailureOr<WarmUpReport> WarmUp(const WarmUpPlan& plan) override;
   std::shared_ptr<void> Pin(std::span<std::byte> memory) override;
 
  private:
@@ -37,7 +68,7 @@ class CudaExecutor final : public Executor {
   };
 
   // Replays `graph`, unless it is null.
-  absl::StatusOr<Outputs> Execute(Inputs inputs, const Graph* graph);
+  FailureOr<Outputs> Execute(Inputs inputs, const Graph* graph);
   // These three only queue work.
   Tensors Launch(Inputs inputs, const Graph* graph);
   void GrowGpuInputs(Inputs inputs);
@@ -46,8 +77,9 @@ class CudaExecutor final : public Executor {
   Tensors Arguments(Inputs inputs, const at::Tensor& gpu_inputs) const;
 
   // `memory` holds the inputs of each run.
-  absl::Status RunAll(const WarmUpPlan& plan, std::span<std::byte> memory,
-                      const SavedWeights& saved_weights);
+  FailureOr<> RunAll(const WarmUpPlan& plan, std::span<std::byte> memory,
+                     const SavedWeights& saved_weights);
+  // An error from these three is the reason to run without graphs.
   absl::Status CaptureAll(const WarmUpPlan& plan, std::span<std::byte> memory);
   absl::Status Capture(Inputs inputs, c10::MempoolId_t pool, Graph& graph);
   absl::Status CheckReplay(const WarmUpInput& input, const Layout& size,

@@ -60,7 +60,7 @@ CudaStream::~CudaStream() {
   const std::lock_guard lock(all_streams_mutex);
   all_streams->erase(this);
   if (!Wait().ok()) return;
-  Guarded([&] {
+  std::ignore = CatchFailure([&] {
     const c10::cuda::CUDAGuard current(stream_.device());
     FreeWorkspaces(at::cuda::cublas_handle_stream_to_workspace(), stream_);
     FreeWorkspaces(at::cuda::cublaslt_handle_stream_to_workspace(), stream_);
@@ -75,25 +75,27 @@ CudaStream::~CudaStream() {
     at::getHostAllocator(at::kCUDA)->empty_cache();
     C10_CUDA_CHECK(cudaEventDestroy(done_));
     C10_CUDA_CHECK(cudaStreamDestroy(stream_));
-  }).IgnoreError();
+  });
 }
 
 // The model allocates and calls cuBLAS on the current stream, whichever one it is handed.
-absl::Status CudaStream::Enqueue(absl::FunctionRef<void()> work) {
+FailureOr<> CudaStream::Enqueue(absl::FunctionRef<void()> work) {
   const std::lock_guard lock(enqueuing_);
-  return Guarded([&] {
+  return CatchFailure([&] {
     const c10::cuda::CUDAStreamGuard current(stream_);
     work();
   });
 }
 
-absl::Status CudaStream::Wait() {
-  const absl::Status status = Guarded([&] {
+FailureOr<> CudaStream::Wait() {
+  const FailureOr<> waited = CatchFailure([&] {
     const c10::cuda::CUDAGuard current(stream_.device());
     C10_CUDA_CHECK(cudaEventRecord(done_, stream_));
     C10_CUDA_CHECK(cudaEventSynchronize(done_));
   });
-  return status.ok() ? status : absl::InternalError(status.message());
+  if (waited.ok()) return {};
+  return Failure{Failure::Kind::kDeviceLost, waited.failure().message,
+                 waited.failure().safe_values};
 }
 
 // Torch gives each request the smallest free block that fits, so the largest must ask first.

@@ -8,9 +8,10 @@
 #include <vector>
 
 #include <absl/functional/function_ref.h>
-#include <absl/status/status.h>
 #include <c10/core/Allocator.h>
 #include <c10/cuda/CUDAStream.h>
+
+#include "runtime/executor/failure.h"
 
 namespace aotiserve {
 
@@ -28,10 +29,10 @@ class CudaStream {
 
   const c10::cuda::CUDAStream& get() const { return stream_; }
 
-  // Calls `work` with this as the current stream, and fails as Executor::Run does.
-  absl::Status Enqueue(absl::FunctionRef<void()> work);
-  // Waits for this stream's work alone. A failure is INTERNAL: the process has lost its GPU.
-  absl::Status Wait();
+  // Calls `work` with this as the current stream.
+  FailureOr<> Enqueue(absl::FunctionRef<void()> work);
+  // Waits for this stream's work alone. Any failure is kDeviceLost.
+  FailureOr<> Wait();
 
   // Call these two inside Enqueue.
   // Sets every byte of the cache, so that a model which reads memory it never wrote shows it.
@@ -57,7 +58,7 @@ class CudaStream {
 // would keep every size that it was ever asked for.
 class PinnedMemory {
  public:
-  // Its first `bytes`. A larger call than any before moves it. Throws what torch throws.
+  // Asking for more `bytes` than ever before moves the memory. Throws what torch throws.
   std::span<std::byte> Reserve(size_t bytes);
 
  private:

@@ -72,7 +72,7 @@ absl::Status LendWeights(Weights& weights, const Library& library, c10::Device d
                    "aot_inductor.package_constants_in_so=True"));
 }
 
-absl::StatusOr<uint32_t> DigestWeights(const Runner& runner) try {
+FailureOr<uint32_t> DigestWeights(const Runner& runner) try {
   uint32_t digest = 0;
   for (const auto& [name, weight] : runner.extract_constants_map(/*use_inactive=*/false)) {
     if (weight.layout() != at::kStrided) continue;  // Packed for oneDNN, and never written.
@@ -87,6 +87,12 @@ absl::StatusOr<uint32_t> DigestWeights(const Runner& runner) try {
 }
 
 }  // namespace
+
+#ifdef AOTISERVE_CUDA
+extern "C" const Backend kAotiserveBackend = {LoadOnCpu, LoadOnCuda};
+#else
+extern "C" const Backend kAotiserveBackend = {LoadOnCpu};
+#endif
 
 absl::StatusOr<LoadedLibrary> Prepare(const Library& library, c10::Device device,
                                       std::shared_ptr<Runner>& runner) {
@@ -106,12 +112,12 @@ absl::StatusOr<LoadedLibrary> Prepare(const Library& library, c10::Device device
                        }};
 }
 
-absl::Status Guarded(absl::FunctionRef<void()> work) {
+FailureOr<> CatchFailure(absl::FunctionRef<void()> work) {
   PrintedText printed;
   try {
     const c10::InferenceMode no_autograd;
     work();
-    return absl::OkStatus();
+    return {};
   } catch (const std::exception& error) {
     return ExplainRunError(error.what(), printed.Take());
   }
@@ -138,7 +144,7 @@ double DenseBytes(const std::vector<at::Tensor>& tensors) {
   return bytes;
 }
 
-absl::StatusOr<Outputs> FromTorch(const std::vector<at::Tensor>& tensors) {
+FailureOr<Outputs> FromTorch(const std::vector<at::Tensor>& tensors) {
   Outputs outputs(tensors.size());
   for (size_t i = 0; i < tensors.size(); ++i) {
     const at::Tensor& tensor = tensors[i];
@@ -146,9 +152,9 @@ absl::StatusOr<Outputs> FromTorch(const std::vector<at::Tensor>& tensors) {
     const size_t dtype =
         std::ranges::find(kScalarTypes, tensor.scalar_type()) - kScalarTypes.begin();
     if (dtype == kScalarTypes.size()) {
-      return absl::UnimplementedError(
-          absl::StrCat("output ", i, " is ", c10::toString(tensor.scalar_type()),
-                       ", which cannot be served; convert it in the model"));
+      return Failure{Failure::Kind::kModelError,
+                     absl::StrCat("output ", i, " is ", c10::toString(tensor.scalar_type()),
+                                  ", which cannot be served; convert it in the model")};
     }
     outputs[i] = Tensor{kDTypes[dtype],
                         Shape(tensor.sizes().begin(), tensor.sizes().end()),

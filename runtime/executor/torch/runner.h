@@ -16,13 +16,16 @@ namespace aotiserve {
 // never outnumber its models.
 using Runner = torch::inductor::AOTIModelContainerRunner;
 
+absl::StatusOr<LoadedLibrary> LoadOnCpu(const ExecutorOptions& options);
+absl::StatusOr<LoadedLibrary> LoadOnCuda(const ExecutorOptions& options);
+
 // Gives `runner` the weights that are stored outside its library, and describes it. The caller adds
 // the instances, which keep `runner` alive.
 absl::StatusOr<LoadedLibrary> Prepare(const Library& library, c10::Device device,
                                       std::shared_ptr<Runner>& runner);
 
-// Calls `work`, and turns what it throws and prints into one of Executor::Run's errors.
-absl::Status Guarded(absl::FunctionRef<void()> work);
+// Calls `work`, and turns what it throws and prints into a Failure.
+FailureOr<> CatchFailure(absl::FunctionRef<void()> work);
 
 // A dense tensor over memory that it does not own.
 at::Tensor ViewOf(void* data, at::IntArrayRef sizes, at::TensorOptions options);
@@ -35,6 +38,6 @@ at::Tensor ToTorch(const StagedInput& input, void* data, c10::Device device);
 double DenseBytes(const std::vector<at::Tensor>& tensors);
 
 // Views of dense host tensors. The results of ViewOf stay borrowed.
-absl::StatusOr<Outputs> FromTorch(const std::vector<at::Tensor>& tensors);
+FailureOr<Outputs> FromTorch(const std::vector<at::Tensor>& tensors);
 
 }  // namespace aotiserve

@@ -4,7 +4,7 @@
 #include <latch>
 #include <random>
 
-#include "tests/unit/runtime/batching/fake_executor.h"
+#include "tests/unit/fake_executor.h"
 #include "tests/unit/support.h"
 
 namespace aotiserve {
@@ -25,7 +25,7 @@ class BatcherTest : public testing::Test {
   }
 
   void Start(Batcher::Options options, std::vector<std::unique_ptr<Executor>> executors) {
-    batcher_ = std::make_unique<Batcher>(RunContext{signature_, observer_, faults_},
+    batcher_ = std::make_unique<Batcher>(RunContext{signature_, metrics_, faults_},
                                          std::move(options), std::move(executors));
   }
 
@@ -33,7 +33,10 @@ class BatcherTest : public testing::Test {
     std::promise<Result> promise;
     std::future<Result> future = promise.get_future();
     last_ticket_ =
-        batcher_->Submit({std::move(inputs), MonotonicNow(), urgency,
+        batcher_->Submit({std::move(inputs),
+                          MonotonicNow(),
+                          urgency,
+                          {},
                           Completion([promise = std::move(promise)](Result result) mutable {
                             promise.set_value(std::move(result));
                           })});
@@ -43,11 +46,12 @@ class BatcherTest : public testing::Test {
   void CancelLast() { batcher_->Cancel(last_ticket_); }
   Health health() { return batcher_->health(); }
   void Drain() { batcher_->Drain(); }
+  void End() { batcher_.reset(); }
 
  private:
   const Signature signature_ = RowsSignature(Dim::Role::kRows);
-  BatchObserver observer_;
-  FaultObserver faults_;
+  ModelMetrics metrics_{"m", 1};
+  FaultLog faults_{"m", /*stateful=*/false, metrics_};
   std::atomic<Ticket> last_ticket_ = 0;
   std::unique_ptr<Batcher> batcher_;
 };
@@ -97,7 +101,7 @@ TEST_F(BatcherTest, GivesEveryCallerItsOwnRows) {
   }
 }
 
-TEST_F(BatcherTest, RunsOnWhileRepliesAreDispatchedAndDrainsOnlyAfterThem) {
+TEST_F(BatcherTest, RunsOnWhileRepliesAreDispatchedAndEndsOnlyAfterThem) {
   std::latch dispatched(2);
   std::latch release(1);
   std::vector<std::jthread> couriers;
@@ -116,7 +120,7 @@ TEST_F(BatcherTest, RunsOnWhileRepliesAreDispatchedAndDrainsOnlyAfterThem) {
   for (std::future<Result>& reply : replies) reply = Submit(Rows(2));
   dispatched.wait();
   release.count_down();
-  Drain();
+  End();
   for (const std::future<Result>& reply : replies) {
     EXPECT_EQ(reply.wait_for(std::chrono::seconds(0)), std::future_status::ready);
   }
@@ -135,7 +139,7 @@ TEST_F(BatcherTest, RefusesAtOnceWhenTheQueueIsFull) {
   auto second = Submit(Rows(1, 1, 2));
   EXPECT_THAT(Outcome(Submit(Rows(1)).get()), HasSubstr("RESOURCE_EXHAUSTED: the queue is full"));
   release.count_down();
-  Drain();
+  End();
   ExpectRows(first, {1, 1}, 1);
   ExpectRows(second, {1, 1}, 2);
 }
@@ -158,7 +162,7 @@ TEST_F(BatcherTest, ExpiresAndCancelsWhileEveryInstanceIsBusy) {
                 HasSubstr("DEADLINE_EXCEEDED"));
   }
   release.count_down();
-  Drain();
+  End();
   ExpectRows(first, {1, 1}, 0);
 }
 
@@ -182,17 +186,18 @@ TEST_F(BatcherTest, AnswersEveryRequestWhileOthersAreCancelledAndExpire) {
   }
 }
 
-TEST_F(BatcherTest, DrainsWhatItAcceptedAndRefusesTheRest) {
+TEST_F(BatcherTest, MakesNoRequestWaitForAFullBatchOnceItDrains) {
   Start(kFullOnly, [](const Tensor& x) { return x; });
-  auto accepted = Submit(Rows(1, 1, 7));
+  auto before = Submit(Rows(1, 1, 7));
   Drain();
-  ExpectRows(accepted, {1, 1}, 7);
-  EXPECT_THAT(Outcome(Submit(Rows(1)).get()), HasSubstr("UNAVAILABLE"));
+  ExpectRows(before, {1, 1}, 7);
+  auto after = Submit(Rows(1, 1, 8));
+  ExpectRows(after, {1, 1}, 8);
 }
 
 TEST_F(BatcherTest, FailsOnlyTheRequestThatFailsAlone) {
-  Start(kFullOnly, [](const Tensor& x) -> absl::StatusOr<Tensor> {
-    if (std::ranges::count(Values(x), 2) > 0) return absl::InvalidArgumentError("no twos");
+  Start(kFullOnly, [](const Tensor& x) -> FailureOr<Tensor> {
+    if (std::ranges::count(Values(x), 2) > 0) return Failure{.message = "no twos"};
     return x;
   });
   std::array<std::future<Result>, 4> replies;
@@ -205,7 +210,7 @@ TEST_F(BatcherTest, IsLostWithItsDeviceAndLeavesNobodyWaiting) {
   std::latch queued(1);
   Start({}, [&](const Tensor&) {
     queued.wait();
-    return absl::InternalError("lost");
+    return Failure{Failure::Kind::kDeviceLost, "lost"};
   });
   auto first = Submit(Rows(1));
   auto second = Submit(Rows(1));
@@ -233,7 +238,7 @@ TEST_F(BatcherTest, IsLostForAsLongAsARunHangs) {
   release.count_down();
   reply.wait();
   EXPECT_EQ(health(), Health::kServing);
-  Drain();
+  End();
 }
 
 TEST_F(BatcherTest, NeverGuessesWhoseRowsAreWhose) {

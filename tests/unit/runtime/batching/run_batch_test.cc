@@ -2,8 +2,7 @@
 
 #include <random>
 
-#include "runtime/batching/clue.h"
-#include "tests/unit/runtime/batching/fake_executor.h"
+#include "tests/unit/fake_executor.h"
 #include "tests/unit/support.h"
 
 namespace aotiserve {
@@ -13,7 +12,10 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::StartsWith;
 
-constexpr std::string_view kIndexError = "index out of bounds: 0 <= tmp4 < 100L";
+using enum Failure::Kind;
+
+const Failure kIndexCrash = {kCrashed, "no such row", Interval{0, 99}};
+const FailureOr<> kFine;
 
 Signature IdsSignature() {
   Signature signature = RowsSignature(Dim::Role::kRows);
@@ -32,7 +34,7 @@ class RunBatchTest : public testing::Test {
  protected:
   // Runs one request for each id through the identity, which fails as `failure` says.
   BatchOutcome Run(const std::vector<int64_t>& ids,
-                   const std::function<absl::Status(const Tensor&)>& failure, int64_t rows = 1) {
+                   const std::function<FailureOr<>(const Tensor&)>& failure, int64_t rows = 1) {
     sizes.clear();
     failures = 0;
     Batch batch;
@@ -40,18 +42,18 @@ class RunBatchTest : public testing::Test {
       Request request = {.inputs = Ids(id, rows), .done = Completion([](const Result&) {})};
       batch.pieces.emplace_back(std::make_shared<Job>(0, std::move(request), rows), rows, 0);
     }
-    FakeExecutor executor([&](const Tensor& x) -> absl::StatusOr<Tensor> {
+    FakeExecutor executor([&](const Tensor& x) -> FailureOr<Tensor> {
       sizes.push_back(x.shape[0]);
-      absl::Status status = failure(x);
-      if (status.ok()) return x;
+      const FailureOr<> ran = failure(x);
+      if (ran.ok()) return x;
       ++failures;
-      return status;
+      return ran.failure();
     });
-    return RunBatch(executor, {signature_, observer_, faults_, stateful}, batch);
+    return RunBatch(executor, {signature_, metrics_, faults_, stateful}, batch);
   }
 
-  static auto From100(const absl::Status& failure) {
-    return [=](const Tensor& x) { return FindOutside(x, {0, 99}) ? failure : absl::OkStatus(); };
+  static auto From100(const Failure& failure) {
+    return [=](const Tensor& x) { return FindOutside(x, {0, 99}) ? failure : kFine; };
   }
 
   bool stateful = false;
@@ -60,8 +62,8 @@ class RunBatchTest : public testing::Test {
 
  private:
   const Signature signature_ = IdsSignature();
-  BatchObserver observer_;
-  FaultObserver faults_;
+  ModelMetrics metrics_{"m", 1};
+  FaultLog faults_{"m", /*stateful=*/false, metrics_};
 };
 
 TEST_F(RunBatchTest, BlamesExactlyTheOffendersAndSpendsOneRestartOnEachAndOneMore) {
@@ -69,9 +71,9 @@ TEST_F(RunBatchTest, BlamesExactlyTheOffendersAndSpendsOneRestartOnEachAndOneMor
   for (int round = 0; round < 300; ++round) {
     std::vector<int64_t> ids(std::uniform_int_distribution(2, 64)(random));
     for (int64_t& id : ids) id = std::uniform_int_distribution(0, 105)(random);
-    const absl::StatusCode code =
-        round % 3 == 0 ? absl::StatusCode::kInvalidArgument : absl::StatusCode::kAborted;
-    const BatchOutcome outcome = Run(ids, From100({code, round % 2 == 0 ? kIndexError : "no"}));
+    const Failure failure = {round % 3 == 0 ? kModelError : kCrashed, "no",
+                             round % 2 == 0 ? Interval{0, 99} : kEveryInteger};
+    const BatchOutcome outcome = Run(ids, From100(failure));
     int offenders = 0;
     for (size_t i = 0; i < ids.size(); ++i) {
       offenders += static_cast<int>(ids[i] >= 100);
@@ -80,32 +82,31 @@ TEST_F(RunBatchTest, BlamesExactlyTheOffendersAndSpendsOneRestartOnEachAndOneMor
       EXPECT_THAT(Values(outcome.results[i]->at(0)), ElementsAre(ids[i]));
     }
     EXPECT_EQ(outcome.took.has_value(), offenders == 0);
-    if (code != absl::StatusCode::kAborted) continue;
+    if (failure.kind != kCrashed) continue;
     EXPECT_LE(failures, offenders + 1);
   }
 }
 
 TEST_F(RunBatchTest, HalvesAfterAnException) {
-  Run({1, 2, 3, 4, 5, 6, 7, 100}, From100(absl::InvalidArgumentError("no")));
+  Run({1, 2, 3, 4, 5, 6, 7, 100}, From100({kModelError, "no"}));
   EXPECT_THAT(sizes, ElementsAre(8, 4, 4, 2, 2, 1, 1));
 }
 
 TEST_F(RunBatchTest, KeepsTheOthersMergedWhenAnErrorNamesItsBound) {
-  Run({1, 100, 3, 4, 5, 6, 7, 8}, From100(absl::AbortedError(kIndexError)));
+  Run({1, 100, 3, 4, 5, 6, 7, 8}, From100(kIndexCrash));
   EXPECT_THAT(sizes, ElementsAre(8, 7, 1));
 }
 
-TEST_F(RunBatchTest, TrustsARunOverAClue) {
+TEST_F(RunBatchTest, TrustsARunOverASuspectValue) {
   const BatchOutcome outcome = Run({-1, 7, 8}, [](const Tensor& x) {
-    return std::ranges::count(Values(x), 7) > 0 ? absl::AbortedError(kIndexError)
-                                                : absl::OkStatus();
+    return std::ranges::count(Values(x), 7) > 0 ? kIndexCrash : kFine;
   });
   EXPECT_TRUE(outcome.results[0].ok() && !outcome.results[1].ok() && outcome.results[2].ok());
 }
 
 TEST_F(RunBatchTest, BlamesNobodyForADeathFromOutside) {
   const auto once = [&](const Tensor&) {
-    return sizes.size() == 1 ? absl::CancelledError("killed") : absl::OkStatus();
+    return sizes.size() == 1 ? Failure{kWorkerLost, "killed"} : kFine;
   };
   EXPECT_EQ(Outcome(Run({1}, once).results[0]), "OK");
   stateful = true;
@@ -115,7 +116,7 @@ TEST_F(RunBatchTest, BlamesNobodyForADeathFromOutside) {
 
 TEST_F(RunBatchTest, BlamesNobodyForANeighboursUseOfMemory) {
   const auto once = [&](const Tensor&) {
-    return sizes.size() == 1 ? absl::ResourceExhaustedError("full") : absl::OkStatus();
+    return sizes.size() == 1 ? Failure{kOutOfMemory, "full"} : kFine;
   };
   EXPECT_EQ(Outcome(Run({1}, once).results[0]), "OK");
 }
@@ -123,7 +124,7 @@ TEST_F(RunBatchTest, BlamesNobodyForANeighboursUseOfMemory) {
 TEST_F(RunBatchTest, SpendsFourRestartsOnARequestThatGetsItsWorkerKilled) {
   std::vector<int64_t> ids(64, 1);
   ids[40] = 100;
-  const BatchOutcome outcome = Run(ids, From100(absl::CancelledError("killed")));
+  const BatchOutcome outcome = Run(ids, From100(Failure{kWorkerLost, "killed"}));
   EXPECT_THAT(Outcome(outcome.results[40]), StartsWith("RESOURCE_EXHAUSTED"));
   EXPECT_EQ(std::ranges::count_if(outcome.results, &Result::ok), 63);
   EXPECT_EQ(failures, 4);
@@ -131,27 +132,17 @@ TEST_F(RunBatchTest, SpendsFourRestartsOnARequestThatGetsItsWorkerKilled) {
 
 TEST_F(RunBatchTest, HalvesALoneRequestThatRunsOutOfMemory) {
   const auto two_rows = [](const Tensor& x) {
-    return x.shape[0] > 2 ? absl::ResourceExhaustedError("full") : absl::OkStatus();
+    return x.shape[0] > 2 ? Failure{kOutOfMemory, "full"} : kFine;
   };
   const Result result = Run({9}, two_rows, /*rows=*/7).results[0];
   EXPECT_EQ(Values(result->at(0)), std::vector<double>(7, 9));
 }
 
 TEST_F(RunBatchTest, RunsNothingMoreOnALostDevice) {
-  const BatchOutcome outcome = Run({1, 100}, From100(absl::InternalError("lost")));
+  const BatchOutcome outcome = Run({1, 100}, From100({kDeviceLost, "lost"}));
   EXPECT_TRUE(outcome.device_lost);
   for (const Result& result : outcome.results) EXPECT_EQ(Outcome(result), "INTERNAL: lost");
   EXPECT_THAT(sizes, ElementsAre(2));
-}
-
-TEST(Clue, ReadsOnlyAConstantBound) {
-  const auto from = [](std::string_view text) { return Clue::From(absl::AbortedError(text)); };
-  EXPECT_THAT(from("`index out of bounds: 0 <= tl.broadcast_to(tmp4, [XBLOCK]) < 100` failed.")
-                  ->SuggestRange(IdsSignature(), Ids(100)),
-              HasSubstr(R"({"x": {range: [0, 99]}})"));
-  EXPECT_FALSE(from(kIndexError)->PointsTo(Ids(99)));
-  EXPECT_FALSE(from("index out of bounds: 0 <= tmp4 < ks0"));
-  EXPECT_FALSE(from("index out of bounds: 0 <= tmp4 < 4L*ks0"));
 }
 
 }  // namespace

@@ -70,16 +70,25 @@ TEST_P(AnySchedule, AnswersEachRequestOnceWithItsOwnRowsAndWithinEveryLimit) {
   std::set<Ticket> cancelled;
   const int64_t longest_gap = Between(1, 12);
   for (int64_t i = 0; i < 400; ++i) {
-    sim.Submit(OneIn(10) ? Between(1, 40) : Between(1, 3), Between(1, 24), DrawUrgency(sim.now),
-               OneIn(50));
-    const Load load = sim.load();
+    const QueueState before = sim.queue_state();
+    const Simulation::Call& call = sim.Submit(OneIn(10) ? Between(1, 40) : Between(1, 3),
+                                              Between(1, 24), DrawUrgency(sim.now), OneIn(50));
+    const bool has_room =
+        before.queued < limits.max_queue &&
+        before.queued_bytes + std::ssize(call.sent.bytes) <= limits.max_queue_bytes;
+    ASSERT_FALSE(has_room && absl::IsResourceExhausted(call.result.status()));
+    // No forecast refuses a request that finds an idle model.
+    if (has_room && before.in_flight == 0 && call.urgency.deadline > sim.now) {
+      ASSERT_EQ(call.replies, 0) << call.result.status();
+    }
+    const QueueState load = sim.queue_state();
     ASSERT_LE(load.queued, limits.max_queue);
     ASSERT_LE(load.queued_bytes, limits.max_queue_bytes);
     ASSERT_EQ(load.in_flight, std::ranges::count(sim.calls, 0, &Simulation::Call::replies));
     if (OneIn(6)) sim.Cancel(*cancelled.insert(Between(std::max<int64_t>(i - 10, 0), i)).first);
     sim.Advance(Milliseconds(Between(0, longest_gap)));
     // It never idles while work waits, unless it was asked to.
-    ASSERT_TRUE(sim.load().queued == 0 || sim.load().busy_instances == instances ||
+    ASSERT_TRUE(sim.queue_state().queued == 0 || sim.queue_state().busy_instances == instances ||
                 limits.max_delay > absl::ZeroDuration());
   }
   // Without a drain, so that nothing but the policy gets the last ones out.
@@ -88,13 +97,15 @@ TEST_P(AnySchedule, AnswersEachRequestOnceWithItsOwnRowsAndWithinEveryLimit) {
   for (size_t i = 0; i < sim.calls.size(); ++i) {
     ExpectRightOutcome(sim.calls[i], cancelled.contains(i));
   }
+  const auto served = [](const Simulation::Call& call) { return call.result.ok(); };
+  EXPECT_GE(std::ranges::count_if(sim.calls, served), 20);
   for (const Shape& run : sim.runs) {
     EXPECT_TRUE(rows.bounds.Contains(run[0]) &&
                 run[0] <= std::max(limits.max_batch_size, rows.bounds.min))
         << ToString(run);
     EXPECT_TRUE(length.bounds.Contains(run[1]) && run[1] % length.step == 0) << ToString(run);
   }
-  EXPECT_EQ(sim.load().queued_bytes, 0);
+  EXPECT_EQ(sim.queue_state().queued_bytes, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, AnySchedule, testing::Range(0, 100));

@@ -124,7 +124,7 @@ TEST(Scheduler, FreesThePlaceOfACancelledOrExpiredRequestAtOnce) {
   sim.Advance(Milliseconds(2));
   EXPECT_THAT(Outcome(cancelled.result), HasSubstr("CANCELLED"));
   EXPECT_THAT(Outcome(expired.result), HasSubstr("DEADLINE_EXCEEDED"));
-  EXPECT_EQ(sim.load().queued, 0);
+  EXPECT_EQ(sim.queue_state().queued, 0);
   sim.Drain();
   EXPECT_EQ(sim.runs.size(), 1);
 }

@@ -7,7 +7,7 @@
 
 #include "runtime/batching/run_batch.h"
 #include "runtime/batching/scheduler.h"
-#include "tests/unit/runtime/batching/fake_executor.h"
+#include "tests/unit/fake_executor.h"
 #include "tests/unit/support.h"
 
 namespace aotiserve {
@@ -33,7 +33,7 @@ class Simulation {
       : signature_(std::move(signature)),
         run_time_(std::move(run_time)),
         instances_(instances),
-        scheduler_(signature_, limits, instances, observer_) {}
+        scheduler_(signature_, limits, instances, metrics_) {}
   ~Simulation() noexcept(false) { Drain(); }
 
   // Arrivals take effect at the next Advance, so that several can come at once.
@@ -47,7 +47,7 @@ class Simulation {
       call.result = std::move(result);
       call.replied = now;
     });
-    scheduler_.Submit({{{call.sent}, {rows, length}}, now, urgency, std::move(done)}, now);
+    scheduler_.Submit({{{call.sent}, {rows, length}}, now, urgency, {}, std::move(done)}, now);
     Reply();
     return call;
   }
@@ -65,11 +65,11 @@ class Simulation {
   }
 
   void Drain() {
-    scheduler_.Close();
+    scheduler_.Drain();
     for (absl::Time next = Step(); next != absl::InfiniteFuture(); next = Step()) now = next;
   }
 
-  Load load() const { return scheduler_.load(); }
+  QueueState queue_state() const { return scheduler_.queue_state(); }
 
   absl::Time now = absl::UnixEpoch();
   std::deque<Call> calls;
@@ -104,26 +104,26 @@ class Simulation {
 
   void Start(Batch batch) {
     absl::Duration took;
-    FakeExecutor executor([&](const Tensor& x) -> absl::StatusOr<Tensor> {
+    FakeExecutor executor([&](const Tensor& x) -> FailureOr<Tensor> {
       runs.push_back(x.shape);
       took += run_time_(x.shape[0], x.shape[1]);
-      if (std::ranges::count(Values(x), kPoison) > 0) return absl::InvalidArgumentError("poison");
+      if (std::ranges::count(Values(x), kPoison) > 0) return Failure{.message = "poison"};
       return x;
     });
-    BatchOutcome outcome = RunBatch(executor, {signature_, observer_, faults_}, batch);
+    BatchOutcome outcome = RunBatch(executor, {signature_, metrics_, faults_}, batch);
     if (outcome.took) outcome.took = took;
     running_.emplace(now + took, Running{std::move(batch), std::move(outcome)});
   }
 
   void Reply() {
-    for (const std::shared_ptr<Job>& job : scheduler_.TakeSettled()) job->Complete();
+    for (const std::shared_ptr<Job>& job : scheduler_.TakeFinished()) job->Complete();
   }
 
   const Signature signature_;
   const RunTime run_time_;
   const int instances_;
-  BatchObserver observer_;
-  FaultObserver faults_;
+  ModelMetrics metrics_{"m", 1};
+  FaultLog faults_{"m", /*stateful=*/false, metrics_};
   Scheduler scheduler_;
   std::multimap<absl::Time, Running> running_;  // By their ends.
   int next_value_ = 0;

@@ -8,13 +8,15 @@ namespace {
 using testing::HasSubstr;
 
 TEST(ExplainRunError, KeepsOnlyTheFirstLine) {
-  EXPECT_EQ(Outcome(ExplainRunError("index out of bounds\nException raised from /src/a.cpp")),
-            "INVALID_ARGUMENT: the model failed: index out of bounds");
+  EXPECT_EQ(
+      Outcome(ExplainRunError("index out of bounds\nException raised from /src/a.cpp").ToStatus()),
+      "INVALID_ARGUMENT: the model failed: index out of bounds");
 }
 
 TEST(ExplainRunError, FindsTheCauseThatAnOlderTorchOnlyPrints) {
   EXPECT_EQ(Outcome(ExplainRunError("run_func_(...) API call failed at /src/a.cpp, line 145",
-                                    "Error: no such row\nframe #0")),
+                                    "Error: no such row\nframe #0")
+                        .ToStatus()),
             "INVALID_ARGUMENT: the model failed: no such row");
 }
 
@@ -26,7 +28,16 @@ TEST(PublicLine, HasNoFoldersAndNoControlCharacters) {
 }
 
 TEST(ExplainRunError, BlamesNoRequestForALackOfMemory) {
-  EXPECT_TRUE(absl::IsResourceExhausted(ExplainRunError("CUDA out of memory. Tried to allocate")));
+  EXPECT_EQ(ExplainRunError("CUDA out of memory. Tried to").kind, Failure::Kind::kOutOfMemory);
+}
+
+TEST(SafeValuesIn, ReadsOnlyAConstantBound) {
+  EXPECT_EQ(SafeValuesIn("`index out of bounds: 0 <= tl.broadcast_to(tmp4, [X]) < 100` failed."),
+            (Interval{0, 99}));
+  EXPECT_EQ(ExplainRunError("index out of bounds: 0 <= tmp4 < 100L").safe_values,
+            (Interval{0, 99}));
+  EXPECT_EQ(SafeValuesIn("index out of bounds: 0 <= tmp4 < ks0"), kEveryInteger);
+  EXPECT_EQ(SafeValuesIn("index out of bounds: 0 <= tmp4 < 4L*ks0"), kEveryInteger);
 }
 
 TEST(ExplainLoadError, TellsAMissingOperatorFromANewerTorch) {

@@ -1,0 +1,1 @@
+aotiserve_library(triton SOURCES config.cc repository.cc USES aotiserve_config aotiserve_proto)

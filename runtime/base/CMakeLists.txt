@@ -1,0 +1,8 @@
+aotiserve_library(base SOURCES resources.cc)
+
+# glibc's malloc keeps a heap for each thread, and faults a large model's activations in on each run.
+if(NOT AOTISERVE_SANITIZE)
+  find_library(TCMALLOC tcmalloc_minimal REQUIRED)
+  target_link_libraries(aotiserve_base PRIVATE ${TCMALLOC})
+  set_property(SOURCE resources.cc PROPERTY COMPILE_DEFINITIONS AOTISERVE_TCMALLOC)
+endif()

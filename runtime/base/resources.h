@@ -1,0 +1,25 @@
+// The cores and the memory that this process may use, within its container's limits.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+namespace aotiserve {
+
+// The cores that it may run on, or the container's CPU limit rounded up if that is lower.
+int UsableCores(const std::filesystem::path& cgroup = "/sys/fs/cgroup");
+
+struct MemoryUse {
+  int64_t used = 0;
+  int64_t total = 0;
+};
+
+// The container's memory if it has a limit, and else the machine's. Every process counts, and
+// cached files count as free.
+MemoryUse HostMemory(const std::filesystem::path& cgroup = "/sys/fs/cgroup",
+                     const std::filesystem::path& meminfo = "/proc/meminfo");
+
+// Gives the system what this process has freed.
+void ReturnFreeMemory();
+
+}  // namespace aotiserve

@@ -1,0 +1,64 @@
+// One worker process, from its start to its death.
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include <absl/time/time.h>
+
+#include "runtime/executor/worker/channel.h"
+#include "runtime/telemetry/fault_log.h"
+
+namespace aotiserve {
+
+// The process is a second copy of this program, and the destructor kills it. Each lane may be used
+// by a thread of its own.
+class WorkerProcess {
+ public:
+  struct Options {
+    std::vector<std::string> environment;  // Each as NAME=VALUE. They override the server's own.
+    bool core_files = false;
+  };
+
+  static FailureOr<std::unique_ptr<WorkerProcess>> Start(const std::deque<Lane>& lanes,
+                                                         Options options);
+  WorkerProcess(const WorkerProcess&) = delete;
+  WorkerProcess& operator=(const WorkerProcess&) = delete;
+  ~WorkerProcess();
+
+  // Call it before other threads use this. `faults` may be null, and must outlive this.
+  void ReportDeathTo(FaultLog* faults) { faults_ = faults; }
+
+  // The worker's answer. The process is killed if it takes over `limit` or its GPU fails. A death
+  // is kCrashed if only this command can have caused it, and else kWorkerLost.
+  FailureOr<Message> Ask(int lane, const Message& command, absl::Duration limit,
+                         std::stop_token stop);
+
+  bool Alive();
+
+ private:
+  WorkerProcess() = default;
+  FailureOr<Message> Await(int socket, absl::Duration limit);
+  // Kills the process, and gives the first cause that was found. An empty `why` asks the system.
+  Failure End(std::string why = "");
+  std::string LastWords() const;
+
+  pid_t pid_ = 0;
+  std::vector<int> sockets_;
+  int log_ = -1;  // Its stdout and stderr since the last command.
+  FaultLog* faults_ = nullptr;
+
+  std::atomic<uint64_t> commands_begun_ = 0;
+  std::atomic<uint64_t> commands_ended_ = 0;
+  std::once_flag ended_;
+  Failure death_;
+};
+
+}  // namespace aotiserve

@@ -1,0 +1,64 @@
+// Runs one model on one device in a child process, which the model may crash without harm to the
+// server.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <shared_mutex>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "runtime/base/mutex.h"
+#include "runtime/executor/worker/process.h"
+
+namespace aotiserve {
+
+// The model's instances share the process, and so its weights and its crashes. A process that has
+// died is replaced at its next use. Thread-safe.
+class Worker : public std::enable_shared_from_this<Worker> {
+ public:
+  struct Options {
+    ExecutorOptions executor;  // A restart loads the same files.
+    WarmUpPlan warm_up;        // For each instance, before the process counts as started.
+    WorkerProcess::Options process;
+    absl::Duration time_limit;  // For a run.
+    std::stop_token stop;
+    FaultLog* faults = nullptr;  // May be null, and must outlive the worker.
+  };
+
+  // Starts a process, which sees only the GPU that it uses, and loads the library in it.
+  static absl::StatusOr<std::shared_ptr<Worker>> Start(Options options);
+
+  // Call this once. The executors keep the worker alive, and share their staging buffers with it.
+  std::vector<std::unique_ptr<Executor>> MakeExecutors();
+
+  // Changes when a run writes to a weight or a buffer. Call it between runs.
+  absl::StatusOr<std::string> DigestWeights();
+  const std::string& in_spec() const { return specs_[0]; }
+  const std::string& out_spec() const { return specs_[1]; }
+
+ private:
+  class Instance;
+  using Process = std::shared_ptr<WorkerProcess>;
+
+  explicit Worker(Options options);
+  // A process that has loaded the model, and the model's call specs.
+  FailureOr<std::pair<Process, Message>> Launch();
+  FailureOr<Process> LiveProcess();
+  // An `exclusive` command has the process to itself.
+  FailureOr<Message> Ask(int lane, const Message& command, bool exclusive);
+
+  const Options options_;
+  std::deque<Lane> lanes_;
+  std::vector<std::string> specs_;
+  absl::Duration load_limit_ = absl::Minutes(10);
+
+  std::mutex turnstile_;  // Keeps a stream of shared commands from starving an exclusive one.
+  std::shared_mutex running_;
+  Mutex mutex_;
+  Process process_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace aotiserve

@@ -1,0 +1,31 @@
+// Tells whether the files of a model have changed.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "config/manifest.h"
+
+namespace aotiserve {
+
+// What `stat` says of a file, through links. Any write or swap changes it, and so does a mere copy.
+using FileStamp = std::array<int64_t, 5>;
+
+// One for each file that the model is loaded from, be it there or not.
+std::vector<FileStamp> StampFiles(const ModelConfig& config);
+
+// Stands for the bytes of a model's files at one moment.
+class Fingerprint {
+ public:
+  explicit Fingerprint(const ModelConfig& config);
+
+  // Whether the files hold the same bytes now. They are read only if their stamps have changed.
+  bool Matches(const ModelConfig& config);
+
+ private:
+  std::vector<FileStamp> stamps_;
+  uint32_t digest_;
+};
+
+}  // namespace aotiserve

@@ -1,0 +1,132 @@
+#include "runtime/lifecycle/loader.h"
+
+#include <absl/log/log.h>
+
+namespace aotiserve {
+namespace {
+
+// Polling sees what inotify misses: network volumes, and a swap of any link on the way.
+constexpr std::chrono::milliseconds kPollInterval(500);
+constexpr absl::Duration kQuietTime = absl::Seconds(2);
+constexpr absl::Duration kTimeToRetry = absl::Minutes(1);  // There may be room by then.
+constexpr size_t kMostCommands = 256;
+
+}  // namespace
+
+Loader::Snapshot::Snapshot(Manifest read) : manifest(std::move(read)) {
+  for (const ModelConfig& config : manifest.models) stamps.push_back(StampFiles(config));
+}
+
+Loader::Loader(Options options, const Manifest& first, Registry& registry)
+    : options_(std::move(options)),
+      reconciler_(first, registry, options_.factory, options_.skip_failed, stop_.get_token()),
+      applied_(first),
+      seen_(applied_) {}
+
+void Loader::Start() { thread_ = std::thread(&Loader::Run, this); }
+
+std::optional<absl::Status> Loader::started() const {
+  const MutexLock lock(mutex_);
+  return started_;
+}
+
+void Loader::Reload() {
+  const MutexLock lock(mutex_);
+  reload_wanted_ = true;
+  woken_.notify_one();
+}
+
+Loader::Reloads Loader::reloads() const {
+  const MutexLock lock(mutex_);
+  return reloads_;
+}
+
+void Loader::Enable(std::string name, Done done) {
+  Enqueue({[this, name = std::move(name)] { return reconciler_.Enable(options_.read(), name); },
+           std::move(done)});
+}
+
+void Loader::Disable(std::string name, Done done) {
+  Enqueue({[this, name = std::move(name)] { return reconciler_.Disable(name); }, std::move(done)});
+}
+
+void Loader::Enqueue(Command command) {
+  {
+    const MutexLock lock(mutex_);
+    if (!stop_.stop_requested() && commands_.size() < kMostCommands) {
+      commands_.push_back(std::move(command));
+      woken_.notify_one();
+      return;
+    }
+  }
+  command.done(stop_.stop_requested()
+                   ? ShuttingDown()
+                   : absl::ResourceExhaustedError("too many loads and unloads wait; retry later"));
+}
+
+void Loader::Join() {
+  Stop();
+  if (thread_.joinable()) thread_.join();
+  std::deque<Command> left;
+  {
+    const MutexLock lock(mutex_);
+    left.swap(commands_);
+  }
+  for (Command& command : left) command.done(ShuttingDown());
+}
+
+void Loader::Run() {
+  const absl::Status started = reconciler_.Start();
+  {
+    const MutexLock lock(mutex_);
+    started_ = started;
+  }
+  while (started.ok() && !stop_.stop_requested()) {
+    std::optional<Command> command;
+    bool reload = false;
+    {
+      const MutexLock lock(mutex_);
+      woken_.wait_for(mutex_, stop_.get_token(), kPollInterval,
+                      [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+                        return reload_wanted_ || !commands_.empty();
+                      });
+      if (stop_.stop_requested()) return;
+      reload = std::exchange(reload_wanted_, false);
+      if (!commands_.empty()) {
+        command = std::move(commands_.front());
+        commands_.pop_front();
+      }
+    }
+    if (reload) Apply(Snapshot(options_.read()));
+    if (command) {
+      const absl::Status status = command->run();
+      command->done(!status.ok() && stop_.stop_requested() ? ShuttingDown() : status);
+    }
+    if (options_.watch) Poll();
+  }
+}
+
+void Loader::Apply(Snapshot snapshot) {
+  applied_ = std::move(snapshot);
+  const bool succeeded = reconciler_.Apply(applied_.manifest);
+  if (stop_.stop_requested()) return;
+  next_retry_ = succeeded ? absl::InfiniteFuture() : MonotonicNow() + kTimeToRetry;
+  LOG_IF(INFO, succeeded) << "reloaded";
+  LOG_IF(ERROR, !succeeded) << "the reload failed, and what could not be replaced still serves";
+  const MutexLock lock(mutex_);
+  ++(succeeded ? reloads_.succeeded : reloads_.failed);
+  reloads_.last_succeeded = succeeded;
+}
+
+void Loader::Poll() {
+  Snapshot now(options_.read());
+  const bool due = now != applied_ || MonotonicNow() >= next_retry_;
+  if (now != seen_) {
+    seen_ = std::move(now);
+    seen_since_ = MonotonicNow();
+  } else if (due && MonotonicNow() - seen_since_ >= kQuietTime) {
+    Apply(std::move(now));
+  }
+}
+
+}  // namespace aotiserve

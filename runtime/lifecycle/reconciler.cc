@@ -1,0 +1,177 @@
+#include "runtime/lifecycle/reconciler.h"
+
+#include <absl/log/log.h>
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include "config/text.h"
+#include "runtime/base/resources.h"
+
+namespace aotiserve {
+namespace {
+
+// The kernel would kill a process that serves. A GPU's lack of room only fails the load.
+absl::Status CheckRoom(const ModelConfig& config) {
+  std::error_code missing;
+  const auto needed = static_cast<double>(std::filesystem::file_size(config.path, missing));
+  const MemoryUse memory = HostMemory();
+  const auto free = static_cast<double>(memory.total - memory.used);
+  if (missing || needed <= free) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "%s: there is no room for its %.0f MB beside what is loaded, with %.0f MB of memory free; "
+      "raise the memory limit, or restart",
+      config.path.string(), needed / 1e6, free / 1e6));
+}
+
+std::set<std::string> NamesIn(const auto& models) {
+  std::set<std::string> names;
+  for (const auto& model : models) names.insert(model.name);
+  return names;
+}
+
+absl::Status CheckAmong(const std::string& name, const std::set<std::string>& names) {
+  if (names.contains(name)) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat("there is no model ", Quote(name), "; ",
+                                          Choices(std::vector(names.begin(), names.end()))));
+}
+
+}  // namespace
+
+Reconciler::Reconciler(Manifest first, Registry& registry, ServableFactory factory,
+                       bool skip_failed, std::stop_token stop)
+    : first_(std::move(first)),
+      registry_(registry),
+      factory_(std::move(factory)),
+      skip_failed_(skip_failed),
+      stop_(std::move(stop)) {
+  for (const ModelConfig& config : first_.models) registry_.Expect(config.name, config.version);
+}
+
+absl::Status Reconciler::Start() {
+  for (const ModelConfig& config : first_.models) {
+    absl::Status status = LoadVersion(config);
+    if (stop_.stop_requested() || (!status.ok() && !skip_failed_)) return status;
+    if (status.ok()) continue;
+    LOG(ERROR) << status.message();
+    skipped_.emplace(config.name, config.version);
+  }
+  ReturnFreeMemory();  // Probes take hundreds of megabytes.
+  return served_.empty() ? absl::FailedPreconditionError("no model could be loaded")
+                         : absl::OkStatus();
+}
+
+bool Reconciler::Apply(const Manifest& manifest) {
+  for (const std::string& problem : manifest.problems) LOG(ERROR) << problem;
+  if (!manifest.problems.empty()) return false;
+  LOG_IF(WARNING, manifest.server != first_.server)
+      << "the manifest's `server` settings have changed, and those take a restart";
+
+  const std::set<std::string> wanted = NamesIn(manifest.models);
+  bool applied = true;
+  for (const std::string& name : wanted) {
+    for (const auto& [version, failure] : ApplyName(manifest, name)) {
+      if (!skipped_.contains({name, version})) applied = false;
+    }
+  }
+  const std::set<std::string> listed = NamesIn(registry_.List());
+  for (const std::string& name : listed) {
+    // What has failed may be meant to take its place.
+    if (wanted.contains(name) || (!applied && served_.contains(name))) continue;
+    disabled_.erase(name);
+    ApplyName(manifest, name);  // There is nothing to load.
+  }
+  return applied;
+}
+
+absl::Status Reconciler::Enable(const Manifest& manifest, const std::string& name) {
+  if (!manifest.problems.empty()) {
+    return absl::FailedPreconditionError(absl::StrJoin(manifest.problems, "; "));
+  }
+  RETURN_IF_ERROR(CheckAmong(name, NamesIn(manifest.models)));
+  disabled_.erase(name);
+  const std::map<int64_t, absl::Status> failures = ApplyName(manifest, name);
+  return failures.empty() ? absl::OkStatus() : failures.begin()->second;
+}
+
+absl::Status Reconciler::Disable(const std::string& name) {
+  const std::set<std::string> listed = NamesIn(registry_.List());
+  RETURN_IF_ERROR(CheckAmong(name, listed));
+  for (const int64_t version : ListedVersions(name)) registry_.Unload(name, version);
+  served_.erase(name);
+  ReturnFreeMemory();
+  LOG_IF(INFO, disabled_.insert(name).second) << name << ": unloaded";
+  return absl::OkStatus();
+}
+
+std::map<int64_t, absl::Status> Reconciler::ApplyName(const Manifest& manifest,
+                                                      const std::string& name) {
+  std::map<int64_t, absl::Status> failures;
+  std::set<int64_t> wanted;
+  for (const ModelConfig& config : manifest.models) {
+    if (config.name != name) continue;
+    wanted.insert(config.version);
+    const absl::Status loaded = Refresh(config);
+    if (loaded.ok()) continue;
+    LOG_IF(ERROR, !stop_.stop_requested()) << loaded.message();
+    failures[config.version] = loaded;
+  }
+  std::map<int64_t, Served>& served = served_[name];
+  for (const int64_t version : ListedVersions(name)) {
+    // A version that serves stays until its successors do.
+    if (wanted.contains(version) || (!failures.empty() && served.contains(version))) continue;
+    registry_.Remove(name, version);
+    served.erase(version);
+    skipped_.erase({name, version});
+    LOG(INFO) << name << ": version " << version << " is removed";
+  }
+  if (served.empty()) served_.erase(name);
+  ReturnFreeMemory();
+  return failures;
+}
+
+absl::Status Reconciler::Refresh(const ModelConfig& config) {
+  if (stop_.stop_requested()) return ShuttingDown();
+  if (disabled_.contains(config.name)) {
+    registry_.Unload(config.name, config.version);
+    return absl::OkStatus();
+  }
+  std::map<int64_t, Served>& versions = served_[config.name];
+  if (const auto served = versions.find(config.version); served != versions.end()) {
+    if (served->second.config == config && served->second.files.Matches(config)) {
+      return absl::OkStatus();
+    }
+  }
+  ModelConfig checked = config;
+  checked.problem.Update(CheckRoom(config));
+  return LoadVersion(checked);
+}
+
+absl::Status Reconciler::LoadVersion(const ModelConfig& config) {
+  // Taken first, so that a write during the load shows as a change.
+  Fingerprint files(config.problem.ok() ? config : ModelConfig());
+  const std::shared_ptr<ModelMetrics> metrics = registry_.Expect(config.name, config.version);
+  absl::StatusOr<LoadedModel> model = factory_(config, metrics, stop_);
+  const absl::Status status = WithContext(config.name, model.status());
+  const ServableInfo info = status.ok() ? model->info : ServableInfo();
+  status.ok() ? registry_.Install(*std::move(model))
+              : registry_.MarkFailed(config.name, config.version);
+  metrics->OnLoadAttempt(status.ok());
+  RETURN_IF_ERROR(status);
+  served_[config.name].insert_or_assign(config.version, Served{config, std::move(files)});
+  skipped_.erase({config.name, config.version});
+  LOG(INFO) << config.name << ": version " << config.version << " has " << info.summary;
+  for (const std::string& warning : info.warnings) LOG(WARNING) << config.name << ": " << warning;
+  return absl::OkStatus();
+}
+
+std::vector<int64_t> Reconciler::ListedVersions(const std::string& name) const {
+  std::vector<int64_t> versions;
+  for (const Registry::Listing& listing : registry_.List()) {
+    if (listing.name == name) versions.push_back(listing.version);
+  }
+  return versions;
+}
+
+}  // namespace aotiserve

@@ -1,0 +1,59 @@
+// Brings the registry in line with a manifest. docs/deploying.md gives the rules.
+#pragma once
+
+#include <map>
+#include <set>
+#include <stop_token>
+#include <string>
+
+#include <absl/status/status.h>
+
+#include "config/manifest.h"
+#include "runtime/lifecycle/fingerprint.h"
+#include "runtime/lifecycle/registry.h"
+
+namespace aotiserve {
+
+// Each call blocks until its models serve or are gone. Not thread-safe.
+class Reconciler {
+ public:
+  // Lists the models of `first` as loading. `registry` must outlive this.
+  Reconciler(Manifest first, Registry& registry, ServableFactory factory, bool skip_failed,
+             std::stop_token stop);
+
+  // Loads those models. This ends at the first failure, unless failures are skipped.
+  absl::Status Start();
+
+  // Loads what is new or changed, and removes what is gone. Every failure is logged, and the result
+  // says whether there was one.
+  bool Apply(const Manifest& manifest);
+
+  // Applies only the versions of one name, and lifts a Disable.
+  absl::Status Enable(const Manifest& manifest, const std::string& name);
+  // Unloads a name and keeps it unloaded, whatever is applied, until the next Enable.
+  absl::Status Disable(const std::string& name);
+
+ private:
+  struct Served {
+    ModelConfig config;
+    Fingerprint files;
+  };
+
+  // Gives the failures, by version.
+  std::map<int64_t, absl::Status> ApplyName(const Manifest& manifest, const std::string& name);
+  absl::Status Refresh(const ModelConfig& config);
+  absl::Status LoadVersion(const ModelConfig& config);
+  std::vector<int64_t> ListedVersions(const std::string& name) const;
+
+  const Manifest first_;
+  Registry& registry_;
+  const ServableFactory factory_;
+  const bool skip_failed_;
+  const std::stop_token stop_;
+  std::map<std::string, std::map<int64_t, Served>> served_;
+  // The versions that have never loaded since the start. A reload succeeds without them.
+  std::set<std::pair<std::string, int64_t>> skipped_;
+  std::set<std::string> disabled_;
+};
+
+}  // namespace aotiserve

@@ -1,0 +1,219 @@
+#include "runtime/serving/analysis.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include "config/text.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/resources.h"
+#include "runtime/batching/gather.h"
+#include "runtime/executor/gpus.h"
+#include "runtime/executor/worker/worker.h"
+#include "runtime/signature/inputs.h"
+#include "runtime/signature/widen.h"
+
+namespace aotiserve {
+namespace {
+
+constexpr absl::Duration kLeastTimeForAProbe = absl::Minutes(10);
+
+absl::StatusOr<std::vector<Device>> PickDevices(const ModelConfig& config,
+                                                const BuiltFor& built_for) {
+  if (built_for.device.empty()) {
+    return config.devices.empty() ? std::vector{Device{}} : config.devices;
+  }
+  if (built_for.device != "cpu" && built_for.device != "cuda") {
+    return absl::InvalidArgumentError(absl::StrCat("it was compiled for the device ",
+                                                   Quote(built_for.device),
+                                                   "; export it on the CPU or on CUDA"));
+  }
+  const Device compiled = {built_for.device == "cpu" ? Device::Kind::kCpu : Device::Kind::kCuda};
+  for (const Device& device : config.devices) {
+    if (device.kind == compiled.kind) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "it was compiled for ", built_for.device, ", but the manifest says ", device.ToString(),
+        "; remove `device`, or export the model again on that device"));
+  }
+  std::vector<Device> devices = config.devices.empty() ? std::vector{compiled} : config.devices;
+  if (config.every_gpu && compiled.kind == Device::Kind::kCuda) {
+    for (int index = 1; index < CountGpus(); ++index) devices.push_back({compiled.kind, index});
+  }
+  return devices;
+}
+
+void WarnOfSlowKernels(const Package& package, std::vector<std::string>& warnings) {
+  const BuiltFor& built_for = package.library.built_for;
+  if (built_for.device == "cpu" && built_for.cpu_isa == "INVALID_VEC_ISA") {
+    warnings.emplace_back(
+        "its kernels are scalar, because the export found no vector instructions");
+  }
+  if (package.wrapper && package.wrapper->fixed_threads > UsableCores()) {
+    warnings.push_back(absl::StrCat("its kernels always start ", package.wrapper->fixed_threads,
+                                    " threads, and this process may use ", UsableCores(),
+                                    " cores; export it with cpp.dynamic_threads=True"));
+  }
+}
+
+// Whether the package names one GPU in its code, and is to run on another. Only a worker can be
+// shown its GPU under another number.
+bool NamesAnotherGpu(const Library& library, const std::vector<Device>& devices) {
+  const auto is_another = [&](const Device& device) { return device.index != library.fixed_gpu; };
+  return library.fixed_gpu >= 0 && std::ranges::any_of(devices, is_another);
+}
+
+// Whether the model is served from a worker, and why. A `range` proves nothing about a divisor or a
+// size.
+std::pair<bool, std::string> ChooseIsolation(const ModelConfig& config, const Package& package,
+                                             const std::vector<Device>& devices,
+                                             const TensorSpecs& inputs) {
+  const Isolation asked = config.isolation;
+  if (asked != Isolation::kAuto) return {asked == Isolation::kProcess, "the manifest says so"};
+  if (config.tf32 != Tf32::kDefault) return {true, "`tf32` holds for a whole process"};
+  if (NamesAnotherGpu(package.library, devices)) {
+    return {true, "its code names the GPU that exported it"};
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (IsInteger(inputs[i].dtype)) return {true, inputs.Label(i) + " holds integers"};
+  }
+  if (!package.wrapper) return {true, "its source is missing"};
+  if (package.wrapper->checks_index) return {true, "its kernels check an index"};
+  return {false, "it has no integer input and checks no index"};
+}
+
+int InstancesOn(Device device, const ModelConfig& config) {
+  return config.instances.value_or(device.kind == Device::Kind::kCuda ? 2 : 1);
+}
+
+// The package, with the manifest's settings for its library.
+absl::StatusOr<Package> Open(const ModelConfig& config) {
+  ASSIGN_OR_RETURN(Package package, OpenPackage(config.path, config.model));
+  // An absolute path keeps dlopen from searching for a bare name.
+  for (const auto& file : config.op_libraries) {
+    package.library.op_libraries.push_back(std::filesystem::absolute(file));
+  }
+  package.library.threads = config.threads;
+  package.library.tf32 = config.tf32;
+  return package;
+}
+
+using StartedWorker = absl::StatusOr<std::shared_ptr<Worker>>;
+
+StartedWorker StartProbeWorker(const ModelConfig& config, const Package& package, Device device,
+                               std::stop_token stop) {
+  WorkerProcess::Options process;
+  // With this, the model compares its inputs with what it was exported for.
+  if (!package.wrapper) process.environment = {"AOTI_RUNTIME_CHECK_INPUTS=1"};
+  return Worker::Start({.executor = {.library = package.library, .device = device, .probing = true},
+                        .process = std::move(process),
+                        .time_limit = std::max(config.max_run_time, kLeastTimeForAProbe),
+                        .stop = std::move(stop)});
+}
+
+// A library without its source must be loaded before it tells the structure of its call.
+absl::StatusOr<Signature> ReadSignature(const ModelConfig& config, const Package& package,
+                                        const StartedWorker& worker) {
+  const WrapperFacts* wrapper = package.wrapper ? &*package.wrapper : nullptr;
+  if (wrapper == nullptr && !worker.ok()) return worker.status();
+  ASSIGN_OR_RETURN(const CallSpec call,
+                   wrapper != nullptr ? ParseCallSpec(wrapper->in_spec, wrapper->out_spec)
+                                      : ParseCallSpec((*worker)->in_spec(), (*worker)->out_spec()));
+  ASSIGN_OR_RETURN(Signature signature, ReadInputs(call, wrapper, package.declarations, config));
+  std::ranges::copy(config.warnings, std::back_inserter(signature.warnings));
+  WarnOfSlowKernels(package, signature.warnings);
+  return signature;
+}
+
+// Leaves other bytes around the inputs of each run.
+absl::StatusOr<Outputs> RunProbe(Executor& executor, const Signature& signature,
+                                 const ValidInputs& request, ProbeCost& cost) {
+  const absl::Time start = MonotonicNow();
+  const std::array only = {&request};
+  const Layout layout = LayOut(signature, RunDims(signature, only));
+  ASSIGN_OR_RETURN(const std::span<std::byte> staging,
+                   executor.Reserve(Extent(layout) + 2 * kProbeMargin).ToStatusOr());
+  std::ranges::fill(staging, static_cast<std::byte>(ProbeFiller(cost.runs++)));
+  absl::StatusOr<Outputs> outputs =
+      executor.Run(Gather(signature, only, layout, staging.subspan(kProbeMargin))).ToStatusOr();
+  if (outputs.ok()) CopyBorrowed(*outputs);
+  cost.time += MonotonicNow() - start;
+  return outputs;
+}
+
+absl::StatusOr<ProbeVerdict> RunProbes(const ModelConfig& config, const Package& package,
+                                       const Signature& inputs, Device device,
+                                       const StartedWorker& worker, ProbeCost& cost) {
+  RETURN_IF_ERROR(worker.status());
+  const std::unique_ptr<Executor> executor = std::move((*worker)->MakeExecutors()[0]);
+  ProbeTarget target = {
+      .run =
+          [&](const Signature& signature, const ValidInputs& request) {
+            return RunProbe(*executor, signature, request, cost);
+          },
+      .digest_weights = [&] { return (*worker)->DigestWeights(); },
+      .tolerance = device.kind == Device::Kind::kCuda ? Tolerance::kTF32 : Tolerance::kRounding};
+  if (!config.sample.empty()) {
+    ASSIGN_OR_RETURN(target.sample, ReadSample(inputs, config.sample),
+                     WithContext(config.sample.string(), _));
+  }
+  return ReachVerdict(config, package.wrapper ? &*package.wrapper : nullptr, inputs, target,
+                      {*executor, device.kind, InstancesOn(device, config)});
+}
+
+absl::StatusOr<Analysis> ReadAndProbe(const ModelConfig& config, std::stop_token stop) {
+  ASSIGN_OR_RETURN(Package package, Open(config));
+  ASSIGN_OR_RETURN(const auto devices, PickDevices(config, package.library.built_for));
+  if (config.isolation == Isolation::kNone && NamesAnotherGpu(package.library, devices)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "its code names cuda:", package.library.fixed_gpu,
+        ", the GPU that exported it, so another GPU takes a worker; remove `isolation: none`"));
+  }
+  const StartedWorker worker = StartProbeWorker(config, package, devices[0], std::move(stop));
+  ASSIGN_OR_RETURN(const Signature inputs, ReadSignature(config, package, worker));
+  ProbeCost cost;
+  auto verdict = RunProbes(config, package, inputs, devices[0], worker, cost);
+  if (!verdict.ok()) verdict = WithContext(config.path.string(), verdict.status());
+
+  // A model that is not repeatable has one instance, so that its runs happen in one order.
+  const bool single = verdict.ok() && !verdict->repeatable;
+  const auto [isolated, reason] = ChooseIsolation(config, package, devices, inputs.inputs);
+  const Deployment deployment = {single ? std::vector{devices[0]} : devices,
+                                 single ? 1 : InstancesOn(devices[0], config), isolated, reason};
+  return Analysis{std::move(package), inputs, std::move(verdict), cost, deployment};
+}
+
+}  // namespace
+
+std::vector<std::string> Analysis::Warnings() const {
+  const Signature& signature = verdict.ok() ? verdict->accepted : inputs;
+  std::vector<std::string> warnings = signature.warnings;
+  std::ranges::move(WarnOfBounds(signature, package.wrapper && package.wrapper->convolves),
+                    std::back_inserter(warnings));
+  return warnings;
+}
+
+std::string Analysis::DescribeDevices() const {
+  const auto name = [](std::string* out, const Device& device) { *out += device.ToString(); };
+  const size_t graphs = verdict.ok() ? verdict->warm_up.graphs.size() : 0;
+  return absl::StrCat(
+      deployment.instances, deployment.instances == 1 ? " instance" : " instances", " on ",
+      absl::StrJoin(deployment.devices, " and on ", name),
+      graphs > 0 ? absl::StrCat(", with ", graphs, graphs == 1 ? " CUDA graph" : " CUDA graphs")
+                 : "");
+}
+
+std::string Analysis::DescribeMerging() const {
+  if (!verdict.ok()) return "unknown, like the outputs, since it did not run";
+  if (!verdict->accepted.RowsDim()) return "requests are not merged: " + verdict->merging_reason;
+  return absl::StrCat("requests are merged up to ", verdict->max_batch_size,
+                      " rows: ", verdict->merging_reason);
+}
+
+absl::StatusOr<Analysis> Analyse(const ModelConfig& config, std::stop_token stop) {
+  RETURN_IF_ERROR(config.problem);
+  absl::StatusOr<Analysis> analysis = ReadAndProbe(config, std::move(stop));
+  RETURN_IF_ERROR(WithContext(config.path.string(), analysis.status()));
+  return analysis;
+}
+
+}  // namespace aotiserve

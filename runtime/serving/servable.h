@@ -1,0 +1,61 @@
+// The seam between the API and anything that answers requests.
+//
+//   const ServableHandle model = registry.Lookup("bert", 0)->handle;
+//   ASSIGN_OR_RETURN(ValidInputs inputs, ValidateInputs(model->servable->signature(), given));
+//   model->servable->Submit({inputs, MonotonicNow(), {}, {}, Completion([model](Result) { ... })});
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "runtime/batching/request.h"
+#include "runtime/telemetry/metrics.h"
+
+namespace aotiserve {
+
+// Thread-safe.
+class Servable {
+ public:
+  virtual ~Servable() = default;
+
+  virtual const Signature& signature() const = 0;
+  // `request` must be valid for the signature. It completes on any thread, perhaps at once.
+  virtual Ticket Submit(Request request) = 0;
+  // Completes that request now if it still waits, and does nothing otherwise.
+  virtual void Cancel(Ticket ticket) = 0;
+  virtual Health health() = 0;
+  // Says that the last requests are arriving, so none should wait for more. Returns at once.
+  virtual void Drain() = 0;
+};
+
+// What clients and operators are told about a servable.
+struct ServableInfo {
+  int64_t max_batch_size = 0;  // 0 if each request runs alone.
+  std::vector<Device> devices;
+  int instances = 1;    // On each device.
+  std::string summary;  // One line for the log.
+  std::vector<std::string> warnings;
+};
+
+// One version of a model, ready for requests.
+struct LoadedModel {
+  ModelConfig config;
+  std::shared_ptr<ModelMetrics> metrics;
+  ServableInfo info;
+  std::unique_ptr<Servable> servable;
+};
+
+// Keeps a model alive. Hold it until the request has its result, and no longer: a reload waits for
+// the old model's last handle.
+using ServableHandle = std::shared_ptr<const LoadedModel>;
+
+// Builds the right kind of servable for a manifest entry. The token asks it to give up.
+using ServableFactory = std::function<absl::StatusOr<LoadedModel>(
+    const ModelConfig&, std::shared_ptr<ModelMetrics>, std::stop_token)>;
+
+inline absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
+
+}  // namespace aotiserve

@@ -1,0 +1,34 @@
+// The log, on stderr.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <absl/status/status.h>
+
+namespace aotiserve {
+
+enum class LogFormat : uint8_t { kText, kJson };
+
+// What the client sent to identify a request. Either field may be empty. The text is borrowed, and
+// stays valid until the reply.
+struct TraceContext {
+  std::string_view id;
+  std::string_view traceparent;  // The W3C header.
+};
+
+// Call this once. It throttles libraries' lines, since gRPC writes one for each failed handshake.
+void StartLog(LogFormat format);
+
+// As Throttle::Admit, with a throttle for each topic. No client may choose a topic.
+std::optional<std::string> AdmitLine(const std::string& topic);
+
+// Each status code has a throttle of its own.
+void LogFailedRequest(const absl::Status& why, TraceContext trace);
+
+// Prints `problem`, and returns the exit status for it.
+int Fail(std::string_view problem);
+
+}  // namespace aotiserve

@@ -1,0 +1,118 @@
+// The Prometheus series of one version of a model. docs/metrics.md describes them.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include <absl/status/status.h>
+#include <absl/time/time.h>
+#include <prometheus/labels.h>
+#include <prometheus/registry.h>
+
+#include "runtime/base/mutex.h"
+
+namespace aotiserve {
+
+// Why a valid request got no result from the model.
+enum class Refusal : uint8_t {
+  kQueueFull,
+  kQueueBytes,
+  kTooLate,  // The request was predicted to miss its deadline.
+  kExpired,
+  kCancelled,
+  kStopping,
+  kDown,        // No instance can run.
+  kServerFull,  // A limit for all models together.
+};
+
+struct QueueState {
+  int64_t queued = 0;  // Requests.
+  int64_t queued_bytes = 0;
+  int64_t in_flight = 0;  // Requests that are queued or running.
+  int64_t busy_instances = 0;
+};
+
+struct RunReport {
+  int64_t requests = 0;
+  int64_t rows = 0;  // Without filler rows.
+  int64_t filler_rows = 0;
+  int64_t bytes = 0;  // Without padding.
+  int64_t padding_bytes = 0;
+  absl::Duration took;
+};
+
+// The totals that Triton's clients ask for.
+struct Statistics {
+  struct Timing {
+    int64_t count = 0;
+    absl::Duration total;
+
+    void Add(absl::Duration each, int64_t times = 1);
+  };
+
+  Timing success, failure, queue, compute;  // These count requests.
+  int64_t runs = 0;
+  std::map<int64_t, Timing> runs_by_rows;
+  int64_t rows = 0;
+  absl::Time last_run = absl::UnixEpoch();
+};
+
+// The series outlast a reload, and end when the version is removed. Thread-safe, and quick enough
+// to call under a lock.
+class ModelMetrics {
+ public:
+  ModelMetrics(const std::string& model, int64_t version);
+
+  std::vector<prometheus::MetricFamily> Collect() const { return registry_.Collect(); }
+  Statistics statistics() const;
+
+  void OnLoadAttempt(bool succeeded);
+  void SetReady(bool ready);
+  void SetInstances(int count);
+  void OnReply(absl::StatusCode code, absl::Duration took);
+  void OnCrash(bool lost_state);
+  void OnRestart(absl::Duration took);
+  void OnRetry();
+
+  void SetQueueState(const QueueState& state);
+  void OnRefusal(Refusal why);
+  void OnDequeued(absl::Duration waited);
+  void OnRun(const RunReport& run);
+
+ private:
+  prometheus::Counter& Counter(const char* name, const char* help, prometheus::Labels more = {});
+  prometheus::Gauge& Gauge(const char* name, const char* help);
+  prometheus::Histogram& Histogram(const char* name, const char* help,
+                                   const std::vector<double>& buckets);
+  prometheus::Counter& Requests(absl::StatusCode code);
+  prometheus::Counter& Loads(bool succeeded);
+
+  prometheus::Registry registry_;
+  const prometheus::Labels labels_;
+  prometheus::Counter& requests_ok_;
+  prometheus::Histogram& request_duration_;
+  prometheus::Histogram& queue_duration_;
+  prometheus::Histogram& execute_duration_;
+  prometheus::Histogram& batch_size_;
+  prometheus::Counter& filler_rows_;
+  prometheus::Counter& input_bytes_;
+  prometheus::Counter& padding_bytes_;
+  prometheus::Counter& crashes_;
+  prometheus::Counter& restarts_;
+  prometheus::Counter& restart_seconds_;
+  prometheus::Counter& state_resets_;
+  prometheus::Counter& retries_;
+  prometheus::Gauge& queue_depth_;
+  prometheus::Gauge& queue_bytes_;
+  prometheus::Gauge& in_flight_;
+  prometheus::Gauge& busy_instances_;
+  prometheus::Gauge& instances_;
+  prometheus::Gauge& ready_;
+  std::vector<prometheus::Counter*> refusals_;  // By Refusal.
+
+  mutable Mutex mutex_;
+  Statistics statistics_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace aotiserve

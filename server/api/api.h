@@ -1,0 +1,65 @@
+// The seam between transports and models. Each call is implemented here, once, with its limits, its
+// metrics and its log line. A transport only decodes, calls and encodes:
+//
+//   InferCall call = NativeCodec::Decode(request);
+//   pending = api.Infer(std::move(call), [](const auto& reply) { ...encode and send... });
+#pragma once
+
+#include <atomic>
+
+#include "runtime/lifecycle/loader.h"
+#include "server/api/calls.h"
+
+namespace aotiserve {
+
+// Thread-safe, and no method blocks.
+class Api {
+ public:
+  // With a null `control`, clients may not load or unload. Both references must outlive this.
+  Api(const Limits& limits, Registry& registry, Loader* control)
+      : limits_(limits), registry_(registry), control_(control) {}
+
+  // Calls `reply` exactly once, on any thread.
+  PendingCall Infer(InferCall call, ReplyCallback reply);
+
+  static ServerDescription DescribeServer();
+  std::vector<ModelStatus> ListModels(bool only_ready) const;
+  // These three give NOT_FOUND or UNAVAILABLE unless that model is ready. Version 0 stands for the
+  // highest ready version, except in GetStatistics, where it and an empty name stand for all.
+  absl::Status CheckModel(std::string_view name, int64_t version) const;
+  absl::StatusOr<ModelDescription> DescribeModel(std::string_view name, int64_t version) const;
+  absl::StatusOr<std::vector<ModelStatistics>> GetStatistics(std::string_view name,
+                                                             int64_t version) const;
+
+  // Each calls `done` exactly once, on any thread. `parameters` are refused.
+  void LoadModel(const std::string& name, std::span<const std::string> parameters,
+                 Loader::Done done);
+  void UnloadModel(const std::string& name, Loader::Done done);
+
+  bool IsLive() const { return health_ != Health::kLost; }
+  bool IsReady() const { return health_ == Health::kServing; }
+  // Gives whether that is a change.
+  bool SetHealth(Health health) { return health_.exchange(health) != health; }
+
+  const Limits& limits() const { return limits_; }
+  bool draining() const { return registry_.draining(); }
+
+ private:
+  absl::Status AcquireRoom(int64_t bytes);  // For one request. Each success needs a release.
+  void ReleaseRoom(int64_t bytes);
+  absl::StatusOr<ServableHandle> FindReady(std::string_view name, int64_t version) const;
+  absl::Status CheckControl(const std::string& name) const;
+
+  const Limits limits_;
+  Registry& registry_;
+  Loader* const control_;
+  std::atomic<Health> health_ = Health::kDown;
+  Mutex mutex_;
+  int64_t requests_ ABSL_GUARDED_BY(mutex_) = 0;  // That wait or run, over all models.
+  int64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+// Chooses the kind of servable for each manifest entry. Replies go through `dispatch`.
+ServableFactory MakeFactory(const Limits& limits, Dispatch dispatch);
+
+}  // namespace aotiserve

@@ -1,0 +1,68 @@
+// The plain structs that every transport decodes its requests to, and encodes its replies from.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/serving/servable.h"
+
+namespace aotiserve {
+
+// The call may borrow all its text and bytes from the transport's message, until the reply.
+struct InferCall {
+  std::string_view model;
+  int64_t version = 0;  // 0 for the highest ready one.
+  // An error here counts against the model.
+  absl::StatusOr<std::vector<NamedTensor>> inputs = std::vector<NamedTensor>();
+  std::vector<std::string> outputs;  // Empty for all.
+  Urgency urgency;
+  TraceContext trace;
+  int64_t message_bytes = 0;   // The memory that the transport holds until the reply.
+  bool triton_shapes = false;  // Tensors have the shapes that a Triton config shows clients.
+  absl::Status unreadable;     // An error that left the model unknown. Only `trace` counts then.
+};
+
+struct InferReply {
+  int64_t version = 0;
+  std::vector<NamedTensor> outputs;      // Under the names that were asked for.
+  const Signature* signature = nullptr;  // Valid during the callback.
+};
+
+using ReplyCallback = absl::AnyInvocable<void(const absl::StatusOr<InferReply>&)>;
+
+// A call that may still wait in a queue.
+struct PendingCall {
+  std::weak_ptr<const LoadedModel> model;
+  Ticket ticket = 0;
+  int64_t max_queue = INT64_MAX;  // How many requests that queue holds.
+
+  // Gives up the call's place. Any thread may do this, even after the reply.
+  void Cancel() const {
+    if (const ServableHandle alive = model.lock()) alive->servable->Cancel(ticket);
+  }
+};
+
+struct ServerDescription {
+  std::string_view name;
+  std::string_view version;
+  std::vector<std::string_view> extensions;  // Of the Open Inference Protocol.
+};
+
+struct ModelDescription {
+  ModelConfig config;
+  ServableInfo info;
+  std::vector<int64_t> ready_versions;
+  Signature signature;
+  std::vector<Shape> triton_input_shapes;  // In the signature's order, with -1 for a dynamic axis.
+  std::vector<Shape> triton_output_shapes;
+};
+
+struct ModelStatistics {
+  std::string name;
+  int64_t version = 0;
+  Statistics totals;
+};
+
+}  // namespace aotiserve

@@ -1,0 +1,155 @@
+// The `inspect` command. docs/cli.md describes both of its formats.
+#include <algorithm>
+#include <iostream>
+#include <vector>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <nlohmann/json.hpp>
+
+#include "runtime/serving/analysis.h"
+#include "server/cli/commands.h"
+
+namespace aotiserve {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Table = std::vector<std::vector<std::string>>;
+
+// Each fact of `spec` that has a source, with that source.
+std::vector<std::pair<std::string, std::string>> SourcesOf(const TensorSpec& spec) {
+  std::vector<std::pair<std::string, std::string>> sources;
+  sources.emplace_back("name", NameOf(spec.sources.name));
+  sources.emplace_back("dtype", NameOf(spec.sources.dtype));
+  sources.emplace_back("shape", NameOf(spec.sources.shape));
+  if (spec.range) sources.emplace_back("range", NameOf(spec.sources.range));
+  return sources;
+}
+
+// In characters, which UTF-8's continuation bytes are not.
+size_t Width(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+// The first row is the heading. Nothing if there is no other.
+std::string Align(const Table& table) {
+  if (table.size() == 1) return "";
+  std::vector<size_t> widths(table[0].size());
+  for (const auto& row : table) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Width(row[i]));
+  }
+  std::string text;
+  for (const auto& row : table) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      absl::StrAppend(&text, row[i], std::string(widths[i] - Width(row[i]) + 2, ' '));
+    }
+    absl::StripTrailingAsciiWhitespace(&text);
+    text += '\n';
+  }
+  return text + '\n';
+}
+
+std::string TensorTable(std::string heading, const Signature& signature, const TensorSpecs& specs) {
+  Table table = {{std::move(heading), "DTYPE", "SHAPE", "SOURCES"}};
+  for (const TensorSpec& spec : specs) {
+    table.push_back(
+        {spec.name,
+         absl::StrCat(NameOf(spec.dtype), spec.range ? " in " + spec.range->ToString() : ""),
+         signature.DescribeShape(spec),
+         absl::StrJoin(SourcesOf(spec), ", ", absl::PairFormatter(": "))});
+  }
+  return Align(table);
+}
+
+Json ToJson(Interval interval) {
+  return Json::array({interval.min, interval.max == INT64_MAX ? Json() : Json(interval.max)});
+}
+
+Json ToJson(const Signature& signature, const TensorSpecs& specs) {
+  Json list = Json::array();
+  for (const TensorSpec& spec : specs) {
+    Json tensor = {{"name", spec.name},
+                   {"dtype", NameOf(spec.dtype)},
+                   {"shape", spec.StaticShape()},
+                   {"formulas", Json::array()}};
+    for (const Formula& size : spec.shape) tensor["formulas"].push_back(signature.Describe(size));
+    if (spec.range) tensor["range"] = ToJson(*spec.range);
+    tensor["aliases"] = spec.aliases;
+    for (const auto& [fact, source] : SourcesOf(spec)) tensor["sources"][fact] = source;
+    list.push_back(std::move(tensor));
+  }
+  return list;
+}
+
+std::string ReportAsText(const Analysis& analysis) {
+  const auto& verdict = analysis.verdict;
+  const Signature& signature = verdict.ok() ? verdict->compiled : analysis.inputs;
+  Table dims = {{"DIM", "BOUNDS", "SOURCE"}};
+  for (const Dim& dim : signature.dims) {
+    dims.push_back({dim.name, dim.bounds.ToString(), std::string(NameOf(dim.bounds_source))});
+  }
+  std::string text = absl::StrCat(
+      TensorTable("INPUT", signature, signature.inputs),
+      TensorTable("OUTPUT", signature, signature.outputs), Align(dims),
+      "device: ", analysis.DescribeDevices(),
+      "\nisolation: ", analysis.deployment.isolated ? "process" : "none", ", since ",
+      analysis.deployment.isolation_reason, "\nbatching: ", analysis.DescribeMerging(), "\n");
+  for (const Dim& dim : (verdict.ok() ? verdict->accepted : signature).dims) {
+    if (!dim.widened || dim.Accepted() == dim.bounds) continue;
+    absl::StrAppend(
+        &text, "accepted: ", dim.name, " of ", dim.Accepted().ToString(),
+        dim.role == Dim::Role::kRows ? ", by filling and splitting\n" : ", by padding\n");
+  }
+  for (const std::string& warning : analysis.Warnings()) {
+    absl::StrAppend(&text, "warning: ", warning, "\n");
+  }
+  return text;
+}
+
+std::string ReportAsJson(const Analysis& analysis) {
+  const auto& [package, inputs, verdict, cost, deployment] = analysis;
+  const Signature& signature = verdict.ok() ? verdict->compiled : inputs;
+  Json report = {
+      {"inputs", ToJson(signature, signature.inputs)},
+      {"outputs", nullptr},
+      {"dims", Json::array()},
+      {"devices", Json::array()},
+      {"isolation", {{"process", deployment.isolated}, {"reason", deployment.isolation_reason}}},
+      {"batching", nullptr},
+      {"accepted", Json::object()},
+      {"warnings", analysis.Warnings()},
+      {"problem", verdict.ok() ? Json() : Json(verdict.status().message())},
+      {"probes", {{"runs", cost.runs}, {"seconds", absl::ToDoubleSeconds(cost.time)}}}};
+  for (const Device& device : deployment.devices) report["devices"].push_back(device.ToString());
+  for (const Dim& dim : signature.dims) {
+    report["dims"].push_back({{"name", dim.name},
+                              {"bounds", ToJson(dim.bounds)},
+                              {"source", NameOf(dim.bounds_source)}});
+  }
+  if (verdict.ok()) {
+    const bool merges = verdict->accepted.RowsDim().has_value();
+    report["outputs"] = ToJson(signature, signature.outputs);
+    report["batching"] = {{"merges", merges},
+                          {"max_batch_size", merges ? Json(verdict->max_batch_size) : Json()},
+                          {"reason", verdict->merging_reason}};
+    for (const Dim& dim : verdict->accepted.dims) {
+      report["accepted"][dim.name] = ToJson(dim.Accepted());
+    }
+  }
+  return report.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace
+
+int Inspect(const ModelConfig& model, bool as_json) {
+  const absl::StatusOr<Analysis> analysis = Analyse(model);
+  if (!analysis.ok()) return Fail(analysis.status().message());
+  std::cout << (as_json ? ReportAsJson(*analysis) : ReportAsText(*analysis));
+  if (!analysis->verdict.ok()) {
+    std::cerr << "cannot be served here: " << analysis->verdict.status().message() << '\n';
+  }
+  return 0;
+}
+
+}  // namespace aotiserve

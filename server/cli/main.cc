@@ -1,0 +1,156 @@
+// The command line.
+#include <CLI/CLI.hpp>
+#include <absl/strings/str_cat.h>
+
+#include "config/target.h"
+#include "config/triton/repository.h"
+#include "runtime/executor/load.h"
+#include "runtime/executor/warm_up.h"
+#include "runtime/executor/worker/channel.h"
+#include "runtime/telemetry/log.h"
+#include "server/cli/commands.h"
+
+namespace aotiserve {
+namespace {
+
+constexpr const char* kTargetHelp =
+    "A YAML manifest, a package, a folder of packages, or a Triton model repository";
+
+void AddDuration(CLI::App& command, const std::string& name, std::string& text,
+                 const std::string& help) {
+  command.add_option(name, text, help)->type_name("DURATION")->check([](const std::string& given) {
+    return ParseDuration(given) ? "" : "write a duration with its unit, up to 24h, such as 30s";
+  });
+}
+
+struct ServeFlags {
+  std::string target;
+  std::optional<std::string> host;
+  std::optional<int> grpc_port;
+  std::optional<int> metrics_port;
+  std::optional<int> health_port;
+  TlsConfig tls;
+  std::string max_message_size;
+  std::string shutdown_delay;
+  std::string drain_timeout;
+  std::string max_connection_age;
+  std::string model_name;
+  std::string log_format = "text";
+  bool skip_failed = false;
+  bool watch = false;
+  bool model_control = false;
+
+  void AddTo(CLI::App& command) {
+    const auto port = CLI::Range(0, 65535).description("");
+    command.add_option("target", target, kTargetHelp)->required();
+    command.add_option("--host", host, "The address to listen on [127.0.0.1]")
+        ->envname("AOTISERVE_HOST");
+    command.add_option("--grpc-port", grpc_port, "0 picks a free one [8001]")->check(port);
+    command.add_option("--metrics-port", metrics_port, "0 picks a free one [8002]")->check(port);
+    command.add_option("--health-port", health_port, "One more, for health checks without TLS")
+        ->check(port);
+    const auto named = CLI::ExistingFile.description("");
+    command.add_option("--tls-certificate", tls.certificate, "Serve TLS with this PEM chain")
+        ->check(named);
+    command.add_option("--tls-key", tls.key, "The certificate's private key")->check(named);
+    command.add_option("--tls-client-ca", tls.client_ca, "Admit only clients that it signed")
+        ->check(named);
+    command.add_option("--max-message-size", max_message_size, "The largest request [64MiB]")
+        ->check([](const std::string& size) {
+          return ParseMessageSize(size) ? "" : "write a size from 1kB to under 2GiB, such as 64MiB";
+        });
+    command.add_flag("--skip-failed", skip_failed, "Serve the other models if one cannot load");
+    command.add_flag("--watch", watch, "Reload when the manifest or a package has changed");
+    command.add_flag("--model-control", model_control, "Let any client load and unload models");
+    command.add_option("--model-name", model_name, "The name of a lone package [its file's]")
+        ->check([](const std::string& name) {
+          return IsPrintableName(name) ? "" : "write printable UTF-8";
+        });
+    AddDuration(command, "--shutdown-delay", shutdown_delay,
+                "Serve on, not ready, after SIGTERM [0s]");
+    AddDuration(command, "--drain-timeout", drain_timeout,
+                "Then wait this long for requests [30s]");
+    AddDuration(command, "--max-connection-age", max_connection_age,
+                "Ask clients to reconnect this often [never]");
+    command.add_option("--log-format", log_format, "[text]")
+        ->check(CLI::IsMember({"text", "json"}));
+  }
+
+  // The kind of target is decided once, so that a stray file cannot change it at a reload.
+  std::function<Manifest()> Reader() const {
+    if (IsTritonRepository(target)) {
+      return [this] { return Override(ReadTritonRepository(target)); };
+    }
+    if (const auto lone = model_name.empty() ? std::nullopt : LonePackage(target)) {
+      return [this, path = *lone] { return Override({.models = {{model_name, path}}}); };
+    }
+    return [this] { return Override(ManifestFor(target)); };
+  }
+
+  // Flags win over the manifest.
+  Manifest Override(Manifest manifest) const {
+    ServerConfig& server = manifest.server;
+    server.host = host.value_or(server.host);
+    server.grpc_port = grpc_port.value_or(server.grpc_port);
+    server.metrics_port = metrics_port.value_or(server.metrics_port);
+    if (health_port) server.health_port = health_port;
+    if (const auto size = ParseMessageSize(max_message_size)) {
+      server.limits.max_message_size = *size;
+    }
+    server.shutdown_delay = ParseDuration(shutdown_delay).value_or(server.shutdown_delay);
+    server.drain_timeout = ParseDuration(drain_timeout).value_or(server.drain_timeout);
+    server.max_connection_age =
+        ParseDuration(max_connection_age).value_or(server.max_connection_age);
+    if (!tls.certificate.empty()) server.tls.certificate = tls.certificate;
+    if (!tls.key.empty()) server.tls.key = tls.key;
+    if (!tls.client_ca.empty()) server.tls.client_ca = tls.client_ca;
+    return manifest;
+  }
+};
+
+int Main(int argc, char** argv) {
+  CLI::App app("Serves PyTorch AOTInductor packages over gRPC.", "aotiserve");
+  app.set_version_flag("--version",
+                       absl::StrCat("aotiserve " AOTISERVE_VERSION ", for torch ", TorchVersion()));
+  app.require_subcommand(1);
+
+  ServeFlags flags;
+  CLI::App* serve =
+      app.add_subcommand("serve", "Serve models until SIGINT or SIGTERM; SIGHUP reloads");
+  flags.AddTo(*serve);
+
+  ModelConfig model;
+  bool as_json = false;
+  CLI::App* inspect =
+      app.add_subcommand("inspect", "Show a package's inputs, outputs and batching");
+  inspect->add_option("package", model.path, "A .pt2 package")->required();
+  inspect->add_flag("--json", as_json, "Print JSON");
+  inspect->add_option("--model", model.model, "Which model, in an archive of several");
+  inspect->add_option("--sample", model.sample, "A real request for the probes, as .npz");
+  inspect->add_option("--op-library", model.op_libraries, "A library of custom operators")
+      ->allow_extra_args(false);
+
+  CLI::App* check =
+      app.add_subcommand("check", "Load and probe every model, and report all problems");
+  check->add_option("target", flags.target, kTargetHelp)->required();
+
+  CLI11_PARSE(app, argc, argv);
+  StartLog(flags.log_format == "json" ? LogFormat::kJson : LogFormat::kText);
+  if (inspect->parsed()) return Inspect(model, as_json);
+  if (check->parsed()) return Check(flags.Reader()());
+  return Serve({.read = flags.Reader(), .skip_failed = flags.skip_failed, .watch = flags.watch},
+               flags.model_control);
+}
+
+}  // namespace
+}  // namespace aotiserve
+
+int main(int argc, char** argv) try {
+  if (argc == 2 && argv[1] == aotiserve::kWorkerArgument)
+    aotiserve::WorkerMain(aotiserve::LoadLibrary);
+  // A package with CUDA graphs of its own would keep fewer. Workers inherit this.
+  setenv("AOTI_RUNTIME_CUDA_GRAPH_MAX_GRAPHS", absl::StrCat(aotiserve::kMostGraphs).c_str(), 0);
+  return aotiserve::Main(argc, argv);
+} catch (const std::exception& error) {
+  return aotiserve::Fail(error.what());
+}

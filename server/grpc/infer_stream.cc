@@ -1,0 +1,154 @@
+// ModelStreamInfer: many requests on one call, each answered in its turn.
+#include <deque>
+#include <memory>
+
+#include "server/grpc/open_inference_codec.h"
+#include "server/grpc/open_inference_service.h"
+
+namespace aotiserve {
+namespace {
+
+constexpr int64_t kMostRequestsHeld = 256;
+
+class InferStream final : public grpc::ServerBidiReactor<Bytes, Bytes> {
+ public:
+  InferStream(const Context& context, Api& api)
+      : context_(context),
+        api_(api),
+        traceparent_(TraceparentOf(context)),
+        window_(std::min<int64_t>(kMostRequestsHeld, api.limits().max_concurrent_streams)) {}
+
+  void Start(std::shared_ptr<InferStream> self) {
+    self_ = std::move(self);
+    const MutexLock lock(mutex_);
+    Advance();
+  }
+
+  void OnReadDone(bool ok) override {
+    const bool refused = ok && api_.draining();
+    if (ok && !refused) Submit();
+    const MutexLock lock(mutex_);
+    reading_ = false;
+    if (!ok) end_ = grpc::Status::OK;
+    if (refused) end_ = ToGrpc(ShuttingDown());
+    Advance();
+  }
+
+  void OnWriteDone(bool ok) override {
+    const MutexLock lock(mutex_);
+    writing_ = false;
+    broken_ |= !ok;
+    bytes_held_ -= turns_.front()->bytes;
+    turns_.pop_front();
+    Advance();
+  }
+
+  void OnCancel() override {
+    const MutexLock lock(mutex_);
+    broken_ = true;
+    Advance();
+  }
+
+  // No other reaction runs any more, so `turns_` has stopped changing.
+  void OnDone() override {
+    const std::shared_ptr<InferStream> self = std::move(self_);
+    std::deque<std::shared_ptr<Turn>> abandoned;
+    {
+      const MutexLock lock(mutex_);
+      abandoned.swap(turns_);
+    }
+    for (const std::shared_ptr<Turn>& turn : abandoned) turn->pending.Cancel();
+  }
+
+ private:
+  // It may outlive the call, since a running batch reads the request's bytes.
+  struct Turn {
+    inference::ModelInferRequest request;
+    PendingCall pending;
+    int64_t bytes = 0;  // Of the request and the reply.
+    std::optional<Bytes> reply;
+  };
+
+  void Submit() {
+    const auto turn = std::make_shared<Turn>();
+    {
+      const MutexLock lock(mutex_);
+      bytes_held_ += turn->bytes = static_cast<int64_t>(incoming_.Length());
+      turns_.push_back(turn);
+    }
+    turn->pending =
+        api_.Infer(ReadCall<OpenInferenceCodec>(context_, traceparent_, incoming_, api_.limits(),
+                                                turn->request),
+                   [self = self_, turn](const auto& reply) { self->Reply(*turn, reply); });
+    const MutexLock lock(mutex_);
+    window_ = std::min(window_, turn->pending.max_queue);  // So a stream never overfills a queue.
+  }
+
+  void Reply(Turn& turn, const absl::StatusOr<InferReply>& reply) {
+    inference::ModelStreamInferResponse response;
+    inference::ModelInferResponse& inner = *response.mutable_infer_response();
+    if (reply.ok()) {
+      OpenInferenceCodec::Encode(turn.request, *reply, inner);
+    } else {
+      response.set_error_message(reply.status().message());
+      inner.set_id(turn.request.id());
+    }
+    (*inner.mutable_parameters())["triton_final_response"].set_bool_param(true);
+    Bytes bytes;
+    const bool serialized = Serialize(response, bytes).ok();
+
+    const MutexLock lock(mutex_);
+    broken_ |= !serialized;
+    turn.bytes += static_cast<int64_t>(bytes.Length());
+    bytes_held_ += static_cast<int64_t>(bytes.Length());
+    turn.reply = std::move(bytes);
+    Advance();
+  }
+
+  // gRPC runs no reaction from within these calls, and the lock keeps any from following Finish.
+  void Advance() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (finished_) return;
+    if (broken_ || (end_ && turns_.empty())) {
+      finished_ = !writing_;
+      if (finished_) Finish(broken_ || !end_ ? grpc::Status::CANCELLED : *end_);
+      return;
+    }
+    if (!writing_ && !turns_.empty()) {
+      const std::optional<Bytes>& reply = turns_.front()->reply;
+      writing_ = reply.has_value();
+      if (reply) StartWrite(&*reply);
+    }
+    const bool has_room =
+        std::ssize(turns_) < window_ && bytes_held_ < api_.limits().max_message_size;
+    if (!reading_ && !end_ && has_room) {
+      reading_ = true;
+      StartRead(&incoming_);
+    }
+  }
+
+  const Context& context_;
+  Api& api_;
+  const std::string traceparent_;
+  std::shared_ptr<InferStream> self_;  // Until OnDone. Pending replies hold others.
+  Bytes incoming_;
+
+  Mutex mutex_;
+  std::deque<std::shared_ptr<Turn>> turns_ ABSL_GUARDED_BY(mutex_);  // Until they are written.
+  int64_t window_ ABSL_GUARDED_BY(mutex_);
+  int64_t bytes_held_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::optional<grpc::Status> end_ ABSL_GUARDED_BY(mutex_);  // Set when reading is over.
+  bool reading_ ABSL_GUARDED_BY(mutex_) = false;
+  bool writing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool broken_ ABSL_GUARDED_BY(mutex_) = false;
+  bool finished_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+}  // namespace
+
+grpc::ServerBidiReactor<Bytes, Bytes>* StartInferStream(const Context& context, Api& api) {
+  const auto stream = std::make_shared<InferStream>(context, api);
+  stream->Start(stream);
+  return stream.get();
+}
+
+}  // namespace aotiserve

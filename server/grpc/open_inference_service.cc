@@ -1,0 +1,152 @@
+#include "server/grpc/open_inference_service.h"
+
+#include "inference/open_inference.grpc.pb.h"
+#include "server/grpc/open_inference_codec.h"
+
+namespace aotiserve {
+namespace {
+
+using Rpcs = inference::GRPCInferenceService;
+using Standard = Rpcs::WithRawCallbackMethod_ServerLive<
+    Rpcs::WithRawCallbackMethod_ServerReady<Rpcs::WithRawCallbackMethod_ModelReady<
+        Rpcs::WithRawCallbackMethod_ServerMetadata<Rpcs::WithRawCallbackMethod_ModelMetadata<
+            Rpcs::WithRawCallbackMethod_ModelInfer<Rpcs::Service>>>>>>;
+using Base = Rpcs::WithRawCallbackMethod_ModelStreamInfer<
+    Rpcs::WithRawCallbackMethod_ModelConfig<Rpcs::WithRawCallbackMethod_ModelStatistics<
+        Rpcs::WithRawCallbackMethod_RepositoryIndex<Rpcs::WithRawCallbackMethod_RepositoryModelLoad<
+            Rpcs::WithRawCallbackMethod_RepositoryModelUnload<Standard>>>>>>;
+
+class OpenInferenceService final : public Base {
+ public:
+  explicit OpenInferenceService(Api& api) : api_(api) {}
+
+  Reactor* ServerLive(Context* context, const Bytes* in, Bytes* out) override {
+    return Answer<inference::ServerLiveRequest, inference::ServerLiveResponse>(
+        context, in, out, api_, [&](const auto& /*request*/, auto& response) {
+          response.set_live(api_.IsLive());
+          return absl::OkStatus();
+        });
+  }
+
+  Reactor* ServerReady(Context* context, const Bytes* in, Bytes* out) override {
+    return Answer<inference::ServerReadyRequest, inference::ServerReadyResponse>(
+        context, in, out, api_, [&](const auto& /*request*/, auto& response) {
+          response.set_ready(api_.IsReady());
+          return absl::OkStatus();
+        });
+  }
+
+  Reactor* ModelReady(Context* context, const Bytes* in, Bytes* out) override {
+    return Answer<inference::ModelReadyRequest, inference::ModelReadyResponse>(
+        context, in, out, api_, [&](const auto& request, auto& response) {
+          const absl::StatusOr<int64_t> version = DecodeVersion(request.version());
+          response.set_ready(version.ok() && api_.CheckModel(request.name(), *version).ok());
+          return absl::OkStatus();
+        });
+  }
+
+  Reactor* ServerMetadata(Context* context, const Bytes* in, Bytes* out) override {
+    return Answer<inference::ServerMetadataRequest, inference::ServerMetadataResponse>(
+        context, in, out, api_, [&](const auto& /*request*/, auto& response) {
+          const ServerDescription server = Api::DescribeServer();
+          response.set_name(server.name);
+          response.set_version(server.version);
+          for (const std::string_view name : server.extensions) response.add_extensions(name);
+          return absl::OkStatus();
+        });
+  }
+
+  Reactor* ModelMetadata(Context* context, const Bytes* in, Bytes* out) override {
+    return Answer<inference::ModelMetadataRequest, inference::ModelMetadataResponse>(
+        context, in, out, api_, [&](const auto& request, auto& response) {
+          const absl::StatusOr<ModelDescription> model = Describe(request);
+          if (model.ok()) EncodeMetadata(*model, response);
+          return model.status();
+        });
+  }
+
+  Reactor* ModelInfer(Context* context, const Bytes* in, Bytes* out) override {
+    return new InferReactor<OpenInferenceCodec>(*context, *in, *out, api_);
+  }
+
+  grpc::ServerBidiReactor<Bytes, Bytes>* ModelStreamInfer(Context* context) override {
+    return StartInferStream(*context, api_);
+  }
+
+  Reactor* ModelConfig(Context* context, const Bytes* in, Bytes* out) override {
+    return Answer<inference::ModelConfigRequest, inference::ModelConfigResponse>(
+        context, in, out, api_, [&](const auto& request, auto& response) {
+          const absl::StatusOr<ModelDescription> model = Describe(request);
+          if (model.ok()) EncodeConfig(*model, *response.mutable_config());
+          return model.status();
+        });
+  }
+
+  Reactor* ModelStatistics(Context* context, const Bytes* in, Bytes* out) override {
+    return Answer<inference::ModelStatisticsRequest, inference::ModelStatisticsResponse>(
+        context, in, out, api_, [&](const auto& request, auto& response) -> absl::Status {
+          ASSIGN_OR_RETURN(const int64_t version, DecodeVersion(request.version()));
+          ASSIGN_OR_RETURN(const auto models, api_.GetStatistics(request.name(), version));
+          for (const auto& model : models) EncodeStatistics(model, *response.add_model_stats());
+          return absl::OkStatus();
+        });
+  }
+
+  Reactor* RepositoryIndex(Context* context, const Bytes* in, Bytes* out) override {
+    return Answer<inference::RepositoryIndexRequest, inference::RepositoryIndexResponse>(
+        context, in, out, api_, [&](const auto& request, auto& response) {
+          for (const ModelStatus& model : api_.ListModels(request.ready())) {
+            EncodeIndex(model, *response.add_models());
+          }
+          return absl::OkStatus();
+        });
+  }
+
+  Reactor* RepositoryModelLoad(Context* context, const Bytes* in, Bytes* out) override {
+    return AnswerLater<inference::RepositoryModelLoadRequest>(
+        context, in, out, [&](const auto& request, Loader::Done done) {
+          std::vector<std::string> parameters;
+          for (const auto& [key, value] : request.parameters()) parameters.push_back(key);
+          api_.LoadModel(request.model_name(), parameters, std::move(done));
+        });
+  }
+
+  Reactor* RepositoryModelUnload(Context* context, const Bytes* in, Bytes* out) override {
+    return AnswerLater<inference::RepositoryModelUnloadRequest>(
+        context, in, out, [&](const auto& request, Loader::Done done) {
+          api_.UnloadModel(request.model_name(), std::move(done));
+        });
+  }
+
+ private:
+  // For a call whose reply has no fields. `start` takes the request and a callback that ends it.
+  template <typename Request>
+  Reactor* AnswerLater(Context* context, const Bytes* in, Bytes* out, auto start) const {
+    Reactor* reactor = context->DefaultReactor();
+    const auto done = [reactor, out](const absl::Status& status) {
+      const grpc::Slice nothing;
+      *out = Bytes(&nothing, 1);
+      reactor->Finish(ToGrpc(status));
+    };
+    Request request;
+    const absl::Status parsed = Parse(*in, api_.limits(), request);
+    parsed.ok() ? start(request, done) : done(parsed);
+    return reactor;
+  }
+
+  template <typename Request>
+  absl::StatusOr<ModelDescription> Describe(const Request& request) const {
+    ASSIGN_OR_RETURN(const int64_t version, DecodeVersion(request.version()));
+    return api_.DescribeModel(request.name(), version);
+  }
+
+  Api& api_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeOpenInferenceService(Api& api) {
+  return std::make_unique<OpenInferenceService>(api);
+}
+
+}  // namespace aotiserve

@@ -1,0 +1,1 @@
+aotiserve_library(http SOURCES metrics_port.cc USES aotiserve_api prometheus-cpp::pull)

@@ -1,0 +1,99 @@
+#include "config/triton/config.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/unit/support.h"
+
+namespace aotiserve {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+auto Parse(const std::string& text) {
+  return ParseTritonConfig(text, "repo/m/config.pbtxt", {1, 2, 10});
+}
+
+ModelConfig Model(const std::string& text) { return Parse(text).value().at(0); }
+
+std::vector<int64_t> Versions(const std::string& policy) {
+  const std::vector<ModelConfig> models = Parse("version_policy {" + policy + "}").value();
+  std::vector<int64_t> versions(models.size());
+  std::ranges::transform(models, versions.begin(), &ModelConfig::version);
+  return versions;
+}
+
+TEST(TritonConfig, PicksVersionsByItsPolicy) {
+  EXPECT_THAT(Versions(""), ElementsAre(10));
+  EXPECT_THAT(Versions("latest { num_versions: 2 }"), ElementsAre(2, 10));
+  EXPECT_THAT(Versions("all {}"), ElementsAre(1, 2, 10));
+  EXPECT_THAT(Versions("specific { versions: [1, 3] }"), ElementsAre(1, 3));
+  EXPECT_EQ(Model("").path, "repo/m/10/model.pt2");
+  EXPECT_EQ(Model("default_model_filename: 'a.pt2'").path, "repo/m/10/a.pt2");
+}
+
+TEST(TritonConfig, ReadsLikeACleanOneWithAByteOrderMarkCommentsAndWindowsLineEnds) {
+  EXPECT_EQ(Model("\xef\xbb\xbf# größe\r\nname: \"m\"\r\nmax_batch_size: 4\r\n"),
+            Model("max_batch_size: 4"));
+}
+
+TEST(TritonConfig, PutsTheBatchDimBeforeDimsOnlyIfItBatches) {
+  const std::string input = "input { name: 'x' data_type: TYPE_INT64 dims: [1] reshape {} }";
+  const ModelConfig batched = Model(input + "max_batch_size: 4");
+  EXPECT_EQ(batched.inputs[0].triton_shape, (TritonShape{{-1, 1}, {-1}}));
+  EXPECT_EQ(batched.inputs[0].dtype, "int64");
+  EXPECT_EQ(Model(input).inputs[0].triton_shape, (TritonShape{{1}, {}}));
+  EXPECT_FALSE(Model(input).batching.enabled);
+}
+
+TEST(TritonConfig, AddsUpInstanceGroups) {
+  const ModelConfig listed =
+      Model("instance_group [{ count: 2 gpus: [0, 3] }, { kind: KIND_GPU gpus: [3] }]");
+  EXPECT_THAT(listed.devices,
+              ElementsAre(Device{Device::Kind::kCuda, 0}, Device{Device::Kind::kCuda, 3}));
+  EXPECT_EQ(listed.instances, 3);
+  EXPECT_FALSE(listed.every_gpu);
+  EXPECT_THAT(listed.warnings, ElementsAre(HasSubstr("each device gets 3")));
+
+  const ModelConfig anywhere = Model("instance_group { count: 2 }");
+  EXPECT_THAT(anywhere.devices, IsEmpty());
+  EXPECT_TRUE(anywhere.every_gpu);
+}
+
+TEST(TritonConfig, WarnsOnceOfEachSettingThatItIgnores) {
+  EXPECT_THAT(Model(R"(
+    parameters [{ key: "A" value { string_value: "1" } }, { key: "B" value: { string_value: "2" } }]
+    model_warmup [{ name: "w", inputs [{ key: "x[0]", value { dims: [1, -2]; } }] }]
+    optimization { cuda { graph_spec [{ batch_size: 1 }, { batch_size: 2 }], graphs: true } }
+    dynamic_batching { preferred_batch_size: [4, 8] }
+    model_transaction_policy { decoupled: false })")
+                  .warnings,
+              ElementsAre(HasSubstr("`dynamic_batching.preferred_batch_size` is ignored"),
+                          HasSubstr("`model_warmup`"), HasSubstr("`optimization`"),
+                          HasSubstr("`parameters`")));
+}
+
+TEST(TritonConfig, RefusesWhatWouldChangeAnswersAndWhatIsMistyped) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"sequence_batching { direct {} }", "`sequence_batching` is not supported"},
+      {"model_transaction_policy { decoupled: true }", "`model_transaction_policy.decoupled`"},
+      {"input { name: 'x' optional: true }", "`input.optional` is not supported"},
+      {"input { name: 'x' data_type: TYPE_STRING }", "input \"x\": datatype \"STRING\""},
+      {"output { name: 'y' dims: [4] reshape { shape: [5] } }", "different numbers of elements"},
+      {"platform: 'pytorch_libtorch'", "it is for \"pytorch_libtorch\""},
+      {"name: 'other'", "its folder's is \"m\""},
+      {"instance_group [{ kind: KIND_CPU }, { kind: KIND_GPU }]", "keep one kind"},
+      {"instance_group { count: 1000 }", "64 at most"},
+      {"version_policy { specific {} }", "no version to serve"},
+      {"\nmax_batchsize: 4", "config.pbtxt:2: "},
+      {"dynamic_batching { max_delay: 4 }", "max_delay"},
+      {"input {", "config.pbtxt:1: "},
+  };
+  for (const auto& [text, complaint] : cases) {
+    EXPECT_THAT(Outcome(Parse(text)), HasSubstr(complaint)) << text;
+  }
+}
+
+}  // namespace
+}  // namespace aotiserve

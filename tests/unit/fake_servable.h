@@ -1,0 +1,117 @@
+// A servable for RowsSignature whose requests wait until a test answers them.
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "runtime/lifecycle/registry.h"
+#include "tests/unit/support.h"
+
+namespace aotiserve {
+
+// The test's side of a FakeServable. It outlives the servable. Thread-safe.
+class Backstage {
+ public:
+  // Returns a request's input as its output, once that request has arrived.
+  void Answer(Ticket ticket) {
+    Await([&] { return waiting_.contains(ticket); });
+    Request request = *Take(ticket);
+    std::move(request.done)(request.inputs.tensors);
+  }
+
+  void AwaitDrain() {
+    Await([&] { return draining_; });
+  }
+
+  size_t CountWaiting() {
+    const std::lock_guard lock(mutex_);
+    return waiting_.size();
+  }
+
+  std::string TraceparentOf(Ticket ticket) {
+    const std::lock_guard lock(mutex_);
+    return std::string(waiting_.at(ticket).trace.traceparent);
+  }
+
+  std::atomic<Health> health = Health::kServing;
+  std::atomic<std::thread::id> destroyed_on;
+
+ private:
+  friend class FakeServable;
+
+  void Await(auto condition) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, condition);
+  }
+
+  std::optional<Request> Take(Ticket ticket) {
+    const std::lock_guard lock(mutex_);
+    auto node = waiting_.extract(ticket);
+    return node ? std::optional(std::move(node.mapped())) : std::nullopt;
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<Ticket, Request> waiting_;
+  Ticket next_ticket_ = 0;
+  bool draining_ = false;
+};
+
+class FakeServable final : public Servable {
+ public:
+  // Without a backstage, it answers each request at once.
+  explicit FakeServable(Backstage* backstage) : backstage_(backstage) {}
+  ~FakeServable() override {
+    if (backstage_ != nullptr) backstage_->destroyed_on = std::this_thread::get_id();
+  }
+
+  const Signature& signature() const override { return signature_; }
+  Health health() override { return backstage_ ? backstage_->health.load() : Health::kServing; }
+
+  Ticket Submit(Request request) override {
+    if (backstage_ == nullptr) {
+      std::move(request.done)(request.inputs.tensors);
+      return 0;
+    }
+    const std::lock_guard lock(backstage_->mutex_);
+    backstage_->waiting_.emplace(backstage_->next_ticket_, std::move(request));
+    backstage_->changed_.notify_all();
+    return backstage_->next_ticket_++;
+  }
+
+  void Cancel(Ticket ticket) override {
+    std::optional<Request> request = backstage_ ? backstage_->Take(ticket) : std::nullopt;
+    if (request) std::move(request->done)(absl::CancelledError("its caller has left"));
+  }
+
+  void Drain() override {
+    if (backstage_ == nullptr) return;
+    const std::lock_guard lock(backstage_->mutex_);
+    backstage_->draining_ = true;
+    backstage_->changed_.notify_all();
+  }
+
+ private:
+  const Signature signature_ = RowsSignature();
+  Backstage* const backstage_;
+};
+
+inline void InstallFake(Registry& registry, const ModelConfig& config,
+                        Backstage* backstage = nullptr) {
+  registry.Install({config,
+                    registry.Expect(config.name, config.version),
+                    {},
+                    std::make_unique<FakeServable>(backstage)});
+}
+
+// It fails for an entry whose `model` is "broken".
+inline absl::StatusOr<LoadedModel> MakeFake(const ModelConfig& config,
+                                            std::shared_ptr<ModelMetrics> metrics,
+                                            std::stop_token /*stop*/) {
+  if (config.model == "broken") return absl::FailedPreconditionError("it is broken");
+  return LoadedModel{config, std::move(metrics), {}, std::make_unique<FakeServable>(nullptr)};
+}
+
+}  // namespace aotiserve

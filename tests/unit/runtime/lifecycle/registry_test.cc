@@ -1,0 +1,89 @@
+#include "runtime/lifecycle/registry.h"
+
+#include "tests/unit/fake_servable.h"
+
+namespace aotiserve {
+namespace {
+
+using testing::HasSubstr;
+
+TEST(Registry, PicksTheHighestReadyVersion) {
+  Registry registry;
+  registry.Expect("m", 3);
+  EXPECT_THAT(Outcome(registry.Lookup("m", 0)->CheckReady()), HasSubstr("still loading"));
+  InstallFake(registry, {.name = "m", .version = 1});
+  InstallFake(registry, {.name = "m", .version = 2});
+  EXPECT_EQ(registry.Lookup("m", 0)->version, 2);
+  EXPECT_EQ(registry.Lookup("m", 1)->version, 1);
+  EXPECT_THAT(Outcome(registry.Lookup("m", 4)), HasSubstr("no version 4; the highest is 3"));
+  EXPECT_THAT(Outcome(registry.Lookup("n", 0)), HasSubstr(R"(choose from "m")"));
+}
+
+TEST(Registry, KeepsADisplacedModelUntilItsLastHandleAndDestroysItOnTheLoadersThread) {
+  Backstage old;
+  Registry registry;
+  InstallFake(registry, {.name = "m", .model = "old"}, &old);
+  ServableHandle held = registry.Lookup("m", 0)->handle;
+
+  std::jthread loader([&] { InstallFake(registry, {.name = "m", .model = "new"}); });
+  const std::thread::id loader_id = loader.get_id();
+  old.AwaitDrain();
+  EXPECT_EQ(registry.Lookup("m", 0)->handle->config.model, "new");
+  EXPECT_EQ(old.destroyed_on.load(), std::thread::id());
+  old.health = Health::kLost;
+  EXPECT_EQ(registry.CheckHealth(), Health::kLost);
+
+  held.reset();
+  loader.join();
+  EXPECT_EQ(old.destroyed_on.load(), loader_id);
+  EXPECT_EQ(registry.CheckHealth(), Health::kServing);
+}
+
+TEST(Registry, AlwaysHasAModelReadyWhileItIsReplaced) {
+  Registry registry;
+  InstallFake(registry, {.name = "m"});
+  const auto read = [&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      const Registry::Listing found = registry.Lookup("m", 0).value();
+      ASSERT_EQ(Outcome(found.CheckReady()), "OK");
+      ASSERT_EQ(found.handle->servable->signature().inputs.size(), 1);
+      ASSERT_EQ(registry.CheckHealth(), Health::kServing);
+    }
+  };
+  const std::jthread first(read);
+  const std::jthread second(read);
+  for (int i = 0; i < 100; ++i) InstallFake(registry, {.name = "m"});
+}
+
+TEST(Registry, FollowsAModelsHealthBothWays) {
+  Backstage model;
+  Registry registry;
+  InstallFake(registry, {.name = "m"}, &model);
+  model.health = Health::kDown;
+  EXPECT_EQ(registry.CheckHealth(), Health::kDown);
+  EXPECT_EQ(registry.Lookup("m", 0)->state, ModelState::kDown);
+  model.health = Health::kServing;
+  EXPECT_EQ(registry.CheckHealth(), Health::kServing);
+  EXPECT_EQ(registry.Lookup("m", 0)->state, ModelState::kReady);
+}
+
+TEST(Registry, DrainsEveryModelBeforeItWaitsForAny) {
+  Backstage first;
+  Backstage second;
+  Registry registry;
+  InstallFake(registry, {.name = "a"}, &first);
+  InstallFake(registry, {.name = "b"}, &second);
+  ServableHandle held = registry.Lookup("a", 0)->handle;
+  std::atomic<bool> released = false;
+  const std::jthread stopper([&] {
+    registry.Drain();
+    EXPECT_TRUE(released);
+  });
+  second.AwaitDrain();
+  EXPECT_THAT(Outcome(registry.Lookup("b", 0)->CheckReady()), HasSubstr("shutting down"));
+  released = true;
+  held.reset();
+}
+
+}  // namespace
+}  // namespace aotiserve

@@ -1,0 +1,83 @@
+#include "server/api/api.h"
+
+#include "tests/unit/fake_servable.h"
+
+namespace aotiserve {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::StartsWith;
+
+class ApiTest : public testing::Test {
+ protected:
+  ApiTest() { InstallFake(registry, {.name = "m"}, &model); }
+
+  PendingCall Infer(std::string_view name = "m", int64_t rows = 1) {
+    return api.Infer({.model = name,
+                      .inputs = std::vector<NamedTensor>{{"x", Rows(rows, 100).tensors[0]}},
+                      .trace = {.traceparent = "00-trace"}},
+                     [this](const auto& reply) { replies.push_back(Outcome(reply)); });
+  }
+
+  double Counted(std::string_view name, std::string_view label) {
+    return Count(*registry.Lookup("m", 0)->metrics, name, label);
+  }
+
+  Backstage model;
+  Registry registry;
+  Api api{{.max_output_size = 1000, .max_concurrent_streams = 2}, registry, nullptr};
+  std::vector<std::string> replies;
+};
+
+TEST_F(ApiTest, HandsTheTraceContextToTheModelAndCountsTheReply) {
+  Infer();
+  EXPECT_EQ(model.TraceparentOf(0), "00-trace");
+  model.Answer(0);
+  EXPECT_THAT(replies, ElementsAre("OK"));
+  EXPECT_EQ(Counted("aotiserve_requests_total", "OK"), 1);
+}
+
+TEST_F(ApiTest, RefusesWhatCannotBeAnsweredBeforeTheModelSeesIt) {
+  Infer("other");
+  Infer("m", /*rows=*/65);
+  Infer("m", /*rows=*/3);
+  EXPECT_THAT(replies, ElementsAre(StartsWith("NOT_FOUND"), StartsWith("INVALID_ARGUMENT: m: "),
+                                   HasSubstr("over max_output_size")));
+  EXPECT_EQ(model.CountWaiting(), 0);
+}
+
+TEST_F(ApiTest, GivesACancelledCallsRoomToAnother) {
+  const PendingCall first = Infer();
+  Infer();
+  Infer();
+  first.Cancel();
+  Infer();
+  model.Answer(1);
+  model.Answer(2);
+  EXPECT_THAT(replies,
+              ElementsAre(HasSubstr("the server is full"), StartsWith("CANCELLED"), "OK", "OK"));
+  EXPECT_EQ(Counted("aotiserve_refusals_total", "server_full"), 1);
+}
+
+TEST_F(ApiTest, KeepsAModelForItsRequestsAndNotForTheirCallers) {
+  const PendingCall answered = Infer();
+  const PendingCall cancelled = Infer();
+  std::jthread loader([&] { registry.Unload("m", 1); });
+  model.AwaitDrain();
+  model.Answer(0);
+  cancelled.Cancel();
+  loader.join();
+  answered.Cancel();
+  EXPECT_THAT(replies, ElementsAre("OK", StartsWith("CANCELLED")));
+}
+
+TEST_F(ApiTest, RefusesAndCountsACallDuringAShutdown) {
+  registry.Drain();
+  Infer();
+  EXPECT_THAT(replies, ElementsAre("UNAVAILABLE: m: the server is shutting down"));
+  EXPECT_EQ(Counted("aotiserve_refusals_total", "stopping"), 1);
+}
+
+}  // namespace
+}  // namespace aotiserve
