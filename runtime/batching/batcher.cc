@@ -119,7 +119,7 @@ void Batcher::Work(Executor& executor) {
     BatchOutcome outcome = RunBatch(executor, context_, *batch, [&] {
       Update([&](Scheduler& scheduler) { scheduler.Retry(*batch, MonotonicNow()); });
     });
-    if (outcome.device_lost) device_lost_ = true;
+    if (outcome.device_lost) device_lost_ = true;  // Before any caller hears of it.
     Update([&](Scheduler& scheduler) {
       scheduler.Finish(*std::move(batch), std::move(outcome.results), outcome.took);
     });

@@ -35,7 +35,7 @@ void Stage(Requests requests, size_t input, const std::optional<Tensor>& pad, bo
 }
 
 // `predicted`, with the sizes of `actual` where it has none.
-Shape Complete(Shape predicted, const Shape& actual) {
+Shape WithActualSizes(Shape predicted, const Shape& actual) {
   for (size_t axis = 0; axis < std::min(predicted.size(), actual.size()); ++axis) {
     if (predicted[axis] < 0) predicted[axis] = actual[axis];
   }
@@ -112,7 +112,7 @@ std::vector<StagedInput> Gather(const Signature& signature, Requests requests, c
 
 Tensor Trim(const TensorSpec& spec, const Tensor& output, std::span<const int64_t> dims) {
   if (output.shape.size() != spec.shape.size()) return output;
-  return Resized(output, Complete(spec.ShapeAt(dims), output.shape));
+  return Resized(output, WithActualSizes(spec.ShapeAt(dims), output.shape));
 }
 
 FailureOr<std::vector<std::vector<Tensor>>> Scatter(const Signature& signature,
@@ -128,7 +128,7 @@ FailureOr<std::vector<std::vector<Tensor>>> Scatter(const Signature& signature,
       results[0].push_back(*output);
       continue;
     }
-    if (Complete(spec.ShapeAt(dims), output->shape) != output->shape) {
+    if (WithActualSizes(spec.ShapeAt(dims), output->shape) != output->shape) {
       return WrongShape(signature.outputs.Label(i), " has shape ", ToString(output->shape),
                         ", not the predicted ", ToString(spec.ShapeAt(dims)));
     }

@@ -62,7 +62,7 @@ class BatchRetrier {
                absl::FunctionRef<void()> on_retry)
       : executor_(executor), context_(context), pieces_(batch.pieces), on_retry_(on_retry) {}
 
-  BatchOutcome Finish() && {
+  BatchOutcome AnswerAll() && {
     Group all(pieces_.size());
     std::iota(all.begin(), all.end(), 0);
     RunUntilAnswered(all);
@@ -211,7 +211,7 @@ class BatchRetrier {
 
 BatchOutcome RunBatch(Executor& executor, const RunContext& context, const Batch& batch,
                       absl::FunctionRef<void()> on_retry) {
-  return BatchRetrier(executor, context, batch, on_retry).Finish();
+  return BatchRetrier(executor, context, batch, on_retry).AnswerAll();
 }
 
 }  // namespace aotiserve

@@ -30,7 +30,7 @@ absl::Status StatusOf(Refusal why, const BatchLimits& limits) {
       return absl::DeadlineExceededError("its time ran out in the queue");
     case Refusal::kCancelled:
       return absl::CancelledError("its caller has left");
-    default:
+    default:  // kDown. The other reasons are the API's.
       return absl::UnavailableError("the model cannot run; see the server's log");
   }
 }

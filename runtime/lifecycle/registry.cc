@@ -148,7 +148,7 @@ void Registry::Replace(const std::string& name, int64_t version,
 void Registry::Drain() {
   draining_ = true;
   std::vector<ServableHandle> handles;
-  std::vector<const Entry*> loaded;
+  std::vector<decltype(Entry::released)> models;
   {
     const MutexLock lock(mutex_);
     for (auto& [name, versions] : entries_) {
@@ -156,12 +156,12 @@ void Registry::Drain() {
         SetState(entry.listing, ModelState::kStopping);
         if (entry.listing.handle == nullptr) continue;
         handles.push_back(std::move(entry.listing.handle));
-        loaded.push_back(&entry);
+        models.push_back(std::move(entry.released));
       }
     }
   }
   for (ServableHandle& handle : handles) std::exchange(handle, nullptr)->servable->Drain();
-  for (const Entry* entry : loaded) entry->released.wait();
+  for (auto& model : models) model.get();
 }
 
 }  // namespace aotiserve

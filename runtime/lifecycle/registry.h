@@ -50,7 +50,7 @@ class Registry {
   void Unload(const std::string& name, int64_t version);  // The version stays listed.
   void Remove(const std::string& name, int64_t version);
 
-  // Lists every version as kStopping, and returns when all requests have their results.
+  // Lists every version as kStopping, and returns when the models have answered and are gone.
   void Drain();
 
  private:

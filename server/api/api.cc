@@ -19,7 +19,7 @@ std::vector<Shape> AsClientsSee(const TritonShapes& shapes) {
   return all;
 }
 
-// Of the outputs whose sizes are known. A request that is split could otherwise ask for any amount.
+// Adds up the outputs whose sizes are known. A split request could otherwise ask for any amount.
 double PredictOutputSize(const Signature& signature, const ValidInputs& inputs) {
   double bytes = 0;
   for (const TensorSpec& spec : signature.outputs) {
@@ -84,7 +84,7 @@ struct Exchange {
 
 PendingCall Api::Infer(InferCall call, ReplyCallback reply) {
   absl::StatusOr<Registry::Listing> listing =
-      call.unreadable.ok() ? registry_.Lookup(call.model, call.version) : call.unreadable;
+      call.decoded.ok() ? registry_.Lookup(call.model, call.version) : call.decoded;
   if (!listing.ok()) {  // An unknown name makes no metric series.
     LogFailedRequest(listing.status(), call.trace);
     reply(listing.status());

@@ -15,7 +15,7 @@ namespace aotiserve {
 // Thread-safe, and no method blocks.
 class Api {
  public:
-  // With a null `control`, clients may not load or unload. Both references must outlive this.
+  // With a null `control`, clients may not load or unload. It and `registry` are borrowed.
   Api(const Limits& limits, Registry& registry, Loader* control)
       : limits_(limits), registry_(registry), control_(control) {}
 

@@ -21,7 +21,7 @@ struct InferCall {
   TraceContext trace;
   int64_t message_bytes = 0;   // The memory that the transport holds until the reply.
   bool triton_shapes = false;  // Tensors have the shapes that a Triton config shows clients.
-  absl::Status unreadable;     // An error that left the model unknown. Only `trace` counts then.
+  absl::Status decoded;        // An error if even the model is unknown. Only `trace` counts then.
 };
 
 struct InferReply {

@@ -97,7 +97,7 @@ int Serve(Loader::Options options, bool model_control) {
   auto opened = GrpcPorts::Open(config, api);
   if (!opened.ok()) return Fail(opened.status().message());
   std::unique_ptr<GrpcPorts> ports = *std::move(opened);
-  const absl::StatusOr<MetricsPort> metrics = MetricsPort::Open(config, registry, loader);
+  absl::StatusOr<MetricsPort> metrics = MetricsPort::Open(config, registry, loader);
   if (!metrics.ok()) return Fail(metrics.status().message());
   LOG(INFO) << "listening: gRPC on " << ports->grpc_address() << ", metrics on http://"
             << metrics->address << "/metrics";
@@ -122,6 +122,7 @@ int Serve(Loader::Options options, bool model_control) {
     loader.Join();
     registry.Drain();
     ports.reset();
+    metrics->exposer.reset();
   });
   const auto drained = [&] {
     return drain.wait_for(std::chrono::seconds(0)) == std::future_status::ready;

@@ -168,7 +168,7 @@ absl::StatusOr<int64_t> DecodeVersion(std::string_view version) {
 
 InferCall OpenInferenceCodec::Decode(const Request& request) {
   const absl::StatusOr<int64_t> version = DecodeVersion(request.model_version());
-  if (!version.ok()) return {.unreadable = version.status()};
+  if (!version.ok()) return {.decoded = version.status()};
   InferCall call{request.model_name(), *version, DecodeInputs(request)};
   call.triton_shapes = true;
   for (const auto& output : request.outputs()) call.outputs.push_back(output.name());

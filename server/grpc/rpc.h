@@ -66,7 +66,7 @@ InferCall ReadCall(const Context& context, std::string_view traceparent, const B
                    const Limits& limits, typename Codec::Request& request) {
   const auto message_bytes = static_cast<int64_t>(in.Length());
   const absl::Status parsed = Parse(in, limits, request);
-  InferCall call = parsed.ok() ? Codec::Decode(request) : InferCall{.unreadable = parsed};
+  InferCall call = parsed.ok() ? Codec::Decode(request) : InferCall{.decoded = parsed};
   call.trace = {request.id(), traceparent};
   call.message_bytes = message_bytes;
   if (context.deadline() != std::chrono::system_clock::time_point::max()) {

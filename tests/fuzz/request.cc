@@ -36,7 +36,7 @@ bool Decode(std::string_view bytes) {
   for (const auto& input : request.inputs()) CHECK_LE(input.shape_size(), kLimits.max_rank);
 
   const InferCall call = Codec::Decode(request);
-  if (!call.unreadable.ok() || !call.inputs.ok()) return false;
+  if (!call.decoded.ok() || !call.inputs.ok()) return false;
   const absl::StatusOr<ValidInputs> valid = ValidateInputs(kSignature, *call.inputs);
   if (!valid.ok()) return false;
   for (size_t i = 0; i < kSignature.inputs.size(); ++i) {

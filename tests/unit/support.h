@@ -32,8 +32,9 @@ inline double Count(const ModelMetrics& metrics, std::string_view name,
   for (const prometheus::MetricFamily& family : metrics.Collect()) {
     for (const prometheus::ClientMetric& series : family.metric) {
       const auto has_label = [&](const auto& one) { return one.value == label; };
-      if (family.name == name && std::ranges::any_of(series.label, has_label))
+      if (family.name == name && std::ranges::any_of(series.label, has_label)) {
         sum += series.counter.value;
+      }
     }
   }
   return sum;

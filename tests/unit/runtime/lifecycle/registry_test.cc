@@ -78,6 +78,8 @@ TEST(Registry, DrainsEveryModelBeforeItWaitsForAny) {
   const std::jthread stopper([&] {
     registry.Drain();
     EXPECT_TRUE(released);
+    // Or a worker's restart could hold up the exit, past drain_timeout.
+    EXPECT_EQ(first.destroyed_on.load(), std::this_thread::get_id());
   });
   second.AwaitDrain();
   EXPECT_THAT(Outcome(registry.Lookup("b", 0)->CheckReady()), HasSubstr("shutting down"));
