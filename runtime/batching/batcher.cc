@@ -44,7 +44,7 @@ Batcher::Batcher(const RunContext& context, Options options,
   }
 }
 
-Batcher::~Batcher() {
+Batcher::~Batcher() {  // NOLINT(bugprone-exception-escape): each FailureOr is checked before use.
   Update([&](Scheduler& scheduler) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     scheduler.Drain();
     ending_ = true;

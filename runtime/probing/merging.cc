@@ -174,8 +174,7 @@ bool TryNeighbours(const RowProbes& probes, RowProber& prober,
 
 MergeBlocker FindBlockerInShapes(const Signature& signature, std::optional<int> batch) {
   if (signature.inputs.size() == 0) return "it takes no tensor";
-  if (MergeBlocker blocker = FindBlockerInTensors(signature, signature.inputs, batch))
-    return blocker;
+  if (MergeBlocker found = FindBlockerInTensors(signature, signature.inputs, batch)) return found;
   if (signature.dims[*batch].bounds.max == 1) return "it takes one row at most";
   return FindBlockerInTensors(signature, signature.outputs, batch);
 }

@@ -146,8 +146,9 @@ int Main(int argc, char** argv) {
 }  // namespace aotiserve
 
 int main(int argc, char** argv) try {
-  if (argc == 2 && argv[1] == aotiserve::kWorkerArgument)
+  if (argc == 2 && argv[1] == aotiserve::kWorkerArgument) {
     aotiserve::WorkerMain(aotiserve::LoadLibrary);
+  }
   // A package with CUDA graphs of its own would keep fewer. Workers inherit this.
   setenv("AOTI_RUNTIME_CUDA_GRAPH_MAX_GRAPHS", absl::StrCat(aotiserve::kMostGraphs).c_str(), 0);
   return aotiserve::Main(argc, argv);

@@ -56,7 +56,7 @@ CudaStream::CudaStream(c10::DeviceIndex device) : stream_(NewStream(device)) {
   all_streams->insert(this);
 }
 
-CudaStream::~CudaStream() {
+CudaStream::~CudaStream() {  // NOLINT(bugprone-exception-escape): Wait checks its FailureOr.
   const std::lock_guard lock(all_streams_mutex);
   all_streams->erase(this);
   if (!Wait().ok()) return;

@@ -96,8 +96,8 @@ FailureOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(const std::deque<
   const absl::Cleanup close_far_ends = [&] { std::ranges::for_each(far_ends, close); };
   for (const Lane& lane : lanes) {
     std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-      return CannotStart(errno);
+    const int made = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
+    if (made != 0) return CannotStart(errno);
     worker->sockets_.push_back(ends[0]);
     far_ends.push_back(ends[1]);
     fds.insert(fds.end(), {ends[1], lane.inputs.fd(), lane.outputs.fd()});

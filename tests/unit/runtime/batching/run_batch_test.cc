@@ -9,7 +9,6 @@ namespace aotiserve {
 namespace {
 
 using testing::ElementsAre;
-using testing::HasSubstr;
 using testing::StartsWith;
 
 using enum Failure::Kind;

@@ -53,7 +53,7 @@ TEST(Loader, MakesOneReloadOfThoseThatWaitTogetherAndCountsItsFailure) {
 
 TEST(Loader, GivesUpALoadAndAnswersEveryWaitingCommandWhenItStops) {
   std::latch loading(1);
-  const auto endless = [&](const ModelConfig&, auto /*metrics*/, std::stop_token stop) {
+  const auto endless = [&](const ModelConfig&, const auto& /*metrics*/, std::stop_token stop) {
     std::latch stopped(1);
     const std::stop_callback wake(stop, [&] { stopped.count_down(); });
     loading.count_down();
