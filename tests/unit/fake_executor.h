@@ -23,12 +23,18 @@ class FakeExecutor final : public Executor {
     const Tensor x = Tensor::CopyOf(inputs[0].dtype, inputs[0].shape, inputs[0].bytes);
     std::ranges::fill(staging_, std::byte{0xff});  // A model may write to its input.
     ASSIGN_OR_FAIL(const Tensor, y, forward_(x));
-    return Outputs{y};
+    output_.assign(y.bytes.begin(), y.bytes.end());
+    return Outputs{Tensor{y.dtype, y.shape, output_}};  // Borrowed, as a worker's outputs are.
   }
+
+  void SetExclusive(bool on) override { exclusive = on; }
+
+  bool exclusive = false;
 
  private:
   Forward forward_;
   std::vector<std::byte> staging_;
+  std::vector<std::byte> output_;
 };
 
 }  // namespace aotiserve

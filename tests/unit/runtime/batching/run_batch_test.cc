@@ -35,6 +35,7 @@ class RunBatchTest : public testing::Test {
   BatchOutcome Run(const std::vector<int64_t>& ids,
                    const std::function<FailureOr<>(const Tensor&)>& failure, int64_t rows = 1) {
     sizes.clear();
+    exclusive.clear();
     failures = 0;
     Batch batch;
     for (const int64_t id : ids) {
@@ -43,12 +44,15 @@ class RunBatchTest : public testing::Test {
     }
     FakeExecutor executor([&](const Tensor& x) -> FailureOr<Tensor> {
       sizes.push_back(x.shape[0]);
+      exclusive.push_back(executor.exclusive);
       const FailureOr<> ran = failure(x);
       if (ran.ok()) return x;
       ++failures;
       return ran.failure();
     });
-    return RunBatch(executor, {signature_, metrics_, faults_, stateful}, batch);
+    BatchOutcome outcome = RunBatch(executor, {signature_, metrics_, faults_, stateful}, batch);
+    EXPECT_FALSE(executor.exclusive);
+    return outcome;
   }
 
   static auto From100(const Failure& failure) {
@@ -56,7 +60,8 @@ class RunBatchTest : public testing::Test {
   }
 
   bool stateful = false;
-  std::vector<int64_t> sizes;
+  std::vector<int64_t> sizes;  // Of each run.
+  std::vector<bool> exclusive;
   int failures = 0;
 
  private:
@@ -94,6 +99,7 @@ TEST_F(RunBatchTest, HalvesAfterAnException) {
 TEST_F(RunBatchTest, KeepsTheOthersMergedWhenAnErrorNamesItsBound) {
   Run({1, 100, 3, 4, 5, 6, 7, 8}, From100(kIndexCrash));
   EXPECT_THAT(sizes, ElementsAre(8, 7, 1));
+  EXPECT_THAT(exclusive, ElementsAre(false, true, true));
 }
 
 TEST_F(RunBatchTest, TrustsARunOverASuspectValue) {
@@ -135,6 +141,24 @@ TEST_F(RunBatchTest, HalvesALoneRequestThatRunsOutOfMemory) {
   };
   const Result result = Run({9}, two_rows, /*rows=*/7).results[0];
   EXPECT_EQ(Values(result->at(0)), std::vector<double>(7, 9));
+}
+
+TEST_F(RunBatchTest, RunsNothingMoreWhenNoWorkerCanStart) {
+  const BatchOutcome outcome = Run({1, 100}, From100({kCannotRestart, "down"}));
+  EXPECT_FALSE(outcome.device_lost);
+  for (const Result& result : outcome.results) EXPECT_EQ(Outcome(result), "UNAVAILABLE: down");
+  EXPECT_THAT(sizes, ElementsAre(2));
+}
+
+TEST(Gather, TurnsEveryTrueByteIntoOne) {
+  const Signature signature = {
+      .inputs = {"input", {{.name = "flags", .dtype = DType::kBool, .shape = {Formula(3)}}}}};
+  const std::array<uint8_t, 3> sent = {0, 1, 255};
+  const ValidInputs request = {{{DType::kBool, {3}, std::as_bytes(std::span(sent))}}};
+  std::array<uint8_t, 3> staged{};
+  Gather(signature, std::array{&request}, LayOut(signature, {}),
+         std::as_writable_bytes(std::span(staged)));
+  EXPECT_THAT(staged, ElementsAre(0, 1, 1));
 }
 
 TEST_F(RunBatchTest, RunsNothingMoreOnALostDevice) {

@@ -26,7 +26,9 @@ class ApiTest : public testing::Test {
 
   Backstage model;
   Registry registry;
-  Api api{{.max_output_size = 1000, .max_concurrent_streams = 2}, registry, nullptr};
+  Api api{{.max_output_size = 1000, .max_queue_bytes = 1000, .max_concurrent_streams = 2},
+          registry,
+          nullptr};
   std::vector<std::string> replies;
 };
 
@@ -58,6 +60,16 @@ TEST_F(ApiTest, GivesACancelledCallsRoomToAnother) {
   EXPECT_THAT(replies,
               ElementsAre(HasSubstr("the server is full"), StartsWith("CANCELLED"), "OK", "OK"));
   EXPECT_EQ(Counted("aotiserve_refusals_total", "server_full"), 1);
+}
+
+TEST_F(ApiTest, GivesAllOfACallsBytesBack) {
+  for (Ticket ticket = 0; ticket < 3; ++ticket) {
+    Infer("m", /*rows=*/2);
+    ASSERT_EQ(model.CountWaiting(), 1);
+    Infer();
+    model.Answer(ticket);
+    EXPECT_THAT(std::exchange(replies, {}), ElementsAre(HasSubstr("max_queue_bytes"), "OK"));
+  }
 }
 
 TEST_F(ApiTest, KeepsAModelForItsRequestsAndNotForTheirCallers) {

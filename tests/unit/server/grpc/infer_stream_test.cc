@@ -93,7 +93,7 @@ class InferStreamTest : public testing::Test {
 
   Backstage model;
   Registry registry;
-  Api api{Limits(), registry, nullptr};
+  Api api{{.max_message_size = 1000}, registry, nullptr};
   std::optional<FakeCall> call{std::in_place, api};
 };
 
@@ -115,6 +115,13 @@ TEST_F(InferStreamTest, RepliesInTheOrderOfTheRequestsAndGoesOnAfterAnError) {
 TEST_F(InferStreamTest, StopsReadingAtTheModelsMaxQueueUntilAReplyIsTaken) {
   for (int i = 0; i < 3; ++i) call->Send(i);
   model.Answer(0);
+  EXPECT_FALSE(call->IsReading());
+  call->Receive();
+  EXPECT_TRUE(call->IsReading());
+}
+
+TEST_F(InferStreamTest, StopsReadingAtMaxMessageSizeUntilAReplyIsTaken) {
+  call->Send(0, std::string(1000, 'x'));
   EXPECT_FALSE(call->IsReading());
   call->Receive();
   EXPECT_TRUE(call->IsReading());

@@ -1,5 +1,7 @@
 #include "runtime/executor/worker/worker.h"
 
+#include <sys/stat.h>
+
 #include <fstream>
 #include <thread>
 
@@ -91,6 +93,15 @@ TEST_F(WorkerTest, SaysWhyItCannotStartOrRestartAndTriesAgain) {
   EXPECT_EQ(Run(1).failure().kind, kCannotRestart);
   std::ofstream(library) << "weights";
   EXPECT_TRUE(executors[0]->RestartIfDead().ok());
+}
+
+TEST_F(WorkerTest, BlamesNeitherOfTwoRunsThatShareACrash) {
+  const std::string fifo = library.string() + ".hangs";
+  ASSERT_EQ(mkfifo(fifo.c_str(), 0600), 0);
+  ASSERT_EQ(Outcome(Start(2)), "OK");
+  const std::jthread other([&] { EXPECT_TRUE(Run(kHang, 1, /*instance=*/1).Is(kWorkerLost)); });
+  std::ifstream(fifo).close();
+  EXPECT_TRUE(Run(kAbort).Is(kWorkerLost));
 }
 
 TEST_F(WorkerTest, NeverBlamesOrMixesUpAnInstanceWhileAnotherCrashes) {
