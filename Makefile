@@ -39,6 +39,7 @@ export MODEL
 # The prebuilt protobuf does not keep up the annotations that its headers make.
 export ASAN_OPTIONS := detect_container_overflow=0
 export LSAN_OPTIONS := suppressions="$(CURDIR)/tests/leaks.supp":print_suppressions=0
+export TSAN_OPTIONS := suppressions="$(CURDIR)/tests/races.supp"
 
 .PHONY: build run test test-models test-compat test-clients test-cluster test-install test-asan \
 	test-tsan test-gpu lint format bench manifests soak fuzz fuzzers package image-files clean \
