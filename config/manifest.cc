@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 #include <re2/re2.h>
@@ -74,6 +75,16 @@ int64_t ReadSize(Value value) {
 bool ReadBool(Value value) {
   if (!value.AsBool()) value.Expected("true or false");
   return value.AsBool().value_or(false);
+}
+
+double ReadFraction(Value value, double most) {
+  double fraction = 0;
+  const std::string text = value.Text();
+  const bool valid = absl::SimpleAtod(text, &fraction) && fraction >= 0 && fraction <= most;
+  if (!valid && !text.empty()) {
+    value.Expected(absl::StrCat("a fraction from 0 to ", most, ", such as 0.02"));
+  }
+  return fraction;
 }
 
 Interval ReadInterval(Value value, int64_t lowest) {
@@ -168,6 +179,7 @@ std::vector<TensorConfig> ReadTensors(Value value) {
     if (value.key() == "inputs") {
       fields.emplace_back("range", [&](Value v) { tensor.range = ReadInterval(v, INT64_MIN); });
       fields.emplace_back("pad", [&](Value v) { tensor.pad = v.Number(); });
+      fields.emplace_back("offsets_into", [&](Value v) { tensor.offsets_into = v.Text(); });
     }
     if (!entry.IsNull()) entry.ReadFields(fields);
     tensors.push_back(std::move(tensor));
@@ -191,11 +203,14 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
       {"max_run_time",
        [&](Value v) { model.max_run_time = ReadDuration(v, absl::Milliseconds(1), kDay); }},
       {"core_files", [&](Value v) { model.core_files = ReadBool(v); }},
+      {"allow_signature_change", [&](Value v) { model.allow_signature_change = ReadBool(v); }},
       {"batching", [&](Value v) { model.batching = ReadBatching(v); }},
+      {"tolerance", [&](Value v) { model.tolerance = ReadFraction(v, 1); }},
+      {"audit", [&](Value v) { model.audit = ReadFraction(v, 0.5); }},
       {"dims",
        [&](Value v) {
          for (Value dim : v.Entries()) {
-           model.dims.push_back({dim.Origin(), dim.key(), ReadInterval(dim, 1)});
+           model.dims.push_back({dim.Origin(), dim.key(), ReadInterval(dim, 0)});
          }
        }},
       {"inputs", [&](Value v) { model.inputs = ReadTensors(v); }},
@@ -313,7 +328,7 @@ bool TensorConfig::operator==(const TensorConfig& other) const {
   const auto settings = [](const TensorConfig& c) {
     const auto pad_bits = std::bit_cast<uint64_t>(c.pad.value_or(0));  // A NaN equals itself.
     return std::tuple(c.tensor, c.name, c.dtype, c.shape, c.range, c.pad.has_value(), pad_bits,
-                      c.match_loosely, c.triton_shape);
+                      c.offsets_into, c.match_loosely, c.triton_shape);
   };
   return settings(*this) == settings(other);
 }

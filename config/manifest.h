@@ -62,6 +62,7 @@ struct TensorConfig {
   std::optional<std::vector<std::string>> shape;  // Each a size, -1, a name or a formula: 4*k.
   std::optional<Interval> range;
   std::optional<double> pad;
+  std::optional<std::string> offsets_into;  // The input in which these values start each row.
   bool match_loosely = false;  // `tensor` may also mean a position, as "x__2", or the only tensor.
   std::optional<TritonShape> triton_shape;  // Only server/api reads this.
 
@@ -102,12 +103,16 @@ struct ModelConfig {
   Isolation isolation = Isolation::kAuto;
   absl::Duration max_run_time = absl::Minutes(5);
   bool core_files = false;
+  bool allow_signature_change = false;  // A reload may replace it with one that callers cannot use.
   BatchingConfig batching;
+  std::optional<double> tolerance;  // What probes and the audit call rounding. Default: by dtype.
+  double audit = 0;                 // The share of the model's time that the audit may take.
   std::vector<DimConfig> dims;
   std::vector<TensorConfig> inputs;
   std::vector<TensorConfig> outputs;
   std::filesystem::path sample;
   std::vector<std::filesystem::path> op_libraries;
+  std::map<std::filesystem::path, std::string> md5_checksums;  // That a Triton config demands.
   absl::Status problem;  // Fails this model's load, and no other's.
   std::vector<std::string> warnings;
 

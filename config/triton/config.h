@@ -19,9 +19,10 @@ inline constexpr std::string_view kPlatform = "torch_aoti";
 // Triton's name for each dtype, and torch's. They are in the order of the runtime's DType.
 // clang-format off
 inline constexpr auto kDatatypes = std::to_array<std::pair<std::string_view, std::string_view>>(
-    {{"BOOL", "bool"},    {"UINT8", "uint8"},   {"INT8", "int8"},     {"INT16", "int16"},
-     {"INT32", "int32"},  {"INT64", "int64"},   {"FP16", "float16"},  {"BF16", "bfloat16"},
-     {"FP32", "float32"}, {"FP64", "float64"}});
+    {{"BOOL", "bool"},     {"UINT8", "uint8"},  {"UINT16", "uint16"}, {"UINT32", "uint32"},
+     {"UINT64", "uint64"}, {"INT8", "int8"},    {"INT16", "int16"},   {"INT32", "int32"},
+     {"INT64", "int64"},   {"FP16", "float16"}, {"BF16", "bfloat16"}, {"FP32", "float32"},
+     {"FP64", "float64"}});
 // clang-format on
 // The position of Triton's name in that table.
 absl::StatusOr<size_t> FindDatatype(std::string_view datatype);

@@ -23,6 +23,7 @@ absl::StatusOr<Tensor> ReadNpy(std::string_view file) {
       {"b1", DType::kBool},    {"u1", DType::kUInt8},   {"i1", DType::kInt8},
       {"i2", DType::kInt16},   {"i4", DType::kInt32},   {"i8", DType::kInt64},
       {"f2", DType::kFloat16}, {"f4", DType::kFloat32}, {"f8", DType::kFloat64},
+      {"u2", DType::kUInt16},  {"u4", DType::kUInt32},  {"u8", DType::kUInt64},
   };
   std::string_view code;
   std::string_view sizes;

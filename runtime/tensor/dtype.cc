@@ -19,6 +19,9 @@ struct Traits {
 constexpr std::array<Traits, kDTypes.size()> kTraits = {{
     {"bool", 1, {0, 1}},
     {"uint8", 1, {0, UINT8_MAX}},
+    {"uint16", 2, {0, UINT16_MAX}},
+    {"uint32", 4, {0, UINT32_MAX}},
+    {"uint64", 8, {0, INT64_MAX}},
     {"int8", 1, {INT8_MIN, INT8_MAX}},
     {"int16", 2, {INT16_MIN, INT16_MAX}},
     {"int32", 4, {INT32_MIN, INT32_MAX}},

@@ -15,6 +15,9 @@ namespace aotiserve {
 enum class DType : uint8_t {
   kBool,
   kUInt8,
+  kUInt16,
+  kUInt32,
+  kUInt64,
   kInt8,
   kInt16,
   kInt32,
@@ -26,8 +29,9 @@ enum class DType : uint8_t {
 };
 
 inline constexpr std::array kDTypes = {
-    DType::kBool,  DType::kUInt8,   DType::kInt8,     DType::kInt16,   DType::kInt32,
-    DType::kInt64, DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kFloat64,
+    DType::kBool,     DType::kUInt8,   DType::kUInt16,  DType::kUInt32, DType::kUInt64,
+    DType::kInt8,     DType::kInt16,   DType::kInt32,   DType::kInt64,  DType::kFloat16,
+    DType::kBFloat16, DType::kFloat32, DType::kFloat64,
 };
 
 // Torch's name: "float32".
@@ -38,7 +42,7 @@ size_t SizeOf(DType dtype);
 inline bool IsFloat(DType dtype) { return dtype >= DType::kFloat16; }
 inline bool IsInteger(DType dtype) { return dtype != DType::kBool && !IsFloat(dtype); }
 
-// The values that a bool or an integer can hold.
+// The values that a bool or an integer can hold. A uint64 can also hold more than an Interval can.
 Interval LimitsOf(DType dtype);
 
 }  // namespace aotiserve

@@ -37,6 +37,9 @@ auto VisitInteger(DType dtype, Visitor visit) {
   if (dtype == DType::kInt16) return visit(int16_t{});
   if (dtype == DType::kInt32) return visit(int32_t{});
   if (dtype == DType::kInt64) return visit(int64_t{});
+  if (dtype == DType::kUInt16) return visit(uint16_t{});
+  if (dtype == DType::kUInt32) return visit(uint32_t{});
+  if (dtype == DType::kUInt64) return visit(uint64_t{});
   return visit(uint8_t{});
 }
 
@@ -54,6 +57,11 @@ T Load(std::span<const std::byte> bytes, size_t i) {
   T value;
   std::memcpy(&value, &bytes[i * sizeof(T)], sizeof(T));
   return value;
+}
+
+template <typename T>
+int64_t Saturated(T value) {
+  return std::in_range<int64_t>(value) ? static_cast<int64_t>(value) : INT64_MAX;
 }
 
 }  // namespace
@@ -101,7 +109,7 @@ double Tensor::At(size_t i) const {
 }
 
 int64_t Tensor::IntegerAt(size_t i) const {
-  return VisitInteger(dtype, [&]<typename T>(T) { return int64_t{Load<T>(bytes, i)}; });
+  return VisitInteger(dtype, [&]<typename T>(T) { return Saturated(Load<T>(bytes, i)); });
 }
 
 Tensor Tensor::Rows(int64_t first, int64_t count) const {
@@ -122,9 +130,10 @@ std::optional<size_t> FindOutside(const Tensor& tensor, Interval range) {
       least = std::min(least, value);
       greatest = std::max(greatest, value);
     }
-    if (range.Contains(least) && range.Contains(greatest)) return std::nullopt;
+    if (range.Contains(Saturated(least)) && range.Contains(Saturated(greatest)))
+      return std::nullopt;
     for (size_t i = 0; i < count; ++i) {
-      if (!range.Contains(Load<T>(tensor.bytes, i))) return i;
+      if (!range.Contains(Saturated(Load<T>(tensor.bytes, i)))) return i;
     }
     return std::nullopt;
   });

@@ -42,7 +42,7 @@ struct Tensor {
     return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
   }
   double At(size_t i) const;
-  int64_t IntegerAt(size_t i) const;  // Exact, for bools and integers.
+  int64_t IntegerAt(size_t i) const;  // For bools and integers. Exact up to INT64_MAX.
 
   // A view of `count` rows along dim 0.
   Tensor Rows(int64_t first, int64_t count) const;

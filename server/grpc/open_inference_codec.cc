@@ -54,6 +54,12 @@ absl::Status DecodeContents(const inference::InferTensorContents& contents, Tens
       return Borrow(contents.bool_contents(), tensor);
     case DType::kUInt8:
       return CopyNarrowed<uint8_t>(contents.uint_contents(), tensor);
+    case DType::kUInt16:
+      return CopyNarrowed<uint16_t>(contents.uint_contents(), tensor);
+    case DType::kUInt32:
+      return Borrow(contents.uint_contents(), tensor);
+    case DType::kUInt64:
+      return Borrow(contents.uint64_contents(), tensor);
     case DType::kInt8:
       return CopyNarrowed<int8_t>(contents.int_contents(), tensor);
     case DType::kInt16:

@@ -27,8 +27,8 @@ struct Weights {
 
 // In the order of DType.
 constexpr std::array<at::ScalarType, kDTypes.size()> kScalarTypes = {
-    at::kBool, at::kByte, at::kChar,     at::kShort, at::kInt,
-    at::kLong, at::kHalf, at::kBFloat16, at::kFloat, at::kDouble};
+    at::kBool, at::kByte, at::kUInt16, at::kUInt32,   at::kUInt64, at::kChar,  at::kShort,
+    at::kInt,  at::kLong, at::kHalf,   at::kBFloat16, at::kFloat,  at::kDouble};
 
 at::IntArrayRef Ints(const Shape& shape) { return {shape.data(), shape.size()}; }
 
