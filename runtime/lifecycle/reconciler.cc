@@ -46,7 +46,9 @@ Reconciler::Reconciler(Manifest first, Registry& registry, ServableFactory facto
       factory_(std::move(factory)),
       skip_failed_(skip_failed),
       stop_(std::move(stop)) {
-  for (const ModelConfig& config : first_.models) registry_.Expect(config.name, config.version);
+  for (const ModelConfig& config : first_.models) {
+    registry_.Mark(config.name, config.version, ModelState::kLoading);
+  }
 }
 
 absl::Status Reconciler::Start() {
@@ -151,12 +153,16 @@ absl::Status Reconciler::Refresh(const ModelConfig& config) {
 absl::Status Reconciler::LoadVersion(const ModelConfig& config) {
   // Taken first, so that a write during the load shows as a change.
   Fingerprint files(config.problem.ok() ? config : ModelConfig());
-  const std::shared_ptr<ModelMetrics> metrics = registry_.Expect(config.name, config.version);
+  const std::shared_ptr<ModelMetrics> metrics =
+      registry_.Mark(config.name, config.version, ModelState::kLoading);
   absl::StatusOr<LoadedModel> model = factory_(config, metrics, stop_);
   const absl::Status status = WithContext(config.name, model.status());
   const ServableInfo info = status.ok() ? model->info : ServableInfo();
-  status.ok() ? registry_.Install(*std::move(model))
-              : registry_.MarkFailed(config.name, config.version);
+  if (status.ok()) {
+    registry_.Install(*std::move(model));
+  } else {
+    registry_.Mark(config.name, config.version, ModelState::kFailed);
+  }
   metrics->OnLoadAttempt(status.ok());
   RETURN_IF_ERROR(status);
   served_[config.name].insert_or_assign(config.version, Served{config, std::move(files)});

@@ -92,17 +92,12 @@ Registry::Listing& Registry::ListingOf(const std::string& name, int64_t version)
   return listing;
 }
 
-std::shared_ptr<ModelMetrics> Registry::Expect(const std::string& name, int64_t version) {
+std::shared_ptr<ModelMetrics> Registry::Mark(const std::string& name, int64_t version,
+                                             ModelState state) {
   const MutexLock lock(mutex_);
   Listing& listing = ListingOf(name, version);
-  if (listing.handle == nullptr) SetState(listing, ModelState::kLoading);
+  if (listing.handle == nullptr) SetState(listing, state);
   return listing.metrics;
-}
-
-void Registry::MarkFailed(const std::string& name, int64_t version) {
-  const MutexLock lock(mutex_);
-  Listing& listing = ListingOf(name, version);
-  if (listing.handle == nullptr) SetState(listing, ModelState::kFailed);
 }
 
 void Registry::Install(LoadedModel model) {

@@ -40,10 +40,8 @@ class Registry {
   Health CheckHealth();
   bool draining() const { return draining_; }
 
-  // Lists a version as kLoading, unless it is loaded. Gives its metrics.
-  std::shared_ptr<ModelMetrics> Expect(const std::string& name, int64_t version);
-  // Lists a version as kFailed, unless it is loaded.
-  void MarkFailed(const std::string& name, int64_t version);
+  // Lists a version as kLoading or kFailed, unless it is loaded. Gives its metrics.
+  std::shared_ptr<ModelMetrics> Mark(const std::string& name, int64_t version, ModelState state);
 
   // Each of these returns once the model that it displaces has answered its requests and is gone.
   void Install(LoadedModel model);

@@ -11,10 +11,11 @@
 namespace aotiserve {
 namespace {
 
-std::vector<Shape> AsClientsSee(const TritonShapes& shapes) {
+std::vector<Shape> AsClientsSee(std::span<const TensorConfig> configs, const TensorSpecs& specs) {
+  const TritonShapes shapes(configs, specs);
   std::vector<Shape> all;
-  for (const TensorSpec& spec : shapes.specs) {
-    all.push_back(shapes.ToClient(spec.name, spec.StaticShape()));
+  for (size_t i = 0; i < specs.size(); ++i) {
+    all.push_back(shapes.ToClient(i, specs[i].StaticShape()));
   }
   return all;
 }
@@ -42,9 +43,8 @@ struct Exchange {
     RETURN_IF_ERROR(listing.CheckReady());
     RETURN_IF_ERROR(call.inputs.status());
     const Signature& signature = listing.handle->servable->signature();
-    const TritonShapes shapes = {listing.handle->config.inputs, signature.inputs};
-    for (auto& [name, tensor] : *call.inputs) {
-      if (call.triton_shapes) tensor.shape = shapes.ToModel(name, tensor.shape);
+    if (call.triton_shapes) {
+      TritonShapes(listing.handle->config.inputs, signature.inputs).ToModel(*call.inputs);
     }
     ASSIGN_OR_RETURN(ValidInputs inputs, ValidateInputs(signature, *std::move(call.inputs)));
     ASSIGN_OR_RETURN(selected, SelectOutputs(signature, call.outputs));
@@ -59,13 +59,13 @@ struct Exchange {
     for (const Tensor& output : *result) bytes += static_cast<double>(output.bytes.size());
     RETURN_IF_ERROR(CheckOutputSize(bytes, limits.max_output_size).status());
     const Signature& signature = listing.handle->servable->signature();
-    const TritonShapes shapes = {listing.handle->config.outputs, signature.outputs};
+    const TritonShapes shapes(listing.handle->config.outputs, signature.outputs);
     InferReply reply = {.version = listing.version, .signature = &signature};
     for (const size_t i : selected) {
       const std::string& name =
           call.outputs.empty() ? signature.outputs[i].name : call.outputs[reply.outputs.size()];
       Tensor& tensor = (*result)[i];
-      if (call.triton_shapes) tensor.shape = shapes.ToClient(name, tensor.shape);
+      if (call.triton_shapes) tensor.shape = shapes.ToClient(i, tensor.shape);
       reply.outputs.push_back({name, std::move(tensor)});
     }
     return reply;
@@ -154,6 +154,15 @@ absl::StatusOr<ServableHandle> Api::FindReady(std::string_view name, int64_t ver
   return found.handle;
 }
 
+std::vector<Registry::Listing> Api::ListReady(std::string_view name, int64_t version) const {
+  std::vector<Registry::Listing> ready = registry_.List();
+  std::erase_if(ready, [&](const Registry::Listing& one) {
+    return one.state != ModelState::kReady || (!name.empty() && one.name != name) ||
+           (version != 0 && one.version != version);
+  });
+  return ready;
+}
+
 absl::Status Api::CheckModel(std::string_view name, int64_t version) const {
   return FindReady(name, version).status();
 }
@@ -161,29 +170,22 @@ absl::Status Api::CheckModel(std::string_view name, int64_t version) const {
 absl::StatusOr<ModelDescription> Api::DescribeModel(std::string_view name, int64_t version) const {
   ASSIGN_OR_RETURN(const ServableHandle model, FindReady(name, version));
   std::vector<int64_t> versions;
-  for (const ModelStatus& other : ListModels(/*only_ready=*/true)) {
-    if (other.name == name && (version == 0 || other.version == version)) {
-      versions.push_back(other.version);
-    }
-  }
+  for (const ModelStatus& one : ListReady(name, version)) versions.push_back(one.version);
   const Signature& signature = model->servable->signature();
   return ModelDescription{model->config,
                           model->info,
                           versions,
                           signature,
-                          AsClientsSee({model->config.inputs, signature.inputs}),
-                          AsClientsSee({model->config.outputs, signature.outputs})};
+                          AsClientsSee(model->config.inputs, signature.inputs),
+                          AsClientsSee(model->config.outputs, signature.outputs)};
 }
 
 absl::StatusOr<std::vector<ModelStatistics>> Api::GetStatistics(std::string_view name,
                                                                 int64_t version) const {
   RETURN_IF_ERROR(name.empty() ? absl::OkStatus() : CheckModel(name, version));
   std::vector<ModelStatistics> all;
-  for (const Registry::Listing& one : registry_.List()) {
-    if (one.state == ModelState::kReady && (name.empty() || one.name == name) &&
-        (version == 0 || one.version == version)) {
-      all.push_back({one.name, one.version, one.metrics->statistics()});
-    }
+  for (const Registry::Listing& one : ListReady(name, version)) {
+    all.push_back({one.name, one.version, one.metrics->statistics()});
   }
   return all;
 }
@@ -218,8 +220,8 @@ ServableFactory MakeFactory(const Limits& limits, Dispatch dispatch) {
         LoadCompiledModel(config, limits, std::move(metrics), dispatch, std::move(stop));
     if (!model.ok()) return model;
     const Signature& signature = model->servable->signature();
-    TritonShapes{config.inputs, signature.inputs}.Warn(model->info.warnings);
-    TritonShapes{config.outputs, signature.outputs}.Warn(model->info.warnings);
+    TritonShapes(config.inputs, signature.inputs).Warn(model->info.warnings);
+    TritonShapes(config.outputs, signature.outputs).Warn(model->info.warnings);
     return model;
   };
 }

@@ -48,6 +48,8 @@ class Api {
   absl::Status AcquireRoom(int64_t bytes);  // For one request. Each success needs a release.
   void ReleaseRoom(int64_t bytes);
   absl::StatusOr<ServableHandle> FindReady(std::string_view name, int64_t version) const;
+  // An empty name stands for all, and so does version 0.
+  std::vector<Registry::Listing> ListReady(std::string_view name, int64_t version) const;
   absl::Status CheckControl(const std::string& name) const;
 
   const Limits limits_;

@@ -25,40 +25,45 @@ Shape Reshape(const Shape& shape, std::span<const int64_t> from, std::span<const
   return reshaped;
 }
 
-// Null unless the config reshapes that tensor into something that the package takes.
-const TritonShape* FindReshape(const TritonShapes& shapes, std::string_view name) {
-  for (const TensorConfig& config : shapes.configs) {
-    const std::optional<TritonShape>& shape = config.triton_shape;
-    if (!shape || shape->outer == shape->inner) continue;
-    const absl::StatusOr<size_t> i = shapes.specs.Find(config.tensor);
-    if (!i.ok() || i != shapes.specs.Find(name)) continue;
-    return Fits(shapes.specs[*i].StaticShape(), shape->inner) ? &*shape : nullptr;
-  }
-  return nullptr;
-}
-
 }  // namespace
 
-Shape TritonShapes::ToModel(std::string_view name, const Shape& shape) const {
-  const TritonShape* reshape = FindReshape(*this, name);
-  return reshape != nullptr ? Reshape(shape, reshape->outer, reshape->inner) : shape;
+TritonShapes::TritonShapes(std::span<const TensorConfig> configs, const TensorSpecs& specs)
+    : configs_(configs), specs_(specs) {
+  for (const TensorConfig& config : configs) {
+    const std::optional<TritonShape>& shape = config.triton_shape;
+    if (!shape || shape->outer == shape->inner) continue;
+    const absl::StatusOr<size_t> i = specs.Find(config.tensor);
+    if (i.ok() && Fits(specs[*i].StaticShape(), shape->inner)) reshapes_[*i] = &*shape;
+  }
 }
 
-Shape TritonShapes::ToClient(std::string_view name, const Shape& shape) const {
-  const TritonShape* reshape = FindReshape(*this, name);
-  return reshape != nullptr ? Reshape(shape, reshape->inner, reshape->outer) : shape;
+void TritonShapes::ToModel(std::span<NamedTensor> tensors) const {
+  if (reshapes_.empty()) return;
+  for (auto& [name, tensor] : tensors) {
+    const absl::StatusOr<size_t> i = specs_.Find(name);
+    if (!i.ok()) return;  // The request will be refused, and a failed search is slow.
+    if (const auto found = reshapes_.find(*i); found != reshapes_.end()) {
+      tensor.shape = Reshape(tensor.shape, found->second->outer, found->second->inner);
+    }
+  }
+}
+
+Shape TritonShapes::ToClient(size_t i, const Shape& shape) const {
+  const auto found = reshapes_.find(i);
+  if (found == reshapes_.end()) return shape;
+  return Reshape(shape, found->second->inner, found->second->outer);
 }
 
 void TritonShapes::Warn(std::vector<std::string>& warnings) const {
-  for (const TensorConfig& config : configs) {
-    const absl::StatusOr<size_t> i = specs.Find(config.tensor);
+  for (const TensorConfig& config : configs_) {
+    const absl::StatusOr<size_t> i = specs_.Find(config.tensor);
     if (!config.triton_shape || !i.ok()) continue;
     const auto& [outer, inner] = *config.triton_shape;
-    if (Fits(specs[*i].StaticShape(), inner)) continue;
+    if (Fits(specs_[*i].StaticShape(), inner)) continue;
     warnings.push_back(absl::StrCat(
-        config.origin, ": ", specs.Label(*i), outer == inner ? " has shape " : " is reshaped to ",
+        config.origin, ": ", specs_.Label(*i), outer == inner ? " has shape " : " is reshaped to ",
         ToString(Shape(inner.begin(), inner.end())), ", but the package has ",
-        ToString(specs[*i].StaticShape()), "; following the package"));
+        ToString(specs_[*i].StaticShape()), "; following the package"));
   }
 }
 

@@ -101,7 +101,7 @@ class FakeServable final : public Servable {
 inline void InstallFake(Registry& registry, const ModelConfig& config,
                         Backstage* backstage = nullptr) {
   registry.Install({config,
-                    registry.Expect(config.name, config.version),
+                    registry.Mark(config.name, config.version, ModelState::kLoading),
                     {},
                     std::make_unique<FakeServable>(backstage)});
 }

@@ -9,7 +9,7 @@ using testing::HasSubstr;
 
 TEST(Registry, PicksTheHighestReadyVersion) {
   Registry registry;
-  registry.Expect("m", 3);
+  registry.Mark("m", 3, ModelState::kLoading);
   EXPECT_THAT(Outcome(registry.Lookup("m", 0)->CheckReady()), HasSubstr("still loading"));
   InstallFake(registry, {.name = "m", .version = 1});
   InstallFake(registry, {.name = "m", .version = 2});
