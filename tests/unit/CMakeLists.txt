@@ -31,6 +31,7 @@ add_executable(unit_tests
   runtime/tensor/tensor_test.cc
   server/api/api_test.cc
   server/api/triton_shapes_test.cc
-  server/grpc/infer_stream_test.cc)
+  server/grpc/infer_stream_test.cc
+  server/grpc/open_inference_codec_test.cc)
 target_link_libraries(unit_tests PRIVATE aotiserve_grpc GTest::gmock)
 add_test(NAME unit_tests COMMAND unit_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
