@@ -73,10 +73,10 @@ void StartLog(LogFormat format) {
   absl::AddLogSink(sink.get());
 }
 
-void LogFailedRequest(const absl::Status& why, TraceContext trace) {
+void LogFailedRequest(std::string_view listed_model, const absl::Status& why, TraceContext trace) {
   constexpr size_t kLongestField = 200;
   const std::string code = absl::StatusCodeToString(why.code());
-  const std::optional<std::string> note = AdmitLine(code);
+  const std::optional<std::string> note = AdmitLine(absl::StrCat(listed_model, "\n", code));
   if (!note) return;
   if (as_json) {
     return PrintJson(absl::LogSeverity::kWarning,

@@ -25,8 +25,9 @@ void StartLog(LogFormat format);
 // As Throttle::Admit, with a throttle for each topic. No client may choose a topic.
 std::optional<std::string> AdmitLine(const std::string& topic);
 
-// Each status code has a throttle of its own.
-void LogFailedRequest(const absl::Status& why, TraceContext trace);
+// Each model has a throttle of its own for each status code. `listed_model` is empty unless the
+// server lists that model, so that no client can add a throttle.
+void LogFailedRequest(std::string_view listed_model, const absl::Status& why, TraceContext trace);
 
 // Prints `problem`, and returns the exit status for it.
 int Fail(std::string_view problem);

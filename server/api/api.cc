@@ -75,7 +75,7 @@ struct Exchange {
     absl::StatusOr<InferReply> reply = MakeReply(std::move(result));
     listing.metrics->OnReply(reply.status().code(), MonotonicNow() - arrival);
     if (!reply.ok()) reply = WithContext(listing.name, reply.status());
-    if (!reply.ok()) LogFailedRequest(reply.status(), call.trace);
+    if (!reply.ok()) LogFailedRequest(listing.name, reply.status(), call.trace);
     callback(reply);
   }
 };
@@ -85,8 +85,8 @@ struct Exchange {
 PendingCall Api::Infer(InferCall call, ReplyCallback reply) {
   absl::StatusOr<Registry::Listing> listing =
       call.decoded.ok() ? registry_.Lookup(call.model, call.version) : call.decoded;
-  if (!listing.ok()) {  // An unknown name makes no metric series.
-    LogFailedRequest(listing.status(), call.trace);
+  if (!listing.ok()) {  // An unknown name makes no metric series and no throttle.
+    LogFailedRequest("", listing.status(), call.trace);
     reply(listing.status());
     return {};
   }

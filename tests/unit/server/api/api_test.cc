@@ -1,5 +1,7 @@
 #include "server/api/api.h"
 
+#include <absl/strings/str_cat.h>
+
 #include "tests/unit/fake_servable.h"
 
 namespace aotiserve {
@@ -89,6 +91,19 @@ TEST_F(ApiTest, RefusesAndCountsACallDuringAShutdown) {
   Infer();
   EXPECT_THAT(replies, ElementsAre("UNAVAILABLE: m: the server is shutting down"));
   EXPECT_EQ(Counted("aotiserve_refusals_total", "stopping"), 1);
+}
+
+TEST_F(ApiTest, LogsAModelsFailureDuringAnothersFloodAndThrottlesUnknownNamesTogether) {
+  InstallFake(registry, {.name = "quiet"});
+  testing::internal::CaptureStderr();
+  for (int i = 0; i < 20; ++i) {
+    Infer("m", /*rows=*/65);
+    Infer(absl::StrCat("unknown", i));
+  }
+  Infer("quiet", /*rows=*/65);
+  const std::string log = testing::internal::GetCapturedStderr();
+  EXPECT_THAT(log, HasSubstr("quiet: input"));
+  EXPECT_LE(std::ranges::count(log, '\n'), 15);
 }
 
 }  // namespace
