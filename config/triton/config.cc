@@ -222,7 +222,7 @@ std::set<int64_t> PickVersions(const inference::ModelVersionPolicy& policy,
                                std::set<int64_t> versions) {
   if (policy.has_specific()) {
     versions = {policy.specific().versions().begin(), policy.specific().versions().end()};
-    std::erase_if(versions, [](int64_t version) { return version < 1; });
+    std::erase_if(versions, [](int64_t version) { return version < 0; });
   } else if (!policy.has_all()) {
     const size_t wanted = std::max(policy.latest().num_versions(), 1U);
     while (versions.size() > wanted) versions.erase(versions.begin());

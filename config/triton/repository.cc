@@ -29,7 +29,7 @@ std::set<int64_t> VersionsIn(const fs::path& model) {
     const std::string name = folder.filename();
     int64_t version = 0;
     const bool plain = absl::SimpleAtoi(name, &version) && name == absl::StrCat(version);
-    if (plain && version > 0 && Exists(folder / "")) versions.insert(version);
+    if (plain && version >= 0 && Exists(folder / "")) versions.insert(version);
   }
   return versions;
 }

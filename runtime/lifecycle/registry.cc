@@ -40,7 +40,8 @@ std::vector<Registry::Listing> Registry::List() const {
   return listings;
 }
 
-absl::StatusOr<Registry::Listing> Registry::Lookup(std::string_view name, int64_t version) const {
+absl::StatusOr<Registry::Listing> Registry::Lookup(std::string_view name,
+                                                   std::optional<int64_t> version) const {
   const MutexLock lock(mutex_);
   const auto model = entries_.find(name);
   if (model == entries_.end()) {
@@ -51,14 +52,14 @@ absl::StatusOr<Registry::Listing> Registry::Lookup(std::string_view name, int64_
   }
   const Listing* best = nullptr;
   for (const auto& [number, entry] : model->second) {
-    if (version != 0 && version != number) continue;
+    if (version && version != number) continue;
     if (best == nullptr || best->state != ModelState::kReady ||
         entry.listing.state == ModelState::kReady) {
       best = &entry.listing;
     }
   }
   if (best == nullptr) {
-    return absl::NotFoundError(absl::StrCat(name, ": there is no version ", version,
+    return absl::NotFoundError(absl::StrCat(name, ": there is no version ", *version,
                                             "; the highest is ", model->second.rbegin()->first));
   }
   return *best;

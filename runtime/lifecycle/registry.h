@@ -5,6 +5,7 @@
 #include <future>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,8 +35,8 @@ class Registry {
   };
 
   std::vector<Listing> List() const;  // By name, then version.
-  // NOT_FOUND, or a version that may not be ready. Version 0 stands for the highest ready one.
-  absl::StatusOr<Listing> Lookup(std::string_view name, int64_t version) const;
+  // NOT_FOUND, or a version that may not be ready. Without a version, the highest ready one.
+  absl::StatusOr<Listing> Lookup(std::string_view name, std::optional<int64_t> version = {}) const;
   // Moves each loaded model between kReady and kDown, and gives the worst one's health.
   Health CheckHealth();
   bool draining() const { return draining_; }

@@ -148,26 +148,29 @@ std::vector<ModelStatus> Api::ListModels(bool only_ready) const {
   return models;
 }
 
-absl::StatusOr<ServableHandle> Api::FindReady(std::string_view name, int64_t version) const {
+absl::StatusOr<ServableHandle> Api::FindReady(std::string_view name,
+                                              std::optional<int64_t> version) const {
   ASSIGN_OR_RETURN(const Registry::Listing found, registry_.Lookup(name, version));
   RETURN_IF_ERROR(WithContext(name, found.CheckReady()));
   return found.handle;
 }
 
-std::vector<Registry::Listing> Api::ListReady(std::string_view name, int64_t version) const {
+std::vector<Registry::Listing> Api::ListReady(std::string_view name,
+                                              std::optional<int64_t> version) const {
   std::vector<Registry::Listing> ready = registry_.List();
   std::erase_if(ready, [&](const Registry::Listing& one) {
     return one.state != ModelState::kReady || (!name.empty() && one.name != name) ||
-           (version != 0 && one.version != version);
+           (version && one.version != version);
   });
   return ready;
 }
 
-absl::Status Api::CheckModel(std::string_view name, int64_t version) const {
+absl::Status Api::CheckModel(std::string_view name, std::optional<int64_t> version) const {
   return FindReady(name, version).status();
 }
 
-absl::StatusOr<ModelDescription> Api::DescribeModel(std::string_view name, int64_t version) const {
+absl::StatusOr<ModelDescription> Api::DescribeModel(std::string_view name,
+                                                    std::optional<int64_t> version) const {
   ASSIGN_OR_RETURN(const ServableHandle model, FindReady(name, version));
   std::vector<int64_t> versions;
   for (const ModelStatus& one : ListReady(name, version)) versions.push_back(one.version);
@@ -180,8 +183,8 @@ absl::StatusOr<ModelDescription> Api::DescribeModel(std::string_view name, int64
                           AsClientsSee(model->config.outputs, signature.outputs)};
 }
 
-absl::StatusOr<std::vector<ModelStatistics>> Api::GetStatistics(std::string_view name,
-                                                                int64_t version) const {
+absl::StatusOr<std::vector<ModelStatistics>> Api::GetStatistics(
+    std::string_view name, std::optional<int64_t> version) const {
   RETURN_IF_ERROR(name.empty() ? absl::OkStatus() : CheckModel(name, version));
   std::vector<ModelStatistics> all;
   for (const Registry::Listing& one : ListReady(name, version)) {

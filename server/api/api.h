@@ -24,12 +24,13 @@ class Api {
 
   static ServerDescription DescribeServer();
   std::vector<ModelStatus> ListModels(bool only_ready) const;
-  // These three give NOT_FOUND or UNAVAILABLE unless that model is ready. Version 0 stands for the
-  // highest ready version, except in GetStatistics, where it and an empty name stand for all.
-  absl::Status CheckModel(std::string_view name, int64_t version) const;
-  absl::StatusOr<ModelDescription> DescribeModel(std::string_view name, int64_t version) const;
+  // These three give NOT_FOUND or UNAVAILABLE unless that model is ready. No version stands for the
+  // highest ready one, except in GetStatistics, where it and an empty name stand for all.
+  absl::Status CheckModel(std::string_view name, std::optional<int64_t> version) const;
+  absl::StatusOr<ModelDescription> DescribeModel(std::string_view name,
+                                                 std::optional<int64_t> version) const;
   absl::StatusOr<std::vector<ModelStatistics>> GetStatistics(std::string_view name,
-                                                             int64_t version) const;
+                                                             std::optional<int64_t> version) const;
 
   // Each calls `done` exactly once, on any thread. `parameters` are refused.
   void LoadModel(const std::string& name, std::span<const std::string> parameters,
@@ -47,9 +48,11 @@ class Api {
  private:
   absl::Status AcquireRoom(int64_t bytes);  // For one request. Each success needs a release.
   void ReleaseRoom(int64_t bytes);
-  absl::StatusOr<ServableHandle> FindReady(std::string_view name, int64_t version) const;
-  // An empty name stands for all, and so does version 0.
-  std::vector<Registry::Listing> ListReady(std::string_view name, int64_t version) const;
+  absl::StatusOr<ServableHandle> FindReady(std::string_view name,
+                                           std::optional<int64_t> version) const;
+  // An empty name stands for all, and so does no version.
+  std::vector<Registry::Listing> ListReady(std::string_view name,
+                                           std::optional<int64_t> version) const;
   absl::Status CheckControl(const std::string& name) const;
 
   const Limits limits_;

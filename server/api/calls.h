@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,7 +14,7 @@ namespace aotiserve {
 // The call may borrow all its text and bytes from the transport's message, until the reply.
 struct InferCall {
   std::string_view model;
-  int64_t version = 0;  // 0 for the highest ready one.
+  std::optional<int64_t> version;  // Nothing for the highest ready one.
   // An error here counts against the model.
   absl::StatusOr<std::vector<NamedTensor>> inputs = std::vector<NamedTensor>();
   std::vector<std::string> outputs;  // Empty for all.

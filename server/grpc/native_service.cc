@@ -104,6 +104,11 @@ using Rpcs = v1::Inference;
 using Base = Rpcs::WithRawCallbackMethod_Infer<Rpcs::WithRawCallbackMethod_ListModels<
     Rpcs::WithRawCallbackMethod_GetSignature<Rpcs::Service>>>;
 
+// Here 0 stands for the highest ready version.
+std::optional<int64_t> NamedVersion(const auto& request) {
+  return request.version() == 0 ? std::nullopt : std::optional(request.version());
+}
+
 class NativeService final : public Base {
  public:
   explicit NativeService(Api& api) : api_(api) {}
@@ -128,7 +133,7 @@ class NativeService final : public Base {
   Reactor* GetSignature(Context* context, const Bytes* in, Bytes* out) override {
     return Answer<v1::GetSignatureRequest, v1::GetSignatureResponse>(
         context, in, out, api_, [&](const auto& request, auto& response) {
-          const auto model = api_.DescribeModel(request.model(), request.version());
+          const auto model = api_.DescribeModel(request.model(), NamedVersion(request));
           if (model.ok()) EncodeSignature(*model, response);
           return model.status();
         });
@@ -142,7 +147,7 @@ class NativeService final : public Base {
 
 InferCall NativeCodec::Decode(const Request& request) {
   return {request.model(),
-          request.version(),
+          NamedVersion(request),
           DecodeInputs(request),
           {request.outputs().begin(), request.outputs().end()},
           {.priority = request.priority()}};

@@ -175,15 +175,15 @@ void EncodeCompute(const Statistics::Timing& timing, auto& to) {
 
 std::string_view DatatypeOf(DType dtype) { return kDatatypes[static_cast<size_t>(dtype)].first; }
 
-absl::StatusOr<int64_t> DecodeVersion(std::string_view version) {
-  int64_t number = 0;
-  if (version.empty() || (absl::SimpleAtoi(version, &number) && number > 0)) return number;
-  return absl::NotFoundError(
-      absl::StrCat("there is no version ", Quote(version), "; versions count from 1"));
+absl::StatusOr<std::optional<int64_t>> DecodeVersion(std::string_view version) {
+  if (version.empty()) return std::nullopt;
+  if (int64_t number = 0; absl::SimpleAtoi(version, &number) && number >= 0) return number;
+  return absl::NotFoundError(absl::StrCat("there is no version ", Quote(version),
+                                          "; a version is a whole number from 0 up"));
 }
 
 InferCall OpenInferenceCodec::Decode(const Request& request) {
-  const absl::StatusOr<int64_t> version = DecodeVersion(request.model_version());
+  const auto version = DecodeVersion(request.model_version());
   if (!version.ok()) return {.decoded = version.status()};
   InferCall call{request.model_name(), *version, DecodeInputs(request)};
   call.triton_shapes = true;

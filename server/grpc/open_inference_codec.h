@@ -13,8 +13,8 @@ namespace aotiserve {
 // "FP32" and the like.
 std::string_view DatatypeOf(DType dtype);
 
-// 0 for an empty version. NOT_FOUND for one that is no number, since no model has it.
-absl::StatusOr<int64_t> DecodeVersion(std::string_view version);
+// Nothing for an empty version. NOT_FOUND for one that is no number, since no model has it.
+absl::StatusOr<std::optional<int64_t>> DecodeVersion(std::string_view version);
 
 // Translates the messages of `ModelInfer`.
 struct OpenInferenceCodec {

@@ -39,7 +39,7 @@ class OpenInferenceService final : public Base {
   Reactor* ModelReady(Context* context, const Bytes* in, Bytes* out) override {
     return Answer<inference::ModelReadyRequest, inference::ModelReadyResponse>(
         context, in, out, api_, [&](const auto& request, auto& response) {
-          const absl::StatusOr<int64_t> version = DecodeVersion(request.version());
+          const auto version = DecodeVersion(request.version());
           response.set_ready(version.ok() && api_.CheckModel(request.name(), *version).ok());
           return absl::OkStatus();
         });
@@ -85,7 +85,7 @@ class OpenInferenceService final : public Base {
   Reactor* ModelStatistics(Context* context, const Bytes* in, Bytes* out) override {
     return Answer<inference::ModelStatisticsRequest, inference::ModelStatisticsResponse>(
         context, in, out, api_, [&](const auto& request, auto& response) -> absl::Status {
-          ASSIGN_OR_RETURN(const int64_t version, DecodeVersion(request.version()));
+          ASSIGN_OR_RETURN(const auto version, DecodeVersion(request.version()));
           ASSIGN_OR_RETURN(const auto models, api_.GetStatistics(request.name(), version));
           for (const auto& model : models) EncodeStatistics(model, *response.add_model_stats());
           return absl::OkStatus();
@@ -136,7 +136,7 @@ class OpenInferenceService final : public Base {
 
   template <typename Request>
   absl::StatusOr<ModelDescription> Describe(const Request& request) const {
-    ASSIGN_OR_RETURN(const int64_t version, DecodeVersion(request.version()));
+    ASSIGN_OR_RETURN(const auto version, DecodeVersion(request.version()));
     return api_.DescribeModel(request.name(), version);
   }
 

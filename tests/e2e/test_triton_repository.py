@@ -42,7 +42,7 @@ def add_model(repository, name, config, versions):
 def server(tmp_path_factory):
     repository = tmp_path_factory.mktemp("repository")
     add_model(repository, "norm", CONTRADICTING, {2: Retrained, 10: Mlp})
-    add_model(repository, "grid", RESHAPING, {1: Mlp, 2: Retrained})
+    add_model(repository, "grid", RESHAPING, {0: Mlp, 2: Retrained})
     add_model(repository, "plain", None, {1: SumAcross})
     add_model(repository, "onnx", 'backend: "onnxruntime"', {1: Mlp})
     (repository / "notes").mkdir()
@@ -65,7 +65,7 @@ def test_a_config_that_contradicts_the_package_gets_warnings_and_serves(server, 
     assert "has shape [-1, -1, 128], but the package has [-1, 128]" in server.log
 
 
-@pytest.mark.parametrize(("version", "case"), [("1", Mlp), ("", Retrained)])
+@pytest.mark.parametrize(("version", "case"), [("0", Mlp), ("", Retrained)])
 def test_a_reshape_that_fits_the_package_is_applied(client, version, case):
     call = eager(case).call(3)
     reply = client.infer("grid", [floats("image__0", call.args[0].view(3, 20, 25))], version)
@@ -94,13 +94,20 @@ def test_the_config_that_is_reported_is_what_is_served(server, client):
 
 def test_the_index_lists_what_was_skipped(client):
     assert [(m.name, m.version, m.state) for m in client.get_model_repository_index().models] == [
-        ("grid", "1", "READY"),
+        ("grid", "0", "READY"),
         ("grid", "2", "READY"),
         ("norm", "10", "READY"),
         ("onnx", "1", "UNAVAILABLE"),
         ("plain", "1", "READY"),
     ]
-    assert client.get_model_metadata("grid").versions == ["1", "2"]
+    assert client.get_model_metadata("grid").versions == ["0", "2"]
+
+
+def test_version_0_is_the_highest_only_in_the_native_api(server, client):
+    assert client.get_model_metadata("grid", "0").versions == ["0"]
+    assert not client.is_model_ready("norm", "0")
+    call = eager(Retrained).call(3)
+    assert_same(server.model("grid", version=0)(*call.args), expected(Retrained, call))
 
 
 def test_a_model_that_was_skipped_does_not_fail_a_reload(server):

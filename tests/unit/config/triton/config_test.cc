@@ -28,7 +28,7 @@ TEST(TritonConfig, PicksVersionsByItsPolicy) {
   EXPECT_THAT(Versions(""), ElementsAre(10));
   EXPECT_THAT(Versions("latest { num_versions: 2 }"), ElementsAre(2, 10));
   EXPECT_THAT(Versions("all {}"), ElementsAre(1, 2, 10));
-  EXPECT_THAT(Versions("specific { versions: [1, 3] }"), ElementsAre(1, 3));
+  EXPECT_THAT(Versions("specific { versions: [-1, 0, 3] }"), ElementsAre(0, 3));
   EXPECT_EQ(Model("").path, "repo/m/10/model.pt2");
   EXPECT_EQ(Model("default_model_filename: 'a.pt2'").path, "repo/m/10/a.pt2");
 }

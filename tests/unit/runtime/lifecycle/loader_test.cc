@@ -35,7 +35,7 @@ TEST(Loader, CarriesOutCommandsFromManyThreads) {
   }
   clients.clear();
   EXPECT_EQ(loader.started(), absl::OkStatus());
-  EXPECT_EQ(registry.Lookup("m", 0)->state, ModelState::kReady);
+  EXPECT_EQ(registry.Lookup("m")->state, ModelState::kReady);
   EXPECT_GE(loader.reloads().succeeded, 10);
 }
 
@@ -48,7 +48,7 @@ TEST(Loader, MakesOneReloadOfThoseThatWaitTogetherAndCountsItsFailure) {
   EXPECT_THAT(Outcome(Command(loader, &Loader::Enable).get()), HasSubstr("it is broken"));
   EXPECT_EQ(loader.reloads().failed, 1);
   EXPECT_FALSE(loader.reloads().last_succeeded);
-  EXPECT_EQ(registry.Lookup("m", 0)->state, ModelState::kReady);
+  EXPECT_EQ(registry.Lookup("m")->state, ModelState::kReady);
 }
 
 TEST(Loader, GivesUpALoadAndAnswersEveryWaitingCommandWhenItStops) {

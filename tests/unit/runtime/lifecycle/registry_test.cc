@@ -10,25 +10,25 @@ using testing::HasSubstr;
 TEST(Registry, PicksTheHighestReadyVersion) {
   Registry registry;
   registry.Mark("m", 3, ModelState::kLoading);
-  EXPECT_THAT(Outcome(registry.Lookup("m", 0)->CheckReady()), HasSubstr("still loading"));
+  EXPECT_THAT(Outcome(registry.Lookup("m")->CheckReady()), HasSubstr("still loading"));
   InstallFake(registry, {.name = "m", .version = 1});
   InstallFake(registry, {.name = "m", .version = 2});
-  EXPECT_EQ(registry.Lookup("m", 0)->version, 2);
+  EXPECT_EQ(registry.Lookup("m")->version, 2);
   EXPECT_EQ(registry.Lookup("m", 1)->version, 1);
   EXPECT_THAT(Outcome(registry.Lookup("m", 4)), HasSubstr("no version 4; the highest is 3"));
-  EXPECT_THAT(Outcome(registry.Lookup("n", 0)), HasSubstr(R"(choose from "m")"));
+  EXPECT_THAT(Outcome(registry.Lookup("n")), HasSubstr(R"(choose from "m")"));
 }
 
 TEST(Registry, KeepsADisplacedModelUntilItsLastHandleAndDestroysItOnTheLoadersThread) {
   Backstage old;
   Registry registry;
   InstallFake(registry, {.name = "m", .model = "old"}, &old);
-  ServableHandle held = registry.Lookup("m", 0)->handle;
+  ServableHandle held = registry.Lookup("m")->handle;
 
   std::jthread loader([&] { InstallFake(registry, {.name = "m", .model = "new"}); });
   const std::thread::id loader_id = loader.get_id();
   old.AwaitDrain();
-  EXPECT_EQ(registry.Lookup("m", 0)->handle->config.model, "new");
+  EXPECT_EQ(registry.Lookup("m")->handle->config.model, "new");
   EXPECT_EQ(old.destroyed_on.load(), std::thread::id());
   old.health = Health::kLost;
   EXPECT_EQ(registry.CheckHealth(), Health::kLost);
@@ -44,7 +44,7 @@ TEST(Registry, AlwaysHasAModelReadyWhileItIsReplaced) {
   InstallFake(registry, {.name = "m"});
   const auto read = [&](const std::stop_token& stop) {
     while (!stop.stop_requested()) {
-      const Registry::Listing found = registry.Lookup("m", 0).value();
+      const Registry::Listing found = registry.Lookup("m").value();
       ASSERT_EQ(Outcome(found.CheckReady()), "OK");
       ASSERT_EQ(found.handle->servable->signature().inputs.size(), 1);
       ASSERT_EQ(registry.CheckHealth(), Health::kServing);
@@ -61,10 +61,10 @@ TEST(Registry, FollowsAModelsHealthBothWays) {
   InstallFake(registry, {.name = "m"}, &model);
   model.health = Health::kDown;
   EXPECT_EQ(registry.CheckHealth(), Health::kDown);
-  EXPECT_EQ(registry.Lookup("m", 0)->state, ModelState::kDown);
+  EXPECT_EQ(registry.Lookup("m")->state, ModelState::kDown);
   model.health = Health::kServing;
   EXPECT_EQ(registry.CheckHealth(), Health::kServing);
-  EXPECT_EQ(registry.Lookup("m", 0)->state, ModelState::kReady);
+  EXPECT_EQ(registry.Lookup("m")->state, ModelState::kReady);
 }
 
 TEST(Registry, DrainsEveryModelBeforeItWaitsForAny) {
@@ -73,7 +73,7 @@ TEST(Registry, DrainsEveryModelBeforeItWaitsForAny) {
   Registry registry;
   InstallFake(registry, {.name = "a"}, &first);
   InstallFake(registry, {.name = "b"}, &second);
-  ServableHandle held = registry.Lookup("a", 0)->handle;
+  ServableHandle held = registry.Lookup("a")->handle;
   std::atomic<bool> released = false;
   const std::jthread stopper([&] {
     registry.Drain();
@@ -82,7 +82,7 @@ TEST(Registry, DrainsEveryModelBeforeItWaitsForAny) {
     EXPECT_EQ(first.destroyed_on.load(), std::this_thread::get_id());
   });
   second.AwaitDrain();
-  EXPECT_THAT(Outcome(registry.Lookup("b", 0)->CheckReady()), HasSubstr("shutting down"));
+  EXPECT_THAT(Outcome(registry.Lookup("b")->CheckReady()), HasSubstr("shutting down"));
   released = true;
   held.reset();
 }

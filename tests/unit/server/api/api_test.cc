@@ -23,7 +23,7 @@ class ApiTest : public testing::Test {
   }
 
   double Counted(std::string_view name, std::string_view label) {
-    return Count(*registry.Lookup("m", 0)->metrics, name, label);
+    return Count(*registry.Lookup("m")->metrics, name, label);
   }
 
   Backstage model;
