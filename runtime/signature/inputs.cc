@@ -79,6 +79,11 @@ absl::Status ReadDTypes(const WrapperFacts& wrapper, Specs& specs) {
           absl::StrCat(label, " is a dynamic number; export it as a 0-d tensor instead"));
     }
     ASSIGN_OR_RETURN(specs[i].dtype, ParseDType(wrapper.inputs[i].dtype), WithContext(label, _));
+    // Until the shapes are solved, this tells apart the inputs of a Triton config.
+    for (const CompiledAxis& axis : wrapper.inputs[i].axes) {
+      specs[i].shape.push_back(axis.size ? Formula(static_cast<double>(*axis.size))
+                                         : Formula::Symbol(kUnknownDim));
+    }
     specs[i].sources.dtype = specs[i].sources.shape = Source::kWrapper;
   }
   return absl::OkStatus();

@@ -26,16 +26,114 @@ TensorSpec NameLeaf(std::string_view prefix, std::string_view root, const Path& 
   return spec;
 }
 
-// By name, or else by the position in "anything__2", or else the only tensor.
-absl::StatusOr<size_t> FindLoosely(const TensorSpecs& specs, std::string_view name) {
-  absl::StatusOr<size_t> by_name = specs.Find(name);
-  if (by_name.ok()) return by_name;
+// The position in "anything__2".
+std::optional<size_t> PositionIn(std::string_view name) {
   size_t position = 0;
   const size_t suffix = name.rfind("__");
   const bool numbered =
       suffix != std::string_view::npos && absl::SimpleAtoi(name.substr(suffix + 2), &position);
-  if (!numbered) return specs.size() == 1 ? 0 : by_name;
-  return position < specs.size() ? position : by_name;
+  return numbered ? std::optional(position) : std::nullopt;
+}
+
+// The tensor that an entry's name stands for. Nothing for a plain name, which is a loose one that
+// neither is the package's own nor ends in a position.
+absl::StatusOr<std::optional<size_t>> FindByName(const TensorSpecs& specs,
+                                                 const TensorConfig& config) {
+  const absl::StatusOr<size_t> found = specs.Find(config.tensor);
+  if (found.ok()) return *found;
+  if (!config.match_loosely) return found.status();
+  const std::optional<size_t> position = PositionIn(config.tensor);
+  if (position && *position >= specs.size()) return found.status();
+  return position;
+}
+
+// How much of an entry must agree with a tensor.
+enum class Evidence : uint8_t { kDTypeAndShape, kDType, kNone };
+
+bool Fits(const TensorConfig& config, const TensorSpec& spec, Evidence evidence) {
+  if (evidence == Evidence::kNone) return true;
+  if (config.dtype && spec.sources.dtype != Source::kDefault &&
+      config.dtype != NameOf(spec.dtype)) {
+    return false;
+  }
+  if (evidence == Evidence::kDType) return true;
+  const auto agree = [](int64_t a, int64_t b) { return a == b || a == -1 || b == -1; };
+  return !config.triton_shape || spec.sources.shape == Source::kDefault ||
+         std::ranges::equal(config.triton_shape->inner, spec.StaticShape(), agree);
+}
+
+// Which entry describes each tensor, or null.
+using Matches = std::vector<const TensorConfig*>;
+
+std::vector<size_t> FreeTensorsFor(const TensorConfig& config, const TensorSpecs& specs,
+                                   const Matches& matches, Evidence evidence) {
+  std::vector<size_t> free;
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (matches[i] == nullptr && Fits(config, specs[i], evidence)) free.push_back(i);
+  }
+  return free;
+}
+
+// Places each entry that fits just one free tensor, over and over, and gives the entries that are
+// left. None is left exactly if there is one way to place them all, so their order never decides.
+std::vector<const TensorConfig*> Eliminate(std::vector<const TensorConfig*> entries,
+                                           const TensorSpecs& specs, Evidence evidence,
+                                           Matches& matches) {
+  const auto place = [&](const TensorConfig* entry) {
+    const std::vector<size_t> free = FreeTensorsFor(*entry, specs, matches, evidence);
+    if (free.size() == 1) matches[free[0]] = entry;
+    return free.size() == 1;
+  };
+  while (std::erase_if(entries, place) > 0) {
+  }
+  return entries;
+}
+
+absl::Status AskForPosition(const TensorConfig& config, const TensorSpecs& specs,
+                            const Matches& matches) {
+  constexpr size_t kMostShown = 8;
+  std::vector<size_t> free = FreeTensorsFor(config, specs, matches, Evidence::kDTypeAndShape);
+  if (free.size() < 2) free = FreeTensorsFor(config, specs, matches, Evidence::kNone);
+  if (free.size() < 2) return WithContext(config.origin, specs.Find(config.tensor).status());
+  const auto spell = [&](std::string* out, size_t i) {
+    absl::StrAppend(out, Quote(absl::StrCat(config.tensor, "__", i)), " for ", specs.Label(i));
+  };
+  return absl::InvalidArgumentError(absl::StrCat(
+      config.origin, ": the package has no tensor ", Quote(config.tensor),
+      ", and `data_type` and `dims` do not tell which one is meant; end the name in the tensor's ",
+      "position: write ",
+      absl::StrJoin(std::span(free).first(std::min(free.size(), kMostShown)), ", or ", spell),
+      free.size() > kMostShown ? ", and so on" : ""));
+}
+
+// A config may contradict the package, so weaker evidence counts where nothing fits the stronger.
+// That never settles a doubt, since whatever fits the stronger also fits the weaker.
+absl::StatusOr<Matches> PlacePlainNames(const std::vector<const TensorConfig*>& entries,
+                                        const TensorSpecs& specs, const Matches& by_name) {
+  const TensorConfig* doubtful = nullptr;
+  for (const Evidence evidence : {Evidence::kDTypeAndShape, Evidence::kDType, Evidence::kNone}) {
+    Matches matches = by_name;
+    const std::vector<const TensorConfig*> left = Eliminate(entries, specs, evidence, matches);
+    if (left.empty()) return matches;
+    if (doubtful == nullptr) doubtful = left[0];
+  }
+  return AskForPosition(*doubtful, specs, by_name);
+}
+
+absl::StatusOr<Matches> Match(std::span<const TensorConfig> configs, const TensorSpecs& specs) {
+  Matches matches(specs.size());
+  std::vector<const TensorConfig*> plain;
+  for (const TensorConfig& config : configs) {
+    ASSIGN_OR_RETURN(const std::optional<size_t> i, FindByName(specs, config),
+                     WithContext(config.origin, _));
+    if (!i) {
+      plain.push_back(&config);
+    } else if (const TensorConfig* first = std::exchange(matches[*i], &config)) {
+      return absl::InvalidArgumentError(absl::StrCat(config.origin, ": ", specs.Label(*i),
+                                                     " is already described at ", first->origin));
+    }
+  }
+  return PlacePlainNames(plain, specs, matches);
 }
 
 void Rename(TensorSpec& spec, std::string name, Source source) {
@@ -62,7 +160,7 @@ absl::Status ApplyDType(const TensorConfig& config, const std::string& label, Te
   ASSIGN_OR_RETURN(const DType dtype, ParseDType(*config.dtype));
   if (spec.sources.dtype != Source::kDefault && dtype != spec.dtype) {
     return absl::InvalidArgumentError(absl::StrCat(label, " is ", NameOf(spec.dtype),
-                                                   " in the package, but the manifest says ",
+                                                   " in the package, but is declared as ",
                                                    NameOf(dtype), "; nothing is ever cast"));
   }
   spec.dtype = dtype;
@@ -131,17 +229,10 @@ absl::StatusOr<std::vector<const TensorConfig*>> ApplyConfigs(const std::string&
                                                               std::span<const TensorConfig> configs,
                                                               std::vector<TensorSpec>& specs) {
   const TensorSpecs before(role, specs);
-  std::vector<const TensorConfig*> matched(specs.size());
-  for (const TensorConfig& config : configs) {
-    ASSIGN_OR_RETURN(
-        const size_t i,
-        config.match_loosely ? FindLoosely(before, config.tensor) : before.Find(config.tensor),
-        WithContext(config.origin, _));
-    if (matched[i] != nullptr) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          config.origin, ": ", before.Label(i), " is already described at ", matched[i]->origin));
-    }
-    matched[i] = &config;
+  ASSIGN_OR_RETURN(Matches matched, Match(configs, before));
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (matched[i] == nullptr) continue;
+    const TensorConfig& config = *matched[i];
     RETURN_IF_ERROR(WithContext(config.origin, ApplyDType(config, before.Label(i), specs[i])));
     if (config.name) Rename(specs[i], *config.name, Source::kManifest);
   }

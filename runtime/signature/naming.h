@@ -28,7 +28,8 @@ std::vector<TensorSpec> NameOutputs(const Tree& result, std::span<const size_t> 
 std::vector<TensorSpec> OrdinalNames(std::string_view role, size_t count);
 
 // The manifest's entry for each of `specs`, or null. Renames `specs` and sets their dtypes as the
-// entries say, and fails where a known dtype is contradicted.
+// entries say, and fails where a known dtype is contradicted. A Triton config's entry may have a
+// name that the package does not know, if dtypes, shapes and the other entries leave it one tensor.
 absl::StatusOr<std::vector<const TensorConfig*>> ApplyConfigs(const std::string& role,
                                                               std::span<const TensorConfig> configs,
                                                               std::vector<TensorSpec>& specs);

@@ -105,5 +105,17 @@ TEST(ReadInputs, ReadsFormatOneOfTheHelpersMetadata) {
   EXPECT_EQ(signature->inputs[0].range, (Interval{0, 99}));
 }
 
+TEST(ReadInputs, TellsATritonConfigsInputsApartByTheirStaticSizes) {
+  const auto entry = [](const std::string& name, int64_t size) -> TensorConfig {
+    return {.tensor = name,
+            .name = name,
+            .match_loosely = true,
+            .triton_shape = TritonShape{{-1, size}, {-1, size}}};
+  };
+  EXPECT_EQ(Shapes(Read({{UpTo(64), {.size = 8}}, {UpTo(64), {.size = 3}}}, {Define("s0", 0, 0)},
+                        {.inputs = {entry("index", 3), entry("values", 8)}})),
+            "values[batch, 8] index[batch, 3]");
+}
+
 }  // namespace
 }  // namespace aotiserve
