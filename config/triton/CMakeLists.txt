@@ -1,1 +1,3 @@
-aotiserve_library(triton SOURCES config.cc repository.cc USES aotiserve_config aotiserve_proto)
+aotiserve_library(triton
+  SOURCES agents.cc config.cc repository.cc
+  USES aotiserve_config aotiserve_proto)

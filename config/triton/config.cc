@@ -13,6 +13,7 @@
 #include <google/protobuf/text_format.h>
 
 #include "config/text.h"
+#include "config/triton/agents.h"
 #include "inference/model_config.pb.h"
 
 namespace aotiserve {
@@ -23,18 +24,21 @@ using google::protobuf::Message;
 using Config = inference::ModelConfig;
 using Group = inference::ModelInstanceGroup;
 
-// Every setting that is in neither list is ignored, with a warning.
+// Every setting that is in none of these lists is ignored, with a warning.
 // clang-format off
 constexpr std::array kFollowed = std::to_array<std::string_view>(
     {"name", "platform", "backend", "version_policy", "default_model_filename", "max_batch_size",
      "input", "output", "data_type", "dims", "reshape", "instance_group", "count", "kind", "gpus",
      "dynamic_batching", "max_queue_delay_microseconds", "default_queue_policy", "max_queue_size",
-     "model_transaction_policy"});
+     "model_transaction_policy", "model_repository_agents"});
 // clang-format on
+// All that these hold is followed.
+constexpr std::array kFollowedWhole =
+    std::to_array<std::string_view>({"version_policy", "reshape", "model_repository_agents"});
 constexpr std::array kChangesAnswers = std::to_array<std::string_view>(
     {"sequence_batching", "ensemble_scheduling", "batch_input", "batch_output", "decoupled",
-     "cc_model_filenames", "model_repository_agents", "runtime", "is_shape_tensor",
-     "allow_ragged_batch", "optional", "is_non_linear_format_io"});
+     "cc_model_filenames", "runtime", "is_shape_tensor", "allow_ragged_batch", "optional",
+     "is_non_linear_format_io"});
 
 template <typename... Parts>
 absl::Status Invalid(const Parts&... parts) {
@@ -80,6 +84,15 @@ std::string Punctuate(std::string_view text, Mistakes& mistakes) {
   return result;
 }
 
+// Generated configs spell out settings that ask for nothing.
+void ClearDefaults(Config& config) {
+  if (config.runtime() == "libtriton_pytorch.so") config.clear_runtime();
+  const auto is_blank = [](const auto& entry) {
+    return entry.first.empty() || entry.second.empty();
+  };
+  if (std::ranges::all_of(config.cc_model_filenames(), is_blank)) config.clear_cc_model_filenames();
+}
+
 absl::StatusOr<Config> Parse(std::string_view text, const std::string& file) {
   Mistakes mistakes;
   google::protobuf::TextFormat::Parser parser;
@@ -89,8 +102,9 @@ absl::StatusOr<Config> Parse(std::string_view text, const std::string& file) {
   Config config;
   const std::string tidy = Punctuate(absl::StripPrefix(text, "\xef\xbb\xbf"), mistakes);
   const bool parsed = parser.ParseFromString(tidy, &config);
-  if (parsed && mistakes.first.empty()) return config;
-  return Invalid(file, mistakes.first);
+  if (!parsed || !mistakes.first.empty()) return Invalid(file, mistakes.first);
+  ClearDefaults(config);
+  return config;
 }
 
 // Adds the paths of the settings in `message` that have no effect.
@@ -106,7 +120,7 @@ absl::Status Review(const Message& message, const std::string& prefix,
     }
     if (std::ranges::count(kFollowed, field->name()) == 0) {
       ignored.insert(path);
-    } else if (field->message_type() && path != "version_policy" && field->name() != "reshape") {
+    } else if (field->message_type() && std::ranges::count(kFollowedWhole, field->name()) == 0) {
       for (int i = 0; i < (field->is_repeated() ? reflection.FieldSize(message, field) : 1); ++i) {
         RETURN_IF_ERROR(Review(field->is_repeated()
                                    ? reflection.GetRepeatedMessage(message, field, i)
@@ -246,9 +260,12 @@ absl::StatusOr<std::vector<ModelConfig>> Translate(const Config& config,
   ASSIGN_OR_RETURN(model.batching, ReadBatching(config));
 
   const std::string& named = config.default_model_filename();
+  const std::set<int64_t> served = PickVersions(config.version_policy(), versions);
+  ASSIGN_OR_RETURN(const Checksums checksums, ReadChecksums(config.model_repository_agents()));
   std::vector<ModelConfig> models;
-  for (const int64_t version : PickVersions(config.version_policy(), versions)) {
+  for (const int64_t version : served) {
     model.version = version;
+    model.md5_checksums = ChecksumsFor(version, served, checksums, file.parent_path());
     model.path =
         file.parent_path() / absl::StrCat(version, "/", named.empty() ? "model.pt2" : named);
     models.push_back(model);

@@ -13,8 +13,11 @@ namespace {
 namespace fs = std::filesystem;
 
 std::vector<fs::path> FilesOf(const ModelConfig& config) {
-  std::vector<fs::path> files = config.op_libraries;
-  files.insert(files.end(), {config.path, config.sample});
+  std::vector<fs::path> files = {config.path, config.sample};
+  files.insert(files.end(), config.op_libraries.begin(), config.op_libraries.end());
+  for (const auto& [file, md5] : config.md5_checksums) {
+    if (file != config.path) files.push_back(file);
+  }
   return files;
 }
 

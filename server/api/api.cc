@@ -5,6 +5,7 @@
 
 #include "config/text.h"
 #include "runtime/batching/gather.h"
+#include "runtime/lifecycle/checksums.h"
 #include "runtime/serving/compiled_model.h"
 #include "server/api/triton_shapes.h"
 
@@ -217,8 +218,11 @@ void Api::UnloadModel(const std::string& name, Loader::Done done) {
 }
 
 ServableFactory MakeFactory(const Limits& limits, Dispatch dispatch) {
-  return [limits, dispatch = std::move(dispatch)](const ModelConfig& config, auto metrics,
-                                                  std::stop_token stop) {
+  return [limits, dispatch = std::move(dispatch)](
+             const ModelConfig& config, auto metrics,
+             std::stop_token stop) -> absl::StatusOr<LoadedModel> {
+    RETURN_IF_ERROR(config.problem);
+    RETURN_IF_ERROR(VerifyChecksums(config));
     absl::StatusOr<LoadedModel> model =
         LoadCompiledModel(config, limits, std::move(metrics), dispatch, std::move(stop));
     if (!model.ok()) return model;

@@ -1,5 +1,6 @@
 """A model repository as Triton's users have it, and the RPCs that describe it."""
 
+import hashlib
 import shutil
 
 import pytest
@@ -28,6 +29,12 @@ dynamic_batching { max_queue_delay_microseconds: 100 default_queue_policy { max_
 version_policy { all {} }
 optimization { cuda { graphs: true } }
 """
+CHECKSUM = """
+model_repository_agents {{ agents {{
+  name: "checksum"
+  parameters {{ key: "MD5:{version}/model.pt2" value: "{md5}" }}
+}} }}
+"""
 
 
 def add_model(repository, name, config, versions):
@@ -41,7 +48,8 @@ def add_model(repository, name, config, versions):
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     repository = tmp_path_factory.mktemp("repository")
-    add_model(repository, "norm", CONTRADICTING, {2: Retrained, 10: Mlp})
+    checksum = CHECKSUM.format(version=10, md5=hashlib.md5(package(Mlp).read_bytes()).hexdigest())
+    add_model(repository, "norm", CONTRADICTING + checksum, {2: Retrained, 10: Mlp})
     add_model(repository, "grid", RESHAPING, {0: Mlp, 2: Retrained})
     add_model(repository, "plain", None, {1: SumAcross})
     add_model(repository, "onnx", 'backend: "onnxruntime"', {1: Mlp})
@@ -148,6 +156,7 @@ def test_a_new_version_folder_takes_over(tmp_path):
         ('backend: "onnxruntime"', 'it is for "onnxruntime"'),
         ('input { name: "x" data_type: TYPE_FP16 dims: [500] }', "nothing is ever cast"),
         ('input { name: "INPUT__1" }', 'there is no input "INPUT__1"'),
+        pytest.param(CHECKSUM.format(version=1, md5="0" * 32), "1/model.pt2: its MD5 is", id="md5"),
     ],
 )
 def test_a_config_that_cannot_be_followed_stops_the_start(tmp_path, config, complaint):
@@ -155,4 +164,6 @@ def test_a_config_that_cannot_be_followed_stops_the_start(tmp_path, config, comp
     done = run("serve", tmp_path, "--grpc-port=0", "--metrics-port=0")
     assert done.returncode == 1
     assert complaint in done.stderr
-    assert "m/config.pbtxt" in done.stderr
+    assert str(tmp_path / "m") in done.stderr
+    assert "config.pbtxt" in done.stderr
+    assert "manifest" not in done.stderr

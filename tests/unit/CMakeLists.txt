@@ -15,6 +15,7 @@ add_executable(unit_tests
   runtime/executor/gpus_test.cc
   runtime/executor/torch_error_test.cc
   runtime/executor/worker/worker_test.cc
+  runtime/lifecycle/checksums_test.cc
   runtime/lifecycle/loader_test.cc
   runtime/lifecycle/reconciler_test.cc
   runtime/lifecycle/registry_test.cc

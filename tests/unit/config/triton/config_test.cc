@@ -1,5 +1,6 @@
 #include "config/triton/config.h"
 
+#include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
 
 #include "tests/unit/support.h"
@@ -10,6 +11,8 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
+using testing::Key;
+using testing::Pair;
 
 auto Parse(const std::string& text) {
   return ParseTritonConfig(text, "repo/m/config.pbtxt", {1, 2, 10});
@@ -82,6 +85,10 @@ TEST(TritonConfig, RefusesWhatWouldChangeAnswersAndWhatIsMistyped) {
       {"input { name: 'x' data_type: TYPE_STRING }", "input \"x\": datatype \"STRING\""},
       {"output { name: 'y' dims: [4] reshape { shape: [5] } }", "different numbers of elements"},
       {"platform: 'pytorch_libtorch'", "it is for \"pytorch_libtorch\""},
+      {"runtime: 'model.py'", "`runtime` is not supported"},
+      {"cc_model_filenames { key: '8.0' value: 'a.pt2' }", "`cc_model_filenames` is not supported"},
+      {"model_repository_agents { agents { name: 'decrypt' } }",
+       "agent \"decrypt\" is not supported"},
       {"name: 'other'", "its folder's is \"m\""},
       {"instance_group [{ kind: KIND_CPU }, { kind: KIND_GPU }]", "keep one kind"},
       {"instance_group { count: 1000 }", "64 at most"},
@@ -93,6 +100,47 @@ TEST(TritonConfig, RefusesWhatWouldChangeAnswersAndWhatIsMistyped) {
   for (const auto& [text, complaint] : cases) {
     EXPECT_THAT(Outcome(Parse(text)), HasSubstr(complaint)) << text;
   }
+}
+
+TEST(TritonConfig, TakesSettingsThatAskForNothing) {
+  for (const char* text :
+       {"runtime: ''", "runtime: 'libtriton_pytorch.so'", "cc_model_filenames []",
+        "cc_model_filenames {}", "cc_model_filenames [{ key: '' value: '' }, { key: '8.0' }]",
+        "model_repository_agents {}"}) {
+    ASSERT_EQ(Outcome(Parse(text)), "OK") << text;
+    EXPECT_EQ(Model(text), Model("")) << text;
+  }
+}
+
+// An agent that gives each of `keys` the checksum `value`.
+std::string Agent(const std::vector<std::string>& keys,
+                  const std::string& value = std::string(32, 'A')) {
+  std::string text = "model_repository_agents { agents { name: 'checksum' ";
+  for (const std::string& key : keys) {
+    absl::StrAppend(&text, "parameters { key: '", key, "' value: '", value, "' } ");
+  }
+  return text + "} }";
+}
+
+TEST(TritonConfig, GivesEachChecksumToTheVersionsThatItConcerns) {
+  const auto models = Parse("version_policy { latest { num_versions: 2 } }" +
+                            Agent({"MD5:1/model.pt2", "md5:./2/model.pt2", "MD5:labels.txt"}));
+  ASSERT_EQ(Outcome(models), "OK");
+  EXPECT_THAT(
+      models->at(0).md5_checksums,
+      ElementsAre(Key("repo/m/1/model.pt2"), Pair("repo/m/2/model.pt2", std::string(32, 'a')),
+                  Key("repo/m/labels.txt")));
+  EXPECT_THAT(models->at(1).md5_checksums,
+              ElementsAre(Key("repo/m/1/model.pt2"), Key("repo/m/labels.txt")));
+  EXPECT_THAT(models->at(0).warnings, IsEmpty());
+}
+
+TEST(TritonConfig, RefusesAChecksumThatItCannotVerify) {
+  for (const char* key : {"MD5:../other/1/model.pt2", "MD5:1/../../x", "MD5:/x", "MD5:"}) {
+    EXPECT_THAT(Outcome(Parse(Agent({key}))), HasSubstr("inside the model's folder")) << key;
+  }
+  EXPECT_THAT(Outcome(Parse(Agent({"SHA1:1/model.pt2"}))), HasSubstr(R"(write "MD5:")"));
+  EXPECT_THAT(Outcome(Parse(Agent({"MD5:1/model.pt2"}, "abc"))), HasSubstr("32 hex digits"));
 }
 
 }  // namespace
