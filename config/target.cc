@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::streamsize kLargestManifest = 1 << 20;
+constexpr std::streamsize kLargestSettings = 1 << 20;
 
 Manifest Problem(const fs::path& path, std::string_view problem) {
   return {.problems = {absl::StrCat(path.string(), ": ", problem)}};
@@ -27,7 +27,11 @@ bool IsPackage(const fs::path& file) {
 
 Manifest FromFile(const fs::path& file) {
   const absl::StatusOr<std::string> text = ReadSettings(file);
-  return text.ok() ? ParseManifest(*text, file) : Problem(file, text.status().message());
+  if (absl::IsOutOfRange(text.status())) {
+    return Problem(file, "a manifest may be 1 MiB at most; if this is a package, name it *.pt2");
+  }
+  if (!text.ok()) return Problem(file, text.status().message());
+  return ParseManifest(*text, file);
 }
 
 Manifest FromPackages(const std::vector<fs::path>& packages) {
@@ -92,9 +96,8 @@ absl::StatusOr<std::string> ReadSettings(const fs::path& file) {
   std::string text;
   for (std::array<char, 4096> block{}; stream.read(block.data(), block.size()).gcount() > 0;) {
     text.append(block.data(), stream.gcount());
-    if (std::ssize(text) > kLargestManifest) {
-      return absl::InvalidArgumentError(
-          "a manifest may be 1 MiB at most; if this is a package, name it *.pt2");
+    if (std::ssize(text) > kLargestSettings) {
+      return absl::OutOfRangeError("this file may be 1 MiB at most");
     }
   }
   return text;

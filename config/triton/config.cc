@@ -14,6 +14,7 @@
 
 #include "config/text.h"
 #include "config/triton/agents.h"
+#include "config/triton/torchscript.h"
 #include "inference/model_config.pb.h"
 
 namespace aotiserve {
@@ -23,6 +24,8 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 using Config = inference::ModelConfig;
 using Group = inference::ModelInstanceGroup;
+
+constexpr std::string_view kTorchScriptPlatform = "pytorch_libtorch";
 
 // Every setting that is in none of these lists is ignored, with a warning.
 // clang-format off
@@ -133,7 +136,8 @@ absl::Status Review(const Message& message, const std::string& prefix,
 }
 
 absl::Status CheckIdentity(const Config& config, const std::string& name) {
-  const bool other_platform = !config.platform().empty() && config.platform() != kPlatform;
+  const bool other_platform = !config.platform().empty() && config.platform() != kPlatform &&
+                              config.platform() != kTorchScriptPlatform;
   if (other_platform || (!config.backend().empty() && config.backend() != "pytorch")) {
     return Invalid("it is for ", Quote(other_platform ? config.platform() : config.backend()),
                    ", and only the platform ", Quote(kPlatform),
@@ -268,6 +272,8 @@ absl::StatusOr<std::vector<ModelConfig>> Translate(const Config& config,
     model.md5_checksums = ChecksumsFor(version, served, checksums, file.parent_path());
     model.path =
         file.parent_path() / absl::StrCat(version, "/", named.empty() ? "model.pt2" : named);
+    const bool torchscript = config.platform() == kTorchScriptPlatform || HasOnlyTorchScript(model);
+    model.problem = torchscript ? AskForExport(model) : absl::OkStatus();
     models.push_back(model);
   }
   if (models.empty()) return Invalid("there is no version to serve; add 1/model.pt2 beside it");

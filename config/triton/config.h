@@ -28,7 +28,8 @@ inline constexpr auto kDatatypes = std::to_array<std::pair<std::string_view, std
 absl::StatusOr<size_t> FindDatatype(std::string_view datatype);
 
 // An entry for each version that the config serves, of the `versions` that stand beside `file`. The
-// model is named after its folder. Errors name the file.
+// model is named after its folder. Errors name the file. A TorchScript version has its `problem`
+// set.
 absl::StatusOr<std::vector<ModelConfig>> ParseTritonConfig(const std::string& text,
                                                            const std::filesystem::path& file,
                                                            const std::set<int64_t>& versions);

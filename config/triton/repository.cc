@@ -9,6 +9,7 @@
 #include "config/target.h"
 #include "config/text.h"
 #include "config/triton/config.h"
+#include "config/triton/torchscript.h"
 
 namespace aotiserve {
 namespace {
@@ -44,10 +45,12 @@ absl::StatusOr<std::vector<ModelConfig>> ReadModel(const fs::path& folder,
   const fs::path file = folder / kConfig;
   if (!Exists(file)) {
     const int64_t version = versions.empty() ? 1 : *versions.rbegin();
-    return std::vector<ModelConfig>{{.name = folder.filename(),
-                                     .path = folder / absl::StrCat(version, "/model.pt2"),
-                                     .version = version,
-                                     .every_gpu = true}};
+    ModelConfig model = {.name = folder.filename(),
+                         .path = folder / absl::StrCat(version, "/model.pt2"),
+                         .version = version,
+                         .every_gpu = true};
+    if (HasOnlyTorchScript(model)) model.problem = AskForExport(model);
+    return std::vector{model};
   }
   ASSIGN_OR_RETURN(const std::string text, ReadSettings(file), WithContext(file.string(), _));
   return ParseTritonConfig(text, file, versions);

@@ -3,6 +3,7 @@ find_package(GTest CONFIG REQUIRED)
 add_executable(unit_tests
   config/manifest_test.cc
   config/triton/config_test.cc
+  config/triton/repository_test.cc
   main.cc
   runtime/base/cpu_quota_test.cc
   runtime/base/memory_test.cc

@@ -84,7 +84,7 @@ TEST(TritonConfig, RefusesWhatWouldChangeAnswersAndWhatIsMistyped) {
       {"input { name: 'x' optional: true }", "`input.optional` is not supported"},
       {"input { name: 'x' data_type: TYPE_STRING }", "input \"x\": datatype \"STRING\""},
       {"output { name: 'y' dims: [4] reshape { shape: [5] } }", "different numbers of elements"},
-      {"platform: 'pytorch_libtorch'", "it is for \"pytorch_libtorch\""},
+      {"platform: 'tensorrt_plan'", "it is for \"tensorrt_plan\""},
       {"runtime: 'model.py'", "`runtime` is not supported"},
       {"cc_model_filenames { key: '8.0' value: 'a.pt2' }", "`cc_model_filenames` is not supported"},
       {"model_repository_agents { agents { name: 'decrypt' } }",
