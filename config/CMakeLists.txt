@@ -1,5 +1,5 @@
 aotiserve_library(config
-  SOURCES manifest.cc target.cc text.cc yaml_value.cc
+  SOURCES manifest.cc paste_damage.cc target.cc text.cc yaml_value.cc
   USES re2::re2 yaml-cpp::yaml-cpp)
 
 add_subdirectory(triton)

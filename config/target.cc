@@ -8,6 +8,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "config/paste_damage.h"
 #include "config/text.h"
 
 namespace aotiserve {
@@ -31,7 +32,9 @@ Manifest FromFile(const fs::path& file) {
     return Problem(file, "a manifest may be 1 MiB at most; if this is a package, name it *.pt2");
   }
   if (!text.ok()) return Problem(file, text.status().message());
-  return ParseManifest(*text, file);
+  Manifest manifest = ParseManifest(*text, file);
+  manifest.problems = BlamePasteDamage(*text, file, manifest.problems);
+  return manifest;
 }
 
 Manifest FromPackages(const std::vector<fs::path>& packages) {

@@ -8,6 +8,7 @@
 #include <set>
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <re2/re2.h>
 
@@ -120,7 +121,11 @@ absl::Status CopyLibrary(const fs::path& file, const fs::path& folder) try {
 absl::Status UnpackAny(const fs::path& file, std::string_view model, const fs::path& folder) {
   std::error_code error;
   const fs::file_status status = fs::status(file, error);
-  if (error) return absl::NotFoundError(absl::StrCat(error.message(), "; check the path"));
+  if (error) {
+    const bool pasted = absl::StrContains(file.native(), "\u00a0");
+    return absl::NotFoundError(absl::StrCat(error.message(), "; check the path",
+                                            pasted ? ", which has a no-break space in it" : ""));
+  }
   if (!fs::is_regular_file(status)) {
     return absl::InvalidArgumentError("this is not a file; point at the .pt2 itself");
   }

@@ -51,6 +51,10 @@ def test_not_an_archive(file, contents, cause, cure):
     assert_refused(file, cause, cure)
 
 
+def test_a_path_that_was_pasted_with_a_no_break_space(tmp_path):
+    assert_refused(tmp_path / "model.pt2\u00a0", "No such file", "no-break space")
+
+
 def test_cut_short(file):
     file.write_bytes(package(Mlp).read_bytes()[:100_000])
     assert_refused(file, "cut short or damaged", "download it again")

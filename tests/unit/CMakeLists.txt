@@ -2,6 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 
 add_executable(unit_tests
   config/manifest_test.cc
+  config/paste_damage_test.cc
   config/triton/config_test.cc
   config/triton/repository_test.cc
   main.cc
