@@ -1,3 +1,3 @@
 aotiserve_library(lifecycle
   SOURCES checksums.cc fingerprint.cc loader.cc reconciler.cc registry.cc
-  USES aotiserve_serving absl::crc32c OpenSSL::Crypto)
+  USES aotiserve_serving OpenSSL::Crypto)

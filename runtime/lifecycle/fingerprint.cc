@@ -3,15 +3,15 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <fstream>
 
-#include <absl/crc/crc32c.h>
+#include "runtime/lifecycle/checksums.h"
 
 namespace aotiserve {
 namespace {
 
 namespace fs = std::filesystem;
 
+// The package comes first.
 std::vector<fs::path> FilesOf(const ModelConfig& config) {
   std::vector<fs::path> files = {config.path, config.sample};
   files.insert(files.end(), config.op_libraries.begin(), config.op_libraries.end());
@@ -23,17 +23,11 @@ std::vector<fs::path> FilesOf(const ModelConfig& config) {
 
 int64_t SizeIn(const FileStamp& stamp) { return stamp[0]; }
 
-uint32_t Digest(const ModelConfig& config) {
-  absl::crc32c_t digest{};
-  std::string block(1 << 16, '\0');
-  for (const fs::path& file : FilesOf(config)) {
-    if (std::error_code ignored; !fs::is_regular_file(file, ignored)) continue;
-    std::ifstream stream(file, std::ios::binary);
-    while (const size_t size = stream.read(block.data(), std::ssize(block)).gcount()) {
-      digest = absl::ExtendCrc32c(digest, {block.data(), size});
-    }
-  }
-  return static_cast<uint32_t>(digest);
+// Empty for a file that cannot be read.
+std::vector<std::string> Digests(const ModelConfig& config) {
+  std::vector<std::string> digests;
+  for (const fs::path& file : FilesOf(config)) digests.push_back(Sha256Of(file).value_or(""));
+  return digests;
 }
 
 }  // namespace
@@ -52,12 +46,12 @@ std::vector<FileStamp> StampFiles(const ModelConfig& config) {
 }
 
 Fingerprint::Fingerprint(const ModelConfig& config)
-    : stamps_(StampFiles(config)), digest_(Digest(config)) {}
+    : stamps_(StampFiles(config)), digests_(Digests(config)) {}
 
 bool Fingerprint::Matches(const ModelConfig& config) {
   std::vector<FileStamp> stamps = StampFiles(config);
   if (stamps == stamps_) return true;
-  if (!std::ranges::equal(stamps, stamps_, {}, SizeIn, SizeIn) || Digest(config) != digest_) {
+  if (!std::ranges::equal(stamps, stamps_, {}, SizeIn, SizeIn) || Digests(config) != digests_) {
     return false;
   }
   stamps_ = std::move(stamps);

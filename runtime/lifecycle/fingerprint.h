@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "config/manifest.h"
@@ -23,9 +24,11 @@ class Fingerprint {
   // Whether the files hold the same bytes now. They are read only if their stamps have changed.
   bool Matches(const ModelConfig& config);
 
+  const std::string& package_sha256() const { return digests_.front(); }
+
  private:
   std::vector<FileStamp> stamps_;
-  uint32_t digest_;
+  std::vector<std::string> digests_;
 };
 
 }  // namespace aotiserve

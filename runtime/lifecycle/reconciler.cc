@@ -165,6 +165,8 @@ absl::Status Reconciler::LoadVersion(const ModelConfig& config) {
   }
   metrics->OnLoadAttempt(status.ok());
   RETURN_IF_ERROR(status);
+  LOG(INFO) << config.name << ": version " << config.version << " is " << config.path.string()
+            << ", with SHA-256 " << files.package_sha256();
   served_[config.name].insert_or_assign(config.version, Served{config, std::move(files)});
   skipped_.erase({config.name, config.version});
   LOG(INFO) << config.name << ": version " << config.version << " has " << info.summary;

@@ -1,5 +1,6 @@
 """Changing what is served, while it is served."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -94,6 +95,7 @@ def test_what_cannot_load_leaves_the_old_model_serving_and_shows(serve, path, tm
     shutil.copy(package(Retrained), path)
     assert server.reload()
     assert weights(server) is Retrained
+    assert f"{path}, with SHA-256 {hashlib.sha256(path.read_bytes()).hexdigest()}\n" in server.log
 
 
 def test_a_model_stays_if_the_one_that_replaces_it_cannot_load(serve, tmp_path):
