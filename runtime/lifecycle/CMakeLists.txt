@@ -1,3 +1,3 @@
 aotiserve_library(lifecycle
-  SOURCES checksums.cc fingerprint.cc loader.cc reconciler.cc registry.cc
+  SOURCES checksums.cc fingerprint.cc loader.cc reconciler.cc registry.cc signature_change.cc
   USES aotiserve_serving OpenSSL::Crypto)

@@ -8,6 +8,7 @@
 
 #include "config/text.h"
 #include "runtime/base/resources.h"
+#include "runtime/lifecycle/signature_change.h"
 
 namespace aotiserve {
 namespace {
@@ -140,10 +141,10 @@ absl::Status Reconciler::Refresh(const ModelConfig& config) {
     return absl::OkStatus();
   }
   std::map<int64_t, Served>& versions = served_[config.name];
-  if (const auto served = versions.find(config.version); served != versions.end()) {
-    if (served->second.config == config && served->second.files.Matches(config)) {
-      return absl::OkStatus();
-    }
+  if (const auto found = versions.find(config.version); found != versions.end()) {
+    Served& served = found->second;
+    if (served.origin.Matches(config)) return absl::OkStatus();
+    if (served.refused && served.refused->Matches(config)) return served.refusal;
   }
   ModelConfig checked = config;
   checked.problem.Update(CheckRoom(config));
@@ -152,11 +153,12 @@ absl::Status Reconciler::Refresh(const ModelConfig& config) {
 
 absl::Status Reconciler::LoadVersion(const ModelConfig& config) {
   // Taken first, so that a write during the load shows as a change.
-  Fingerprint files(config.problem.ok() ? config : ModelConfig());
+  Origin origin = {config, Fingerprint(config.problem.ok() ? config : ModelConfig())};
   const std::shared_ptr<ModelMetrics> metrics =
       registry_.Mark(config.name, config.version, ModelState::kLoading);
   absl::StatusOr<LoadedModel> model = factory_(config, metrics, stop_);
-  const absl::Status status = WithContext(config.name, model.status());
+  const absl::Status status =
+      model.ok() ? CheckReplacement(*model, origin) : WithContext(config.name, model.status());
   const ServableInfo info = status.ok() ? model->info : ServableInfo();
   if (status.ok()) {
     registry_.Install(*std::move(model));
@@ -166,12 +168,30 @@ absl::Status Reconciler::LoadVersion(const ModelConfig& config) {
   metrics->OnLoadAttempt(status.ok());
   RETURN_IF_ERROR(status);
   LOG(INFO) << config.name << ": version " << config.version << " is " << config.path.string()
-            << ", with SHA-256 " << files.package_sha256();
-  served_[config.name].insert_or_assign(config.version, Served{config, std::move(files)});
+            << ", with SHA-256 " << origin.files.package_sha256();
+  served_[config.name].insert_or_assign(config.version, Served{std::move(origin)});
   skipped_.erase({config.name, config.version});
   LOG(INFO) << config.name << ": version " << config.version << " has " << info.summary;
   for (const std::string& warning : info.warnings) LOG(WARNING) << config.name << ": " << warning;
   return absl::OkStatus();
+}
+
+absl::Status Reconciler::CheckReplacement(const LoadedModel& model, const Origin& origin) {
+  const ModelConfig& config = origin.config;
+  ASSIGN_OR_RETURN(const Registry::Listing old, registry_.Lookup(config.name, config.version));
+  if (old.handle == nullptr || config.allow_signature_change) return absl::OkStatus();
+  const absl::Status same =
+      CheckSameInterface({old.handle->config, old.handle->servable->signature()},
+                         {config, model.servable->signature()});
+  if (same.ok()) return absl::OkStatus();
+  Served& served = served_.at(config.name).at(config.version);
+  served.refused = origin;
+  served.refusal = absl::FailedPreconditionError(
+      absl::StrCat(config.name, ": version ", config.version,
+                   " is not replaced, because its signature would change: ", same.message(),
+                   ". Give the new model a new `version` (in a Triton repository, a new version ",
+                   "folder), or set `allow_signature_change: true`"));
+  return served.refusal;
 }
 
 std::vector<int64_t> Reconciler::ListedVersions(const std::string& name) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <stop_token>
 #include <string>
@@ -34,15 +35,26 @@ class Reconciler {
   absl::Status Disable(const std::string& name);
 
  private:
-  struct Served {
+  // What a model was loaded from.
+  struct Origin {
     ModelConfig config;
     Fingerprint files;
+
+    bool Matches(const ModelConfig& now) { return config == now && files.Matches(now); }
+  };
+  struct Served {
+    Origin origin;
+    // The last replacement that had another signature. Loading it again would tell nothing new.
+    std::optional<Origin> refused;
+    absl::Status refusal;
   };
 
   // Gives the failures, by version.
   std::map<int64_t, absl::Status> ApplyName(const Manifest& manifest, const std::string& name);
   absl::Status Refresh(const ModelConfig& config);
   absl::Status LoadVersion(const ModelConfig& config);
+  // Fails if `model` would break the callers of the one that it is to replace.
+  absl::Status CheckReplacement(const LoadedModel& model, const Origin& origin);
   std::vector<int64_t> ListedVersions(const std::string& name) const;
 
   const Manifest first_;

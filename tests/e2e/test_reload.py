@@ -80,6 +80,7 @@ def test_what_cannot_load_leaves_the_old_model_serving_and_shows(serve, path, tm
         "m.pt2: ": lambda: os.truncate(path, path.stat().st_size // 2),
         "there is no room for its": outgrow_memory,
         "No such file": path.unlink,
+        'input "input_1" is new': lambda: shutil.copy(package(SinCos), path),
         'unknown key "modles"': lambda: manifest.write_text("modles: []"),
     }
     with traffic(lambda: weights(server), callers=1):
@@ -88,14 +89,22 @@ def test_what_cannot_load_leaves_the_old_model_serving_and_shows(serve, path, tm
             assert not server.reload()
             assert complaint in server.log
             assert server.health() == (True, True)
-    assert server.metric("reloads_total", result="failed") == 4
-    assert server.metric("model_loads_total", "m", result="failed") == 3
+    assert server.metric("reloads_total", result="failed") == 5
+    assert server.metric("model_loads_total", "m", result="failed") == 4
 
     manifest.write_text(good)
     shutil.copy(package(Retrained), path)
     assert server.reload()
     assert weights(server) is Retrained
     assert f"{path}, with SHA-256 {hashlib.sha256(path.read_bytes()).hexdigest()}\n" in server.log
+
+
+def test_the_manifest_may_narrow_and_rename_what_is_served(serve, tmp_path):
+    server = serve(entry(Mlp, name="m"))
+    edits = {"dims": {"batch": [2, 8]}, "outputs": {"output_0": {"name": "y"}}}
+    write_manifest(tmp_path, entry(Retrained, name="m", **edits))
+    assert server.reload()
+    assert weights(server) is Retrained
 
 
 def test_a_model_stays_if_the_one_that_replaces_it_cannot_load(serve, tmp_path):

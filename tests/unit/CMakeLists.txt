@@ -21,6 +21,7 @@ add_executable(unit_tests
   runtime/lifecycle/loader_test.cc
   runtime/lifecycle/reconciler_test.cc
   runtime/lifecycle/registry_test.cc
+  runtime/lifecycle/signature_change_test.cc
   runtime/package/call_spec_test.cc
   runtime/package/gpu_code_test.cc
   runtime/package/platform_test.cc

@@ -62,7 +62,8 @@ class Backstage {
 class FakeServable final : public Servable {
  public:
   // Without a backstage, it answers each request at once.
-  explicit FakeServable(Backstage* backstage) : backstage_(backstage) {}
+  explicit FakeServable(Backstage* backstage, Signature signature = RowsSignature())
+      : signature_(std::move(signature)), backstage_(backstage) {}
   ~FakeServable() override {
     if (backstage_ != nullptr) backstage_->destroyed_on = std::this_thread::get_id();
   }
@@ -94,7 +95,7 @@ class FakeServable final : public Servable {
   }
 
  private:
-  const Signature signature_ = RowsSignature();
+  const Signature signature_;
   Backstage* const backstage_;
 };
 
@@ -106,12 +107,17 @@ inline void InstallFake(Registry& registry, const ModelConfig& config,
                     std::make_unique<FakeServable>(backstage)});
 }
 
-// It fails for an entry whose `model` is "broken".
+// It fails for an entry whose `model` is "broken", and takes fewer rows if that is "narrow".
 inline absl::StatusOr<LoadedModel> MakeFake(const ModelConfig& config,
                                             std::shared_ptr<ModelMetrics> metrics,
                                             std::stop_token /*stop*/) {
   if (config.model == "broken") return absl::FailedPreconditionError("it is broken");
-  return LoadedModel{config, std::move(metrics), {}, std::make_unique<FakeServable>(nullptr)};
+  Signature signature = RowsSignature();
+  if (config.model == "narrow") signature.dims[0].bounds.max = 8;
+  return LoadedModel{config,
+                     std::move(metrics),
+                     {},
+                     std::make_unique<FakeServable>(nullptr, std::move(signature))};
 }
 
 }  // namespace aotiserve

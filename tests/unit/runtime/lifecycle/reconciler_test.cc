@@ -104,5 +104,28 @@ TEST_F(ReconcilerTest, KeepsADisabledModelUnloadedThroughReloads) {
   EXPECT_THAT(Listed(), ElementsAre("a1", "b1"));
 }
 
+TEST_F(ReconcilerTest, KeepsAVersionsSignatureAndLoadsWhatItRefusedOnlyOnce) {
+  const ModelConfig narrow = {.name = "a", .model = "narrow"};
+  ASSERT_EQ(Outcome(Start({kA})), "OK");
+  EXPECT_FALSE(Apply({narrow}));
+  EXPECT_THAT(loads, ElementsAre("a"));
+  EXPECT_THAT(Listed(), ElementsAre("a1"));
+
+  EXPECT_FALSE(Apply({narrow}));
+  EXPECT_THAT(
+      Outcome(reconciler->Enable({.models = {narrow}}, "a")),
+      testing::AllOf(HasSubstr("a: version 1 is not replaced"), HasSubstr("must be 1..8"),
+                     HasSubstr("new `version`"), HasSubstr("allow_signature_change: true")));
+  EXPECT_TRUE(Apply({kA}));
+  EXPECT_THAT(loads, ElementsAre());
+}
+
+TEST_F(ReconcilerTest, ChangesASignatureInANewVersionOrWhereThatIsAllowed) {
+  ASSERT_EQ(Outcome(Start({kA, kB})), "OK");
+  EXPECT_TRUE(Apply({{.name = "a", .version = 2, .model = "narrow"},
+                     {.name = "b", .model = "narrow", .allow_signature_change = true}}));
+  EXPECT_THAT(Listed(), ElementsAre("a2", "b1"));
+}
+
 }  // namespace
 }  // namespace aotiserve
