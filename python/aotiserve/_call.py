@@ -64,8 +64,9 @@ class Call:
         if tensor.dtype != "bfloat16":
             array = np.frombuffer(bytearray(tensor.data), tensor.dtype).reshape(shape)
             return self._torch.from_numpy(array) if self._torch else array
-        if not self._torch:
-            raise TypeError(f"{tensor.name} is bfloat16, which numpy lacks; pass torch tensors")
+        if not self._torch:  # Numpy has no bfloat16, which is the upper half of a float32.
+            widened = np.frombuffer(tensor.data, "<u2").astype(np.uint32) << 16
+            return widened.view(np.float32).reshape(shape)
         bits = np.frombuffer(bytearray(tensor.data), np.int16).reshape(shape)
         return self._torch.from_numpy(bits).view(self._torch.bfloat16)
 
@@ -75,12 +76,25 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if dataclasses.is_dataclass(value) and not isinstance(value, Mapping):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif isinstance(value, list | tuple):
+        if _holds_only_numbers(value):
+            raise TypeError(
+                f"{name} is a {type(value).__name__} of numbers, which has no dtype. Write "
+                "np.array(..., dtype=...) with the dtype in model.signature(), such as np.int64 "
+                "or np.float32. If it is a constant that was fixed at export, pass None instead"
+            )
         value = dict(enumerate(value))
     if isinstance(value, Mapping):
         for key, child in value.items():
             yield from _leaves(f"{name}.{key}", child)
     elif value is not None:
         yield name, value
+
+
+def _holds_only_numbers(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return bool(value) and all(map(_holds_only_numbers, value))
+    # A numpy scalar is a 0-d input, though np.float64 is also a float.
+    return isinstance(value, int | float) and not isinstance(value, np.generic)
 
 
 def _rebuild(node: Any, outputs: Mapping[str, Any]) -> Any:

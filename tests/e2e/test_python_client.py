@@ -11,6 +11,8 @@ import pytest
 import torch
 
 import aotiserve
+from aotiserve._call import Call
+from aotiserve._messages import message
 from tests.e2e.harness import assert_same, entry
 from tests.models.basic import Mlp
 from tests.models.case import ROOT, eager, expected
@@ -37,6 +39,41 @@ def test_numpy_arrays_in_give_numpy_arrays_out(server, layout):
 def test_a_constant_is_refused_since_the_server_would_ignore_it(server):
     with pytest.raises(TypeError, match="input_1 is of type int"):
         server.model(Nested)(None, 5)
+
+
+def echoed(value, **changes):
+    """The result of a call whose reply is its own input, with `changes` to that tensor's fields."""
+    call = Call("model", 0, ["x"], 0, (), {"x": value})
+    (sent,) = call.request.inputs
+    fields = {"name": "x", "dtype": sent.dtype, "shape": sent.shape, "data": sent.data} | changes
+    return call.result(message("InferResponse")(outputs=[fields]))["x"]
+
+
+def test_a_bfloat16_reply_to_numpy_arrays_is_widened_exactly():
+    bits = np.arange(2**16, dtype="<u2").reshape(256, 256)
+    result = echoed(bits, dtype="bfloat16")
+    wanted = torch.from_numpy(bits).view(torch.bfloat16).float().numpy()
+    assert (result.dtype, result.flags.writeable) == (np.float32, True)
+    np.testing.assert_array_equal(result, wanted)
+    assert isinstance(echoed(np.uint16(0x3F80), dtype="bfloat16"), np.ndarray)
+
+
+@pytest.mark.parametrize("shape", [(), (2, 3), (0,), (2, 0)])
+@pytest.mark.parametrize("dtype", ["uint16", "uint32", "uint64"])
+def test_unsigned_and_empty_tensors_survive_the_trip(dtype, shape):
+    array = np.full(shape, np.iinfo(dtype).max - 1, dtype)
+    np.testing.assert_array_equal(echoed(array), array, strict=True)
+    np.testing.assert_array_equal(echoed(torch.from_numpy(array)).numpy(), array, strict=True)
+
+
+def test_an_empty_bfloat16_tensor_survives_the_trip():
+    result = echoed(torch.empty(2, 0, dtype=torch.bfloat16))
+    assert (result.shape, result.dtype) == ((2, 0), torch.bfloat16)
+
+
+def test_a_list_of_numbers_is_refused_with_what_to_write():
+    with pytest.raises(TypeError, match=r"^x\.ids is a list of numbers.*np\.array\(.*dtype="):
+        echoed({"ids": [[1, 2]]})
 
 
 def test_asyncio_calls_run_together(server):
