@@ -1,9 +1,13 @@
 """Compiles a model, and embeds what a stock package loses. docs/exporting.md has the format."""
 
+import contextlib
 import inspect
 import json
 import os
+import shutil
 import sys
+import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +17,8 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
+from aotiserve._check import check_package
+from aotiserve._examples import copy_tensors
 from aotiserve._index_ranges import index_ranges
 
 FORMAT = 1
@@ -26,15 +32,23 @@ def export(
     *,
     dynamic_shapes: Any = None,
     inductor_configs: Mapping[str, Any] | None = None,
+    check: bool = True,
 ) -> Path:
     """Runs torch.export.export and aoti_compile_and_package, and writes an ordinary .pt2 to `path`.
 
     The server then knows the names of positional arguments and of each Dim, the declared bounds,
     and which values an input that indexes an embedding may hold.
+
+    With `check`, it compares the package with `model`, on the example and at a second size. It
+    raises RuntimeError if they disagree, and warns if it cannot tell. An export that fails leaves
+    `path` as it was.
     """
     kwargs = dict(kwargs or {})
     if isinstance(dynamic_shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
         dynamic_shapes = dynamic_shapes.dynamic_shapes(model, args, kwargs)  # type: ignore[no-untyped-call]
+    # Torch compiles arguments that share a tensor as one input. The copies come after the step
+    # above, which knows tensors by their identity.
+    args, kwargs = copy_tensors((args, kwargs))
     # The machine that serves rarely has as many cores as the one that exports.
     configs: dict[str, Any] = {"cpp.dynamic_threads": True, **(inductor_configs or {})}
     with torch.no_grad():
@@ -43,11 +57,33 @@ def export(
             **configs.get("aot_inductor.metadata", {}),
             "aotiserve": json.dumps(describe(model, program, dynamic_shapes)),
         }
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with torch.no_grad(), _draft_of(Path(path)) as draft:
         torch._inductor.aoti_compile_and_package(
-            program, package_path=os.fspath(path), inductor_configs=configs
+            program, package_path=os.fspath(draft), inductor_configs=dict(configs)
         )
+        if check:
+            result = check_package(draft, model, program, (args, kwargs), configs)
+            if result.mismatch:
+                raise RuntimeError(
+                    f"{path} was not written, because the compiled model is wrong: "
+                    f"{result.mismatch}. If you expect that difference, pass check=False"
+                )
+            for gap in result.gaps:
+                warnings.warn(f"{path} is not fully checked: {gap}", stacklevel=2)
     return Path(path)
+
+
+@contextlib.contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    """A file that replaces `path` in one step, unless the block raises."""
+    target = path.resolve()  # A link keeps pointing at the package.
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".aotiserve-", dir=target.parent) as folder:
+        draft = Path(folder, path.name)  # Torch names the archive's top folder after the file.
+        yield draft
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
 
 
 def describe(

@@ -1,11 +1,16 @@
-"""The metadata that aotiserve.export embeds. test_packaging.py serves a package that has it."""
+"""aotiserve.export's metadata and its check. test_packaging.py serves a package that it wrote."""
+
+import warnings
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.export import Dim
 
+import aotiserve
 from aotiserve._export import describe
-from tests.models.case import eager
+from tests.models.case import BATCH, eager
 from tests.models.signatures import Derived, Nested
 
 
@@ -75,3 +80,157 @@ def overwrite_first(ids):
 def test_a_range_is_embedded_only_if_every_value_is_looked_up(prepare, bounds):
     (described,) = metadata(Lookup(prepare), (torch.ones(2, 3, dtype=torch.int32),))["inputs"]
     assert described.get("range") == bounds
+
+
+class Images(torch.nn.Module):
+    """It writes to an input and to a buffer, and a CPU compiles it for at most 15 rows."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = torch.nn.Conv2d(3, 2, 1)
+        self.register_buffer("calls", torch.zeros(2, 1, 1))
+
+    def forward(self, a, rest, *, c):
+        self.calls += 1
+        return self.conv(a.mul_(2) + 10 * rest["b"][0] + 100 * c) + self.calls, None, len(a.shape)
+
+
+def test_arguments_that_share_a_tensor_stay_apart(tmp_path):
+    """The one test here that compiles, so it also covers what needs a real package."""
+
+    def images():
+        return torch.randn(15, 3, 4, 4).contiguous(memory_format=torch.channels_last)
+
+    model, x, rows = Images(), images(), []
+    model.register_forward_pre_hook(lambda _, args: rows.append(args[0].shape[0]))
+    original, view = x.clone(), x[:]
+    shapes = torch.export.ShapesCollection()
+    shapes[x] = shapes[view] = BATCH
+    path = tmp_path / "m.pt2"
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*not fully checked")
+        aotiserve.export(model, path, (x, {"b": [x]}), {"c": view}, dynamic_shapes=shapes)
+    assert torch.equal(x, original)
+    assert not model.calls.any()
+    checked_rows = rows[-2:]
+
+    a, b, c = images(), images(), images()
+    got = torch._inductor.aoti_load_package(path)(a.clone(), {"b": [b]}, c=c)
+    torch.testing.assert_close(got[0], model(a, {"b": [b]}, c=c)[0], rtol=1e-3, atol=1e-3)
+    assert checked_rows == [15, 14]
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *x):
+        return self.function(*x)
+
+
+@pytest.fixture
+def export(tmp_path, monkeypatch):
+    """export(f, g, x) exports `f` as if the compiler had turned it into `g`, in no time."""
+
+    def write(program, package_path, inductor_configs):
+        Path(package_path).write_text("new")
+
+    def run(function, compiled, *args, dims=None, **options):
+        loader = SimpleNamespace(boxed_run=lambda inputs: [compiled(*inputs)])
+        package = SimpleNamespace(loader=loader)
+        monkeypatch.setattr(torch._inductor, "aoti_load_package", lambda *_, **__: package)
+        shapes = {"x": dims or (BATCH,) * len(args)}
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            path = aotiserve.export(
+                Function(function), tmp_path / "m.pt2", args, dynamic_shapes=shapes, **options
+            )
+        assert path.read_text() == "new"
+        return " ".join(str(w.message) for w in caught if "not fully checked" in str(w.message))
+
+    monkeypatch.setattr(torch._inductor, "aoti_compile_and_package", write)
+    return run
+
+
+def test_a_package_that_is_wrong_at_a_second_size_replaces_nothing(export, tmp_path):
+    (tmp_path / "m.pt2").write_text("old")
+    wrong = (lambda x: {"share": x / x.shape[0]}, lambda x: x / 4, torch.ones(4, 2))
+    message = r"output\['share'\] differs in 10 of 10 .* 0.25 .* 0.2, .* resized to x_0 \[5, 2\]"
+    with pytest.raises(RuntimeError, match=message):
+        export(*wrong)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+    assert export(*wrong, check=False) == ""
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_huge_values_widen_no_other_margin(export, dtype):
+    def masked(x):
+        return torch.cat([x, torch.full_like(x, -1e9), torch.full_like(x, -1e9)], 1)
+
+    x = torch.randn(4, 8, dtype=dtype)
+    assert export(masked, lambda x: masked(x) * (1 + torch.finfo(dtype).eps), x) == ""
+    with pytest.raises(RuntimeError, match="differs in"):
+        export(masked, lambda x: masked(x + 0.5), x)
+
+
+def test_the_second_size_obeys_derived_and_automatic_dims(export):
+    def thirds(x, y, z):
+        return x.sum() + y.sum() + (z.sum() if z.shape[0] % 3 == 0 else 0)
+
+    def compiled(*inputs):
+        sizes.append([len(x) for x in inputs])
+        return thirds(*inputs)
+
+    sizes, k = [], Dim("k", max=8)
+    dims = ({0: 4 * k}, {0: k + 1}, {0: Dim.AUTO})
+    assert export(thirds, compiled, torch.ones(8), torch.ones(3), torch.ones(6), dims=dims) == ""
+    assert sizes == [[8, 3, 6], [12, 4, 9]]
+
+
+def test_ids_and_offsets_stay_valid_at_the_second_size(export):
+    def bags(table, ids, offsets):
+        assert torch.compiler.is_exporting() or (offsets.diff() >= 0).all()
+        return torch.nn.functional.embedding_bag(ids, table, offsets)
+
+    args = (torch.randn(5, 2), torch.tensor([4, 0, 4, 1]), torch.tensor([0, 1, 4]))
+    assert export(bags, bags, *args, dims=({0: Dim.DYNAMIC},) * 3) == ""
+
+
+def test_inputs_that_eager_refuses_never_reach_the_package(export):
+    def refuses(x):
+        torch._assert_async(x.sum() == 4)
+        return x + 1
+
+    sizes = []
+    warning = export(refuses, lambda x: sizes.append(len(x)) or x + 1, torch.ones(4))
+    assert "only the example's size" in warning
+    assert sizes == [4]
+
+
+def test_a_random_model_is_exported_with_a_warning(export):
+    x, state = torch.ones(4), torch.get_rng_state()
+    assert "random numbers" in export(torch.rand_like, torch.rand_like, x)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_result_that_is_all_rounding_error_is_exported_with_a_warning(export):
+    def nothing(x):
+        return (x - x.mean(1, keepdim=True)).sum(1)
+
+    assert "rounding" in export(nothing, lambda x: nothing(x.flip(1)), torch.randn(4, 100))
+
+
+def test_a_tie_between_repeated_ids_is_exported_with_a_warning(export):
+    best = torch.nn.Sequential(torch.nn.Embedding(5, 1), Function(lambda x: x.argmax(1)))
+    ids = torch.ones(4, 3, dtype=torch.int64)
+    assert "rounding" in export(best, lambda x: best(x) + 2, ids)
+
+
+def test_a_package_that_cannot_run_here_is_exported_with_a_warning(export):
+    def fails(x):
+        raise RuntimeError("no such operator")
+
+    assert "no such operator" in export(torch.neg, fails, torch.ones(4))
+    configs = {"aot_inductor.package_constants_in_so": False}
+    assert "weights" in export(torch.neg, fails, torch.ones(4), inductor_configs=configs)

@@ -92,7 +92,10 @@ class CustomOperator(Case):
 class WithHelper(Case):
     dims = {0: Dim("rows", max=32), 1: Dim("length", min=2, max=50)}
     dynamic_shapes = (None, dims, dims)
-    sources = ("python/aotiserve/_export.py", "python/aotiserve/_index_ranges.py")
+    sources = tuple(
+        f"python/aotiserve/_{name}.py"
+        for name in ("export", "examples", "index_ranges", "check", "difference", "rounding")
+    )
 
     def __init__(self):
         super().__init__()

@@ -1,0 +1,245 @@
+"""Compares a freshly compiled package with the eager model that it came from."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch._inductor.config
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from aotiserve._difference import TOLERANCES, Difference, difference
+from aotiserve._examples import Arguments, copy_tensors, resized_examples, traced_inputs
+from aotiserve._rounding import RoundingNoise
+
+# A difference is put down to rounding if eager PyTorch, disturbed by RoundingNoise, moves a
+# quarter as far in one of this many runs.
+_DISTURBED_RUNS = 8
+_ROUNDING_FACTOR = 4
+
+# The leaves of one result under their names. None stands for a leaf that holds no numbers.
+_Outputs = list[tuple[str, torch.Tensor | None]]
+
+
+@dataclasses.dataclass
+class CheckResult:
+    mismatch: str | None = None  # How the package is wrong.
+    gaps: list[str] = dataclasses.field(default_factory=list)  # What was not checked, and why.
+
+
+def check_package(
+    package: Path,
+    model: torch.nn.Module,
+    program: ExportedProgram,
+    example: Arguments,
+    configs: Mapping[str, Any],
+) -> CheckResult:
+    """Runs both on `example` and at a second size. `program` and `configs` made `package`.
+
+    It changes neither the model, the example nor the state of torch's random numbers.
+    """
+    if reason := _why_unsafe_to_run(program, configs):
+        return CheckResult(gaps=[reason])
+    result = CheckResult()
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=_gpus(program)):
+            _Check(model, program, result).run(package, example)
+    except Exception as error:  # That the check cannot run here is no evidence against a package.
+        result.gaps.append(_summary(error))
+    return result
+
+
+class _CannotCheck(Exception):
+    """Its text says which step failed."""
+
+
+@contextlib.contextmanager
+def _step(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise _CannotCheck(f"{failure} ({_summary(error)})") from error
+
+
+class _Check:
+    """Each side runs the same calls in the same order, so buffers that they write stay in step."""
+
+    def __init__(
+        self, model: torch.nn.Module, program: ExportedProgram, result: CheckResult
+    ) -> None:
+        self._model = model
+        self._program = program
+        self._result = result
+        self._gpus = _gpus(program)
+        self._precision = _precision(program)
+        self._tolerance = TOLERANCES[self._precision]
+        self._calls: list[Arguments] = []
+
+    def run(self, package: Path, example: Arguments) -> None:
+        # Eager goes first: it raises on a bad index, where a compiled kernel aborts the process.
+        before = self._random_state()
+        wanted = self._choose_calls(example)
+        is_random = self._random_state() != before
+        for number, got in enumerate(self._run_package(package)):
+            for leaf, (name, want) in enumerate(wanted[number]):
+                if want is None or not (found := self._compare(got[leaf], want)).too_large:
+                    continue
+                text = f"{name} {found.description}, for {self._sizes(number)}"
+                if is_random:
+                    self._result.gaps.append("the model draws random numbers; is it in eval mode?")
+                    return
+                if not self._is_rounding(found, want, number, leaf):
+                    self._result.mismatch = text
+                    return
+                self._result.gaps.append(f"{text}, but rounding moves eager PyTorch as far")
+
+    def _choose_calls(self, example: Arguments) -> list[_Outputs]:
+        """Settles on the calls that eager PyTorch accepts, and returns its results."""
+        failure = None
+        for second in resized_examples(self._program, example):
+            self._calls = [example, second]
+            try:
+                return self._run_eager(self._copy_model(), self._calls)
+            except _CannotCheck as error:
+                failure = str(error)
+        self._calls = [example]
+        wanted = self._run_eager(self._copy_model(), self._calls)
+        if failure:
+            self._result.gaps.append(f"only the example's size was compared, since {failure}")
+        return wanted
+
+    def _copy_model(self) -> torch.nn.Module:
+        # deepcopy refuses a tensor that autograd computed, such as the one that weight_norm keeps.
+        computed = {
+            id(value): value.detach().clone()
+            for module in self._model.modules()
+            for value in vars(module).values()
+            if isinstance(value, torch.Tensor) and not value.is_leaf
+        }
+        with _step("the model cannot be copied"):
+            return copy.deepcopy(self._model, computed)
+
+    def _run_eager(self, model: torch.nn.Module, calls: Sequence[Arguments]) -> list[_Outputs]:
+        results = []
+        for number, (args, kwargs) in enumerate(map(copy_tensors, calls)):
+            with _step(f"eager PyTorch fails on {self._sizes(number)}"):
+                leaves = _named_leaves(model(*args, **kwargs))
+                results.append([(name, _snapshot(value)) for name, value in leaves])
+        return results
+
+    def _run_package(self, package: Path) -> Iterator[list[torch.Tensor | None]]:
+        with _step("torch cannot load it here"):
+            loader = torch._inductor.aoti_load_package(
+                str(package), device_index=self._gpus[0] if self._gpus else -1
+            ).loader
+        for number, call in enumerate(self._calls):
+            with _step(f"it fails on {self._sizes(number)}"):
+                outputs = [_snapshot(x) for x in loader.boxed_run(_tensors(copy_tensors(call)))]
+            yield outputs
+
+    def _compare(self, got: torch.Tensor | None, wanted: torch.Tensor) -> Difference:
+        if got is None:
+            return Difference(torch.inf, torch.inf, "is None, but not in eager PyTorch")
+        if got.dim() == wanted.dim() == 0:  # A Python number has no dtype to agree with.
+            common = torch.promote_types(got.dtype, wanted.dtype)
+            got, wanted = got.to(common), wanted.to(common)
+        return difference(got, wanted, self._tolerance)
+
+    def _is_rounding(self, found: Difference, wanted: torch.Tensor, number: int, leaf: int) -> bool:
+        """No fixed margin suits a near tie in an argmax, or a sum that cancels to nothing."""
+        moves = (self._compare(run[number][leaf][1], wanted) for run in self._disturbed_results)
+        return any(
+            found.worst <= _ROUNDING_FACTOR * move.worst
+            and found.total <= _ROUNDING_FACTOR * move.total
+            for move in moves
+        )
+
+    @functools.cached_property
+    def _disturbed_results(self) -> list[list[_Outputs]]:
+        results = []
+        for seed in range(_DISTURBED_RUNS):
+            model, calls = self._copy_model(), copy_tensors(self._calls)
+            RoundingNoise(self._precision, seed).add_to(model, _tensors(calls))
+            with contextlib.suppress(_CannotCheck):
+                results.append(self._run_eager(model, calls))
+            del model  # One copy of the weights at a time.
+        return results
+
+    def _random_state(self) -> list[list[int]]:
+        states = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, self._gpus)]
+        return [state.tolist() for state in states]
+
+    def _sizes(self, number: int) -> str:
+        names = self._program.graph_signature.user_inputs
+        leaves = pytree.tree_leaves(self._calls[number])
+        shapes = ", ".join(
+            f"{name} {list(leaf.shape)}"
+            for name, leaf in zip(names, leaves, strict=True)
+            if isinstance(leaf, torch.Tensor)
+        )
+        return f"the example {'resized to' if number else 'with'} {shapes or 'no tensors'}"
+
+
+def _why_unsafe_to_run(program: ExportedProgram, configs: Mapping[str, Any]) -> str | None:
+    """Torch's loader accepts these packages, and then crashes the process or runs a compiler."""
+
+    def setting(name: str) -> Any:
+        group, key = name.split(".")
+        return configs.get(name, getattr(getattr(torch._inductor.config, group), key, None))
+
+    if setting("aot_inductor.package_constants_in_so") is False:
+        return "its weights are not in its library"
+    if setting("aot_inductor.package_cpp_only"):
+        return "it holds only source code"
+    if setting("cpp.march") not in (None, "", "native"):
+        return "it was compiled for another CPU"
+    if any(isinstance(value, torch.SymInt | torch.SymFloat) for value in traced_inputs(program)):
+        return "one of its inputs is a dynamic Python number"
+    return None
+
+
+def _traced_tensors(program: ExportedProgram) -> Iterator[torch.Tensor]:
+    for module in program.graph_module.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            yield from _tensors([node.meta.get("val") for node in module.graph.nodes])
+
+
+def _gpus(program: ExportedProgram) -> list[int]:
+    return sorted({x.device.index or 0 for x in _traced_tensors(program) if x.is_cuda})
+
+
+def _precision(program: ExportedProgram) -> torch.dtype:
+    """The least precise dtype that the model computes in, whatever it casts its results to."""
+    dtypes = {x.dtype for x in _traced_tensors(program)}
+    if _gpus(program):
+        dtypes.add(torch.float16)  # cuDNN computes float32 as TF32, which has as few digits.
+    return max(dtypes & TOLERANCES.keys(), key=TOLERANCES.__getitem__, default=torch.float32)
+
+
+def _tensors(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def _named_leaves(result: Any) -> list[tuple[str, Any]]:
+    try:
+        leaves = pytree.tree_leaves_with_path(result)
+    except ValueError:  # A container was registered without names for its children.
+        return [(f"output {i}", leaf) for i, leaf in enumerate(pytree.tree_leaves(result))]
+    return [(f"output{pytree.keystr(path)}", leaf) for path, leaf in leaves]
+
+
+def _snapshot(value: Any) -> torch.Tensor | None:
+    """A copy on the CPU, since an output may be a buffer that the next call writes to."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().to("cpu", copy=True)
+    return torch.tensor(value, device="cpu") if isinstance(value, int | float) else None
+
+
+def _summary(error: Exception) -> str:
+    line = str(error).strip().partition("\n")[0]
+    return line if isinstance(error, _CannotCheck) else f"{type(error).__name__}: {line}"
