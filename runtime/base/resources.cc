@@ -1,6 +1,7 @@
 #include "runtime/base/resources.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -62,6 +63,13 @@ MemoryUse HostMemory(const std::filesystem::path& cgroup, const std::filesystem:
                          v1["total_mapped_file"];
   container.used -= std::max<int64_t>(cached, 0);
   return container;
+}
+
+int64_t ResidentBytes(int pid) {
+  int64_t mapped_pages = 0;
+  int64_t resident_pages = 0;
+  std::ifstream("/proc/" + std::to_string(pid) + "/statm") >> mapped_pages >> resident_pages;
+  return resident_pages * getpagesize();
 }
 
 void ReturnFreeMemory() {

@@ -19,6 +19,9 @@ struct MemoryUse {
 MemoryUse HostMemory(const std::filesystem::path& cgroup = "/sys/fs/cgroup",
                      const std::filesystem::path& meminfo = "/proc/meminfo");
 
+// The resident memory of a process, or 0 if it has ended.
+int64_t ResidentBytes(int pid);
+
 // Gives the system what this process has freed.
 void ReturnFreeMemory();
 

@@ -4,6 +4,8 @@
 
 #include <absl/log/log.h>
 
+#include "config/text.h"
+
 namespace aotiserve {
 namespace {
 
@@ -24,14 +26,16 @@ void Complete(std::vector<std::shared_ptr<Job>> finished) {
 
 }  // namespace
 
-Batcher::Batcher(const RunContext& context, Options options,
-                 std::vector<std::unique_ptr<Executor>> executors)
-    : context_(context),
+Batcher::Batcher(const Signature& batched, const Signature& compiled, const RunContext& context,
+                 Options options, std::vector<std::unique_ptr<Executor>> executors)
+    : batched_(batched),
+      compiled_(compiled),
+      context_(context),
       options_(std::move(options)),
       executors_(std::move(executors)),
-      scheduler_(context.signature, options_.limits, static_cast<int>(executors_.size()),
-                 context.metrics),
+      scheduler_(batched, options_.limits, static_cast<int>(executors_.size()), context.metrics),
       expirer_([this](const std::stop_token& stop) { ExpireRequests(stop); }) {
+  if (options_.audit.share > 0) audit_.emplace(batched, context, options_.audit);
   for (const std::unique_ptr<Executor>& executor : executors_) {
     std::promise<void> prepared;
     const std::future<void> done = prepared.get_future();
@@ -58,11 +62,36 @@ Batcher::~Batcher() {  // NOLINT(bugprone-exception-escape): each FailureOr is c
 }
 
 Ticket Batcher::Submit(Request request) {
+  const bool alone = !BindForBatching(request.inputs);
+  if (alone) {
+    absl::StatusOr<std::vector<int64_t>> dims = BindDims(compiled_, request.inputs.tensors);
+    if (!dims.ok()) {
+      std::move(request.done)(
+          WithContext("it has to run alone, just as it was sent", dims.status()));
+      return kNoTicket;
+    }
+    request.inputs.dims = *std::move(dims);
+  }
   Ticket ticket = 0;
-  Update(
-      [&](Scheduler& scheduler) { ticket = scheduler.Submit(std::move(request), MonotonicNow()); });
+  Update([&](Scheduler& scheduler) {
+    ticket = scheduler.Submit(std::move(request), MonotonicNow(), alone ? &compiled_ : nullptr);
+  });
   work_changed_.NotifyOne();
   return ticket;
+}
+
+bool Batcher::BindForBatching(ValidInputs& inputs) const {
+  if (failed_audit_) return false;
+  if (inputs.dims.size() != batched_.dims.size()) {  // Some are tied.
+    absl::StatusOr<std::vector<int64_t>> tied = BindDims(batched_, inputs.tensors);
+    if (!tied.ok()) return false;
+    inputs.dims = *std::move(tied);
+  }
+  // No probe shows that an empty input may be merged, filled or padded. A jagged one only leaves
+  // its rows empty.
+  return std::ranges::equal(inputs.dims, batched_.dims, [](int64_t size, const Dim& dim) {
+    return size > 0 || dim.role == Dim::Role::kJagged;
+  });
 }
 
 void Batcher::Cancel(Ticket ticket) {
@@ -120,10 +149,16 @@ void Batcher::Work(Executor& executor) {
       Update([&](Scheduler& scheduler) { scheduler.Retry(*batch, MonotonicNow()); });
     });
     if (outcome.device_lost) device_lost_ = true;  // Before any caller hears of it.
+    const auto sample = audit_ ? audit_->Pick(*batch, outcome) : std::nullopt;
     Update([&](Scheduler& scheduler) {
       scheduler.Finish(*std::move(batch), std::move(outcome.results), outcome.took);
     });
     if (outcome.device_lost) return CountInstance(-1);
+    if (sample && !audit_->Check(*sample, executor)) {
+      failed_audit_ = true;
+      Update([](Scheduler& scheduler) { scheduler.StopMerging(); });
+      work_changed_.NotifyAll();
+    }
   }
 }
 

@@ -12,6 +12,7 @@
 #include <absl/functional/function_ref.h>
 
 #include "runtime/base/mutex.h"
+#include "runtime/batching/audit.h"
 #include "runtime/batching/run_batch.h"
 #include "runtime/batching/scheduler.h"
 
@@ -24,6 +25,7 @@ class Batcher {
  public:
   struct Options {
     BatchLimits limits;
+    Audit::Options audit;
     // When a run counts as hung, where no worker can be killed for it.
     absl::Duration hung_after = absl::InfiniteDuration();
     std::string padding_hint;  // Logged once, if differing shapes keep requests apart.
@@ -34,9 +36,10 @@ class Batcher {
     std::function<void(Executor&)> prepare;
   };
 
-  // What `context` refers to must outlive this.
-  Batcher(const RunContext& context, Options options,
-          std::vector<std::unique_ptr<Executor>> executors);
+  // Requests batch by the signature `batched`. One that cannot runs alone, as it was sent, if that
+  // fits `compiled`. Both signatures, and what `context` refers to, must outlive this.
+  Batcher(const Signature& batched, const Signature& compiled, const RunContext& context,
+          Options options, std::vector<std::unique_ptr<Executor>> executors);
   Batcher(const Batcher&) = delete;
   Batcher& operator=(const Batcher&) = delete;
   // Returns once every request is complete.
@@ -51,6 +54,8 @@ class Batcher {
   void Drain();
 
  private:
+  // Whether a request can batch. If so, its dims become those of `batched_`.
+  bool BindForBatching(ValidInputs& inputs) const;
   // Calls `change` under the lock, and then completes the jobs that have finished.
   void Update(absl::FunctionRef<void(Scheduler&)> change);
   void Work(Executor& executor);
@@ -59,9 +64,13 @@ class Batcher {
   void CountInstance(int change);
   void ExpireRequests(const std::stop_token& stop);
 
+  const Signature& batched_;
+  const Signature& compiled_;
   const RunContext context_;
   const Options options_;
   const std::vector<std::unique_ptr<Executor>> executors_;
+  std::optional<Audit> audit_;
+  std::atomic<bool> failed_audit_ = false;
   std::atomic<bool> device_lost_ = false;
   std::atomic<int64_t> batches_kept_apart_ = 0;
 

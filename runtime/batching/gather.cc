@@ -1,10 +1,10 @@
 #include "runtime/batching/gather.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include <absl/strings/str_cat.h>
 
+#include "runtime/batching/jagged.h"
 #include "runtime/tensor/resize.h"
 
 namespace aotiserve {
@@ -14,20 +14,18 @@ Failure WrongShape(const auto&... parts) {
   return {Failure::Kind::kWrongShape, absl::StrCat(parts...)};
 }
 
-void Stage(Requests requests, size_t input, const std::optional<Tensor>& pad, bool by_rows,
-           const StagedInput& staged) {
-  std::span<std::byte> rest = staged.bytes;
-  const size_t row_bytes = by_rows ? rest.size() / staged.shape[0] : 0;
-  for (const ValidInputs* request : requests) {
-    const Tensor& tensor = request->tensors[input];
-    Shape shape = staged.shape;
-    if (by_rows) shape[0] = tensor.shape[0];
-    const size_t size = by_rows ? row_bytes * shape[0] : rest.size();
-    CopyResized(tensor, shape, pad, rest.first(size));
-    rest = rest.subspan(size);
-  }
-  for (; !rest.empty(); rest = rest.subspan(row_bytes)) {
-    std::copy_n(rest.data() - row_bytes, row_bytes, rest.data());
+void Stage(const Signature& signature, Requests requests, size_t input, const StagedInput& staged) {
+  const TensorSpec& spec = signature.inputs[input];
+  if (const std::optional<RowsAxis> rows = signature.RowsAxisOf(spec)) {
+    int64_t used = 0;
+    for (const ValidInputs* request : requests) {
+      const Tensor& tensor = request->tensors[input];
+      CopyAlong(rows->axis, used, tensor, staged.shape, spec.pad, staged.bytes);
+      used += tensor.shape[rows->axis];
+    }
+    RepeatAlong(rows->axis, used, staged.shape, staged.bytes);
+  } else {
+    CopyResized(requests[0]->tensors[input], staged.shape, spec.pad, staged.bytes);
   }
   if (staged.dtype != DType::kBool) return;
   // Clients may send any byte for true. Kernels assume 1.
@@ -45,15 +43,17 @@ Shape WithActualSizes(Shape predicted, const Shape& actual) {
 bool CanGrowTo(const Signature& signature, std::span<const int64_t> dims,
                std::span<const int64_t> target) {
   for (size_t i = 0; i < dims.size(); ++i) {
-    const bool exact = signature.dims[i].role == Dim::Role::kExact;
-    if (exact ? dims[i] != target[i] : dims[i] > target[i]) return false;
+    const Dim::Role role = signature.dims[i].role;
+    const bool grows = dims[i] > 0 && (role == Dim::Role::kRows || role == Dim::Role::kPadded);
+    if (grows ? dims[i] > target[i] : dims[i] != target[i]) return false;
   }
   return true;
 }
 
 }  // namespace
 
-int64_t RowsOf(const ValidInputs& request) {
+int64_t RowsOf(const Signature& signature, const ValidInputs& request) {
+  if (const std::optional<size_t> rows_dim = signature.RowsDim()) return request.dims[*rows_dim];
   const bool has_rows = !request.tensors.empty() && !request.tensors[0].shape.empty();
   return has_rows ? request.tensors[0].shape[0] : 1;
 }
@@ -67,11 +67,12 @@ int64_t BytesOf(const ValidInputs& request) {
 std::vector<int64_t> RunDims(const Signature& signature, Requests requests) {
   std::vector<int64_t> dims(signature.dims.size());
   for (size_t i = 0; i < dims.size(); ++i) {
-    const bool adds_up = signature.dims[i].role == Dim::Role::kRows;
+    const Dim::Role role = signature.dims[i].role;
+    const bool adds_up = role == Dim::Role::kRows || role == Dim::Role::kJagged;
     for (const ValidInputs* request : requests) {
       dims[i] = adds_up ? dims[i] + request->dims[i] : std::max(dims[i], request->dims[i]);
     }
-    dims[i] = signature.dims[i].RoundUp(dims[i]);
+    if (role != Dim::Role::kJagged) dims[i] = signature.dims[i].RoundUp(dims[i]);
   }
   for (const std::vector<int64_t>& graph : signature.graph_sizes) {
     if (CanGrowTo(signature, dims, graph)) return graph;
@@ -104,8 +105,14 @@ Layout LayOut(const Signature& signature, std::span<const int64_t> dims) {
 std::vector<StagedInput> Gather(const Signature& signature, Requests requests, const Layout& layout,
                                 std::span<std::byte> staging) {
   std::vector<StagedInput> inputs = Locate(layout, staging);
+  const std::vector<JaggedFeature> features = JaggedFeatures(signature);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    Stage(requests, i, signature.inputs[i].pad, signature.RowsDim().has_value(), inputs[i]);
+    const auto feature = std::ranges::find(features, i, &JaggedFeature::offsets);
+    if (feature == features.end()) {
+      Stage(signature, requests, i, inputs[i]);
+    } else {
+      StageOffsets(*feature, signature.RowsDim().value(), requests, inputs[i]);
+    }
   }
   return inputs;
 }
@@ -132,44 +139,69 @@ FailureOr<std::vector<std::vector<Tensor>>> Scatter(const Signature& signature,
       return WrongShape(signature.outputs.Label(i), " has shape ", ToString(output->shape),
                         ", not the predicted ", ToString(spec.ShapeAt(dims)));
     }
+    const std::optional<RowsAxis> rows = signature.RowsAxisOf(spec);
     int64_t first = 0;
     for (size_t r = 0; r < requests.size(); ++r) {
-      const int64_t rows = RowsOf(*requests[r]);
-      const Tensor own = signature.RowsDim() ? output->Rows(first, rows) : *output;
+      const int64_t count = rows ? requests[r]->dims[rows->dim] : 0;
+      const Tensor own = rows ? output->Slice(rows->axis, first, count) : *output;
       results[r].push_back(Trim(spec, own, requests[r]->dims));
-      first += rows;
+      first += count;
     }
   }
   return results;
 }
 
-ValidInputs SliceRows(ValidInputs request, size_t rows_dim, int64_t first, int64_t count) {
-  request.dims[rows_dim] = count;
-  for (Tensor& tensor : request.tensors) tensor = tensor.Rows(first, count);
-  return request;
+ValidInputs SliceRows(const Signature& signature, const ValidInputs& request, int64_t first,
+                      int64_t count) {
+  ValidInputs part = request;
+  std::vector<int64_t> starts(request.dims.size(), first);
+  part.dims[signature.RowsDim().value()] = count;
+  const std::vector<JaggedFeature> features = JaggedFeatures(signature);
+  for (const JaggedFeature& feature : features) {
+    starts[feature.dim] = feature.Start(request, first);
+    part.dims[feature.dim] = feature.Start(request, first + count) - starts[feature.dim];
+  }
+  for (size_t i = 0; i < part.tensors.size(); ++i) {
+    const TensorSpec& spec = signature.inputs[i];
+    if (const std::optional<RowsAxis> rows = signature.RowsAxisOf(spec)) {
+      part.tensors[i] = request.tensors[i].Slice(rows->axis, starts[rows->dim],
+                                                 spec.shape[rows->axis].Evaluate(part.dims));
+    }
+  }
+  for (const JaggedFeature& feature : features) {
+    const Tensor offsets = part.tensors[feature.offsets];
+    part.tensors[feature.offsets] = Tensor::Generate(offsets.dtype, offsets.shape, [&](size_t at) {
+      return static_cast<double>(offsets.IntegerAt(at) - starts[feature.dim]);
+    });
+  }
+  return part;
 }
 
-FailureOr<std::vector<Tensor>> JoinRows(const Pieces& pieces, int64_t rows) {
+FailureOr<std::vector<Tensor>> JoinRows(const Signature& signature, const Pieces& pieces,
+                                        const ValidInputs& whole) {
   std::vector<Tensor> joined;
   for (const Tensor& first : pieces.begin()->second) {
     const size_t output = joined.size();
+    const auto [axis, dim] = signature.RowsAxisOf(signature.outputs[output]).value();
     Shape shape = first.shape;
-    int64_t next_row = 0;
+    int64_t rows = 0;
     for (const auto& [row, piece] : pieces) {
       const Shape& own = piece[output].shape;
-      if (own.empty() || row != next_row ||
-          !std::ranges::equal(own | std::views::drop(1), shape | std::views::drop(1))) {
-        break;
-      }
-      next_row += own[0];
+      if (axis >= std::min(own.size(), shape.size())) break;
+      shape[axis] = own[axis];
+      if (own != shape) break;
+      rows += own[axis];
     }
-    if (next_row != rows) {
+    if (rows != whole.dims[dim]) {
       return WrongShape("its pieces gave results that cannot be joined; send fewer rows");
     }
-    shape[0] = rows;
+    shape[axis] = rows;
     joined.push_back(Tensor::Make(first.dtype, shape, [&](std::span<std::byte> to) {
-      auto end = to.begin();
-      for (const auto& [row, piece] : pieces) end = std::ranges::copy(piece[output].bytes, end).out;
+      int64_t used = 0;
+      for (const auto& [row, piece] : pieces) {
+        CopyAlong(axis, used, piece[output], shape, std::nullopt, to);
+        used += piece[output].shape[axis];
+      }
     }));
   }
   return joined;

@@ -14,8 +14,8 @@ namespace aotiserve {
 // they are within the upper bounds.
 using Requests = std::span<const ValidInputs* const>;
 
-// Dim 0 of the first input, or 1 if it has none.
-int64_t RowsOf(const ValidInputs& request);
+// Where the signature has no rows, dim 0 of the first input, or 1 if it has none.
+int64_t RowsOf(const Signature& signature, const ValidInputs& request);
 int64_t BytesOf(const ValidInputs& request);
 
 // The dims at which `requests` run together: their rows in all, their greatest lengths, and each
@@ -29,7 +29,7 @@ int64_t InputBytes(const Signature& signature, std::span<const int64_t> dims);
 Layout LayOut(const Signature& signature, std::span<const int64_t> dims);
 
 // Copies `requests` into `staging`, as `layout` says. If they have fewer rows than the layout, the
-// last row is repeated as filler.
+// last row is repeated as filler. An input without rows is taken from the first request.
 std::vector<StagedInput> Gather(const Signature& signature, Requests requests, const Layout& layout,
                                 std::span<std::byte> staging);
 
@@ -41,11 +41,13 @@ Tensor Trim(const TensorSpec& spec, const Tensor& output, std::span<const int64_
 FailureOr<std::vector<std::vector<Tensor>>> Scatter(const Signature& signature,
                                                     const Outputs& outputs, Requests requests);
 
-// A view of some of a request's rows.
-ValidInputs SliceRows(ValidInputs request, size_t rows_dim, int64_t first, int64_t count);
+// Some of a request's rows, with the whole of each input that has none. It may share their bytes.
+ValidInputs SliceRows(const Signature& signature, const ValidInputs& request, int64_t first,
+                      int64_t count);
 
-// The outputs of such views, each under its first row.
+// The outputs of such slices, each under its first row.
 using Pieces = std::map<int64_t, std::vector<Tensor>>;
-FailureOr<std::vector<Tensor>> JoinRows(const Pieces& pieces, int64_t rows);
+FailureOr<std::vector<Tensor>> JoinRows(const Signature& signature, const Pieces& pieces,
+                                        const ValidInputs& whole);
 
 }  // namespace aotiserve

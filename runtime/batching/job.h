@@ -15,9 +15,11 @@ namespace aotiserve {
 struct Job {
   Ticket ticket;
   Request request;
-  int64_t rows;            // 1 where requests are not merged.
-  int64_t row_bytes;       // Once padded to a size that can run.
-  int64_t rows_taken = 0;  // By batches so far.
+  const Signature& signature;  // The one that it runs by.
+  int64_t rows;                // 1 if that has no rows.
+  int64_t row_bytes = 0;       // Once padded to a size that can run.
+  bool merges = false;         // It may share a batch.
+  int64_t rows_taken = 0;      // By batches so far.
   int pieces_running = 0;
 
   // The scheduler's forecast.
@@ -41,20 +43,23 @@ struct Job {
   // so no piece may still be running.
   void Complete() {
     if (!status.ok()) return std::move(request.done)(status);
-    std::move(request.done)(results.size() == 1 ? std::move(results.begin()->second)
-                                                : JoinRows(results, rows).ToStatusOr());
+    std::move(request.done)(results.size() == 1
+                                ? std::move(results.begin()->second)
+                                : JoinRows(signature, results, request.inputs).ToStatusOr());
   }
 };
 
 // Rows of a job, on their way through a batch.
 class Piece {
  public:
-  // Takes the job's next `rows`. They are all of its rows, unless there is a `rows_dim`.
-  Piece(std::shared_ptr<Job> job, int64_t rows, std::optional<size_t> rows_dim)
+  // Takes the job's next `rows`.
+  Piece(std::shared_ptr<Job> job, int64_t rows)
       : job_(std::move(job)), first_row_(job_->rows_taken) {
     job_->rows_taken += rows;
     ++job_->pieces_running;
-    if (rows < job_->rows) part_ = SliceRows(job_->request.inputs, *rows_dim, first_row_, rows);
+    if (rows < job_->rows) {
+      part_ = SliceRows(job_->signature, job_->request.inputs, first_row_, rows);
+    }
   }
 
   const ValidInputs& inputs() const { return part_ ? *part_ : job_->request.inputs; }
@@ -75,6 +80,8 @@ struct Batch {
   uint64_t id = 0;
   std::vector<Piece> pieces;
   bool kept_apart = false;  // The batch has room, but the other requests differ in shape.
+
+  const Signature& signature() const { return pieces[0].job()->signature; }
 };
 
 }  // namespace aotiserve

@@ -42,10 +42,11 @@ class Window {
 
 }  // namespace
 
-JobQueue::Key JobQueue::KeyOf(const Job& job) const {
+JobQueue::Key JobQueue::KeyOf(const Job& job) {
+  if (!job.merges) return {{-1}, {}};
   Key key;
-  for (size_t i = 0; i < signature_.dims.size(); ++i) {
-    const Dim& dim = signature_.dims[i];
+  for (size_t i = 0; i < job.signature.dims.size(); ++i) {
+    const Dim& dim = job.signature.dims[i];
     const int64_t size = job.request.inputs.dims[i];
     if (dim.role == Dim::Role::kExact) key.first.push_back(size);
     if (dim.role == Dim::Role::kPadded) key.second.push_back(dim.RoundUp(size));
@@ -116,7 +117,9 @@ void JobQueue::VisitGroupsNear(Ticket ticket, absl::FunctionRef<bool(const Group
 }
 
 int64_t JobQueue::RowsNear(Ticket ticket, int64_t enough) const {
-  if (!entries_.contains(ticket)) return 0;
+  const auto entry = entries_.find(ticket);
+  if (entry == entries_.end()) return 0;
+  if (!entry->second.job->merges) return enough;
   int64_t rows = 0;
   VisitGroupsNear(ticket, [&](const Group& group) { return (rows += group.rows) < enough; });
   return rows;

@@ -19,9 +19,6 @@ class JobQueue {
   // How much longer a batch's longest request may be than its shortest.
   static constexpr double kMostStretch = 1.5;
 
-  // `signature` must outlive this.
-  explicit JobQueue(const Signature& signature) : signature_(signature) {}
-
   // Neither a job's progress nor its cost may change while it is here.
   void Push(std::shared_ptr<Job> job);
   // Null if that job is not here.
@@ -44,7 +41,8 @@ class JobQueue {
     return *entries_.at(ticket).group->second.by_rank.begin()->second;
   }
 
-  // The rows that could share a batch with that job, its own too, counted up to about `enough`.
+  // The rows that could share a batch with that job, its own too, counted up to about `enough`. A
+  // job that cannot merge always has enough.
   int64_t RowsNear(Ticket ticket, int64_t enough) const;
   // Visits the other jobs that could, until `visit` returns false: the nearest lengths first, and
   // the most urgent of each.
@@ -57,7 +55,8 @@ class JobQueue {
     ByTime by_rank;
     int64_t rows = 0;
   };
-  // The dims that must agree, then the padded ones as they would run.
+  // The dims that must agree, then the padded ones as they would run. The jobs that cannot merge
+  // have one key, which no shape has.
   using Key = std::pair<std::vector<int64_t>, std::vector<int64_t>>;
   using Groups = std::map<Key, Group>;
   struct Entry {
@@ -65,11 +64,10 @@ class JobQueue {
     Groups::iterator group;
   };
 
-  Key KeyOf(const Job& job) const;
+  static Key KeyOf(const Job& job);
   void Count(const Job& job, Group& group, int sign);
   void VisitGroupsNear(Ticket ticket, absl::FunctionRef<bool(const Group&)> visit) const;
 
-  const Signature& signature_;
   std::map<Ticket, Entry> entries_;
   Groups groups_;
   ByTime by_rank_;

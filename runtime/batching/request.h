@@ -17,6 +17,7 @@ namespace aotiserve {
 
 // Numbers a model's requests in their order of arrival.
 using Ticket = uint64_t;
+inline constexpr Ticket kNoTicket = UINT64_MAX;  // For a request that never reached a queue.
 
 // From best to worst.
 enum class Health : uint8_t {

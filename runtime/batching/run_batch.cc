@@ -9,6 +9,7 @@
 
 #include "config/text.h"
 #include "runtime/batching/gather.h"
+#include "runtime/batching/jagged.h"
 
 namespace aotiserve {
 namespace {
@@ -19,7 +20,7 @@ using Tensors = std::vector<Tensor>;  // One request's outputs.
 RunReport Report(const Signature& signature, Requests requests, absl::Duration took) {
   RunReport report = {.requests = std::ssize(requests), .took = took};
   for (const ValidInputs* request : requests) {
-    report.rows += RowsOf(*request);
+    report.rows += RowsOf(signature, *request);
     report.bytes += BytesOf(*request);
   }
   std::vector<int64_t> dims = RunDims(signature, requests);
@@ -60,7 +61,11 @@ class BatchRetrier {
  public:
   BatchRetrier(Executor& executor, const RunContext& context, const Batch& batch,
                absl::FunctionRef<void()> on_retry)
-      : executor_(executor), context_(context), pieces_(batch.pieces), on_retry_(on_retry) {}
+      : executor_(executor),
+        context_(context),
+        signature_(batch.signature()),
+        pieces_(batch.pieces),
+        on_retry_(on_retry) {}
 
   BatchOutcome AnswerAll() && {
     Group all(pieces_.size());
@@ -103,12 +108,12 @@ class BatchRetrier {
       on_retry_();
     }
     const absl::Time start = MonotonicNow();
-    FailureOr<Outputs> outputs = GatherAndRun(requests);
+    FailureOr<Outputs> outputs = GatherAndRun(executor_, signature_, requests);
     const absl::Duration took = MonotonicNow() - start;
-    context_.metrics.OnRun(Report(context_.signature, requests, took));
+    context_.metrics.OnRun(Report(signature_, requests, took));
     if (outputs.ok()) {
       if (first) took_ = took;
-      return Scatter(context_.signature, outputs.value(), requests);
+      return Scatter(signature_, outputs.value(), requests);
     }
 
     const Failure& failure = outputs.failure();
@@ -120,16 +125,6 @@ class BatchRetrier {
     }
     if (failure.kind == kDeviceLost || failure.kind == kCannotRestart) fatal_ = failure;
     return failure;
-  }
-
-  // This makes the only copy of the requests' bytes.
-  FailureOr<Outputs> GatherAndRun(Requests requests) {
-    const Signature& signature = context_.signature;
-    const Layout layout = LayOut(signature, RunDims(signature, requests));
-    ASSIGN_OR_FAIL(const auto, staging, executor_.Reserve(Extent(layout)));
-    FailureOr<Outputs> outputs = executor_.Run(Gather(signature, requests, layout, staging));
-    if (outputs.ok()) CopyBorrowed(outputs.value());
-    return outputs;
   }
 
   // A death or a lack of memory may be the doing of another instance, or of something outside.
@@ -167,24 +162,23 @@ class BatchRetrier {
 
   // If `failure` may be a lack of memory, runs `request` again in halves of its rows.
   FailureOr<Tensors> RunInHalves(const ValidInputs& request, const Failure& failure) {
-    const std::optional<size_t> rows_dim = context_.signature.RowsDim();
-    const int64_t rows = RowsOf(request);
+    const int64_t rows = RowsOf(signature_, request);
     const bool out_of_memory = failure.kind == kOutOfMemory || failure.kind == kWorkerLost;
-    if (!out_of_memory || !rows_dim || rows == 1) return failure;
+    if (!out_of_memory || !signature_.RowsDim() || rows < 2) return failure;
     Pieces halves;
     for (const auto& [first, count] : {std::pair(0L, rows / 2), {rows / 2, rows - rows / 2}}) {
-      const ValidInputs half = SliceRows(request, *rows_dim, first, count);
+      const ValidInputs half = SliceRows(signature_, request, first, count);
       FailureOr<std::vector<Tensors>> ran = Run(std::array{&half});
       ASSIGN_OR_FAIL(Tensors, outputs,
                      ran.ok() ? std::move(ran.value()[0]) : RunInHalves(half, ran.failure()));
       halves[first] = std::move(outputs);
     }
-    return JoinRows(halves, rows);
+    return JoinRows(signature_, halves, request);
   }
 
   // Logs a request that has failed alone, and gives the error for its caller.
   absl::Status Blame(const Piece& piece, Failure failure) const {
-    const std::string advice = SuggestRange(context_.signature, piece.inputs(), failure);
+    const std::string advice = SuggestRange(signature_, piece.inputs(), failure);
     if (failure.kind == kCrashed) {
       failure.message.insert(0, "the model failed: ");
     } else if (failure.kind == kWorkerLost && context_.stateful) {
@@ -198,6 +192,7 @@ class BatchRetrier {
 
   Executor& executor_;
   const RunContext& context_;
+  const Signature& signature_;
   const std::vector<Piece>& pieces_;
   absl::FunctionRef<void()> on_retry_;
   std::vector<Result> results_ = std::vector<Result>(pieces_.size());
@@ -208,6 +203,17 @@ class BatchRetrier {
 };
 
 }  // namespace
+
+// This makes the only copy of the requests' bytes.
+FailureOr<Outputs> GatherAndRun(Executor& executor, const Signature& signature, Requests requests) {
+  const std::vector<int64_t> dims = RunDims(signature, requests);
+  RETURN_IF_FAILED(CheckJaggedDims(signature, dims));
+  const Layout layout = LayOut(signature, dims);
+  ASSIGN_OR_FAIL(const auto, staging, executor.Reserve(Extent(layout)));
+  FailureOr<Outputs> outputs = executor.Run(Gather(signature, requests, layout, staging));
+  if (outputs.ok()) CopyBorrowed(outputs.value());
+  return outputs;
+}
 
 BatchOutcome RunBatch(Executor& executor, const RunContext& context, const Batch& batch,
                       absl::FunctionRef<void()> on_retry) {

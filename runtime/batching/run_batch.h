@@ -12,7 +12,6 @@ namespace aotiserve {
 
 // What all of a model's batches share.
 struct RunContext {
-  const Signature& signature;
   ModelMetrics& metrics;
   FaultLog& faults;
   bool stateful = false;  // A run may change the model, so no request runs twice.
@@ -23,6 +22,9 @@ struct BatchOutcome {
   std::optional<absl::Duration> took;  // Nothing if the run failed.
   bool device_lost = false;            // The executor will never run again.
 };
+
+// One run, with no retry.
+FailureOr<Outputs> GatherAndRun(Executor& executor, const Signature& signature, Requests requests);
 
 // A batch that fails runs again in parts, so that a piece is blamed only if it fails alone.
 // docs/failures.md gives the rules.

@@ -35,24 +35,34 @@ absl::Status StatusOf(Refusal why, const BatchLimits& limits) {
   }
 }
 
+RunSize SizeOf(const Signature& signature, const ValidInputs& request) {
+  std::vector<int64_t> dims = RunDims(signature, std::array{&request});
+  const int64_t rows = signature.RowsDim() ? RowsOf(signature, request) : 1;
+  for (size_t i = 0; i < dims.size(); ++i) {
+    if (signature.dims[i].role == Dim::Role::kRows) dims[i] = 1;
+    if (signature.dims[i].role == Dim::Role::kJagged) dims[i] /= rows;
+  }
+  return {rows, InputBytes(signature, dims)};
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const Signature& signature, BatchLimits limits, int instances,
                      ModelMetrics& metrics)
     : signature_(signature),
       limits_(limits),
+      jagged_room_(signature),
+      merges_(signature.Merges()),
       instances_(instances),
-      metrics_(metrics),
-      queue_(signature) {}
+      metrics_(metrics) {}
 
-Ticket Scheduler::Submit(Request request, absl::Time now) {
+Ticket Scheduler::Submit(Request request, absl::Time now, const Signature* own) {
   Expire(now);
-  std::vector<int64_t> dims = RunDims(signature_, std::array{&std::as_const(request.inputs)});
-  const std::optional<size_t> rows_dim = signature_.RowsDim();
-  const int64_t rows = rows_dim ? request.inputs.dims[*rows_dim] : 1;
-  if (rows_dim) dims[*rows_dim] = 1;
+  const Signature& signature = own != nullptr ? *own : signature_;
+  const RunSize size = SizeOf(signature, request.inputs);
   const Ticket ticket = next_ticket_++;
-  auto job = std::make_shared<Job>(ticket, std::move(request), rows, InputBytes(signature_, dims));
+  auto job = std::make_shared<Job>(ticket, std::move(request), signature, size.rows, size.row_bytes,
+                                   merges_ && own == nullptr);
   ++in_flight_;
   Forecast(*job);
 
@@ -149,7 +159,7 @@ absl::Duration Scheduler::Predict(int64_t rows, int64_t row_bytes) const {
 void Scheduler::Forecast(Job& job) const {
   const int64_t least = std::min(job.rows, limits_.max_batch_size);
   const absl::Duration third = (job.request.urgency.deadline - job.request.arrival) / 3;
-  int64_t rows = limits_.max_batch_size;
+  int64_t rows = job.merges ? limits_.max_batch_size : least;
   absl::Duration run = Predict(rows, job.row_bytes);
   if (run > third) {
     const absl::Duration allowed = std::max(third, Predict(least, job.row_bytes) * 1.5);
@@ -187,7 +197,7 @@ bool Scheduler::IsTooLate(const Job& job, absl::Time now) const {
 
 absl::Time Scheduler::HoldUntil() const {
   const bool can_grow =
-      limits_.max_batch_size > 1 && !draining_ && queue_.size() < limits_.max_queue;
+      merges_ && limits_.max_batch_size > 1 && !draining_ && queue_.size() < limits_.max_queue;
   if (!can_grow || limits_.max_delay == absl::ZeroDuration()) return absl::InfinitePast();
   // A delay spends a quarter of a request's time at most, less what the queue needs to run.
   const Job& pressed = queue_.FirstToExpire();
@@ -212,12 +222,18 @@ const Job* Scheduler::FindFullBatch() {
 Batch Scheduler::Form(const Job& first, absl::Time now) {
   const int64_t most = limits_.max_batch_size;
   RunSize size = {std::min(first.RowsLeft(), most), first.row_bytes};
+  JaggedRoom room = jagged_room_;
+  if (first.signature.RowsDim()) {
+    size.rows = std::max<int64_t>(room.Fit(first.request.inputs, first.rows_taken, size.rows), 1);
+    room.Take(first.request.inputs, first.rows_taken, size.rows);
+  }
   absl::Time deadline = first.request.urgency.deadline;
   std::vector<std::pair<Ticket, int64_t>> members = {{first.ticket, size.rows}};
   int skips = 0;
   const auto consider = [&](const Job& job) {
     // Only a request that has to be split anyway is cut to fit.
-    const int64_t rows = job.rows > most ? std::min(job.RowsLeft(), most - size.rows) : job.rows;
+    const int64_t rows =
+        job.rows > most ? std::min(job.RowsLeft(), most - size.rows) : job.RowsLeft();
     const RunSize grown = {size.rows + rows, std::max(size.row_bytes, job.row_bytes)};
     const absl::Time tightest = std::min(deadline, job.request.urgency.deadline);
     const auto in_time = [&] {
@@ -226,23 +242,27 @@ Batch Scheduler::Form(const Job& first, absl::Time now) {
       const bool free = run <= Predict(size.rows, size.row_bytes);
       return now + run * (free ? 1 : kSafetyMargin) <= tightest;
     };
-    if (grown.rows > most || (tightest != absl::InfiniteFuture() && !in_time())) {
+    if (grown.rows > most || room.Fit(job.request.inputs, job.rows_taken, rows) < rows ||
+        (tightest != absl::InfiniteFuture() && !in_time())) {
       return ++skips < kMostSkips;
     }
     members.emplace_back(job.ticket, rows);
+    room.Take(job.request.inputs, job.rows_taken, rows);
     size = grown;
     deadline = tightest;
     return size.rows < most;
   };
-  if (size.rows < most) queue_.VisitNear(first.ticket, consider);
+  const bool merges = merges_ && first.merges;
+  if (merges && size.rows < most) queue_.VisitNear(first.ticket, consider);
 
-  Batch batch = {.id = next_batch_++, .kept_apart = size.rows < most && queue_.HasSeveralShapes()};
+  Batch batch = {.id = next_batch_++,
+                 .kept_apart = merges && size.rows < most && queue_.HasSeveralShapes()};
   const std::optional<size_t> rows_dim = signature_.RowsDim();
   for (const auto& [ticket, rows] : members) {
     std::shared_ptr<Job> job = queue_.Remove(ticket);
     if (job->rows_taken == 0) metrics_.OnDequeued(now - job->request.arrival);
     job->cost -= job->cost * rows / job->RowsLeft();
-    batch.pieces.emplace_back(job, rows, rows_dim);
+    batch.pieces.emplace_back(job, rows);
     if (job->RowsLeft() > 0) queue_.Push(std::move(job));
   }
   if (rows_dim) size.rows = signature_.dims[*rows_dim].RoundUp(size.rows);

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "runtime/batching/jagged.h"
 #include "runtime/batching/job_queue.h"
 #include "runtime/batching/run_times.h"
 #include "runtime/telemetry/metrics.h"
@@ -15,7 +16,7 @@
 namespace aotiserve {
 
 struct BatchLimits {
-  int64_t max_batch_size = 1;  // In rows, and within the model's bound. 1 if it does not merge.
+  int64_t max_batch_size = 1;  // In rows, and within the model's bound. 1 if it has no rows.
   absl::Duration max_delay = absl::ZeroDuration();
   int64_t max_queue = 1024;  // In requests.
   int64_t max_queue_bytes = INT64_MAX;
@@ -23,10 +24,11 @@ struct BatchLimits {
 
 class Scheduler {
  public:
-  // `signature` and `metrics` must outlive this.
+  // Requests merge by `signature`. It and `metrics` must outlive this.
   Scheduler(const Signature& signature, BatchLimits limits, int instances, ModelMetrics& metrics);
 
-  Ticket Submit(Request request, absl::Time now);
+  // With a signature of its `own`, which has no rows and outlives this, the request runs alone.
+  Ticket Submit(Request request, absl::Time now, const Signature* own = nullptr);
   // Rows that are already running finish first.
   void Cancel(Ticket ticket, absl::Time now);
 
@@ -49,6 +51,9 @@ class Scheduler {
 
   // From now on, no request waits for a fuller batch.
   void Drain() { draining_ = true; }
+
+  // From now on, the requests that wait run one at a time.
+  void StopMerging() { merges_ = false; }
 
   // The jobs that have a result or an error, each exactly once. Complete them outside any lock.
   std::vector<std::shared_ptr<Job>> TakeFinished() { return std::exchange(finished_, {}); }
@@ -75,6 +80,8 @@ class Scheduler {
 
   const Signature& signature_;
   const BatchLimits limits_;
+  const JaggedRoom jagged_room_;  // Of an empty batch.
+  bool merges_;
   int instances_;
   ModelMetrics& metrics_;
 

@@ -4,6 +4,7 @@
 #include <iterator>
 #include <ranges>
 #include <set>
+#include <tuple>
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
@@ -127,7 +128,8 @@ absl::Status CompareReplies(const Signature& before, const Signature& after, con
 Signature WithoutDeclaredBounds(Signature signature) {
   for (Dim& dim : signature.dims) {
     if (dim.declared_by != Source::kManifest) continue;
-    const Interval accepted = dim.Accepted();
+    const Interval accepted = dim.widened.value_or(dim.bounds);
+    dim.may_be_empty = true;  // Only `dims` allows or forbids that.
     dim.widened = {accepted.min <= dim.declared->min ? 0 : accepted.min,
                    accepted.max >= dim.declared->max ? INT64_MAX : accepted.max};
   }
@@ -143,7 +145,7 @@ std::vector<Dims> TellingRequests(const Signature& signature) {
   Dims stepped;
   Dims most;
   for (const Dim& dim : signature.dims) {
-    const Interval accepted = dim.Accepted();
+    const Interval accepted = dim.widened.value_or(dim.bounds);
     least.push_back(accepted.min);
     stepped.push_back(std::min(accepted.min + 1, accepted.max));
     most.push_back(std::min(accepted.max, kHuge));
@@ -154,6 +156,9 @@ std::vector<Dims> TellingRequests(const Signature& signature) {
       requests.emplace_back(least)[dim] = (*values)[dim];
     }
   }
+  for (size_t dim = 0; dim < least.size(); ++dim) {
+    if (signature.dims[dim].may_be_empty) requests.emplace_back(least)[dim] = 0;
+  }
   // A product of several unbounded dims would overflow.
   for (size_t dim = 0; dim < most.size(); ++dim) {
     if (most[dim] == kHuge) most[dim] = stepped[dim];
@@ -163,9 +168,8 @@ std::vector<Dims> TellingRequests(const Signature& signature) {
 }
 
 bool Accepts(const Signature& signature, const Dims& dims) {
-  return std::ranges::equal(signature.dims, dims, [](const Dim& dim, int64_t size) {
-    return dim.Accepted().Contains(size);
-  });
+  return std::ranges::equal(signature.dims, dims,
+                            [](const Dim& dim, int64_t size) { return dim.Accepts(size); });
 }
 
 // Goes by the sizes of a request, so the two signatures may number and name their dims as they
@@ -196,6 +200,19 @@ absl::Status CompareAt(const Dims& dims, const Signature& before, const Signatur
   return absl::OkStatus();
 }
 
+// These settings decide what is filled, split and padded, and editing them is how wrong replies are
+// stopped.
+bool EditsBatching(const ModelConfig& before, const ModelConfig& after) {
+  const auto settings = [](const ModelConfig& config) {
+    std::set<std::string> padded_or_jagged;
+    for (const TensorConfig& input : config.inputs) {
+      if (input.pad || input.offsets_into) padded_or_jagged.insert(input.tensor);
+    }
+    return std::tuple(config.batching.enabled, config.tolerance, padded_or_jagged);
+  };
+  return before.path == after.path && settings(before) != settings(after);
+}
+
 }  // namespace
 
 absl::Status CheckSameInterface(const ModelInterface& before, const ModelInterface& after) {
@@ -208,7 +225,11 @@ absl::Status CheckSameInterface(const ModelInterface& before, const ModelInterfa
   RETURN_IF_ERROR(CompareRanges(was.inputs, is.inputs));
   const Signature lenient =
       before.config.dims == after.config.dims ? is : WithoutDeclaredBounds(is);
-  for (const Dims& dims : TellingRequests(was)) RETURN_IF_ERROR(CompareAt(dims, was, is, lenient));
+  if (!EditsBatching(before.config, after.config)) {
+    for (const Dims& dims : TellingRequests(was)) {
+      RETURN_IF_ERROR(CompareAt(dims, was, is, lenient));
+    }
+  }
   return CompareReplies(was, is, edited_outputs);
 }
 

@@ -15,7 +15,7 @@ struct ModelInterface {
 };
 
 // Names the first way in which `after` would refuse a request that `before` takes, or would reply
-// in another form. What an edit of the entry's `dims`, `range` or `name` asks for does not count.
+// in another form. What an edit of the entry itself asks for does not count.
 absl::Status CheckSameInterface(const ModelInterface& before, const ModelInterface& after);
 
 }  // namespace aotiserve

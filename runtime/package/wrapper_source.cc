@@ -44,7 +44,8 @@ class WrapperReader {
     static const LazyRE2 kInput = {R"re(inputs_info_\[\d+\]\.name = "arg(\d+)_1";)re"};
     static const LazyRE2 kConstant = {
         R"re(constants_info_\[\d+\]\.(name|original_fqn) = "(.*)";)re"};
-    static const LazyRE2 kSpec = {R"re((in|out)_spec_ = R"\((.*)\)";)re"};
+    // A long spec follows its `=` as one literal to a line.
+    static const LazyRE2 kSpec = {R"re((?:(in|out)_spec_ =)? ?(?:R"\((.*)\)")?;?)re"};
     static const LazyRE2 kOnCpu = {
         R"(constants_info_\[\d+\]\.device_type = cached_torch_device_type_cpu;)"};
     int argument = 0;
@@ -57,7 +58,8 @@ class WrapperReader {
       if (kind == "name") last_constant_ = text;
       constant_names_[last_constant_] = text;
     } else if (RE2::FullMatch(line, *kSpec, &kind, &text)) {
-      (kind == "in" ? facts_.in_spec : facts_.out_spec) = text;
+      if (!kind.empty()) reading_in_spec_ = kind == "in";
+      (reading_in_spec_ ? facts_.in_spec : facts_.out_spec) += text;
     } else if (RE2::FullMatch(line, *kOnCpu)) {
       cpu_constants_.push_back(last_constant_);
     }
@@ -101,6 +103,8 @@ class WrapperReader {
     } else {
       ReadUses(line);
       ReadDevices(line);
+      ReadPrecision(line);
+      reductions_.ReadWrapperLine(line, facts_.reductions);
       facts_.data_dependent |= RE2::PartialMatch(line, *kUnbacked);
       facts_.random |= NamesRandomOperator(line);
       facts_.convolves |= absl::StrContains(line, "_convolution");
@@ -153,6 +157,18 @@ class WrapperReader {
     }
   }
 
+  void ReadPrecision(std::string_view line) {
+    static const LazyRE2 kFloat = {R"(cached_torch_dtype_(b?float(?:16|32))\b)"};
+    static const LazyRE2 kQuantized = {R"(cached_torch_dtype_(u?int8|float8)|_q(linear|conv))"};
+    facts_.quantizes |= RE2::PartialMatch(line, *kQuantized);
+    std::string_view name;
+    if (!RE2::PartialMatch(line, *kFloat, &name)) return;
+    DType& coarsest = facts_.coarsest_float;
+    if (coarsest != DType::kBFloat16 && (name != "float32" || coarsest == DType::kFloat64)) {
+      coarsest = ParseDType(name).value_or(coarsest);
+    }
+  }
+
   // A device is passed as its type and its index. Most calls take the index from the runner.
   void ReadDevices(std::string_view line) {
     static const LazyRE2 kVariable = {R"(auto (\w+) = cached_torch_device_type_cuda;)"};
@@ -181,6 +197,8 @@ class WrapperReader {
   absl::flat_hash_map<int, size_t> input_index_;
   absl::flat_hash_map<std::string, std::string> constant_names_;  // From C++'s name to Python's.
   std::string last_constant_;
+  bool reading_in_spec_ = true;
+  ReductionReader reductions_;
   std::vector<std::string> cpu_constants_;
   std::set<std::string> cuda_types_ = {"cached_torch_device_type_cuda"};
   CompiledInput no_input_;  // Takes the lines about arguments that are not the user's.
@@ -233,6 +251,7 @@ void ReadSideFiles(std::string_view kernels, std::string_view proxied, WrapperFa
   RE2::PartialMatch(proxied, *kGpu, &facts.fixed_gpu);
   facts.checks_index |= absl::StrContains(kernels, kIndexCheck);
   facts.random |= NamesRandomOperator(proxied);
+  ReadKernelReductions(kernels, proxied, facts.reductions);
 }
 
 }  // namespace aotiserve

@@ -8,6 +8,9 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/package/reductions.h"
+#include "runtime/tensor/dtype.h"
+
 namespace aotiserve {
 
 struct CompiledAxis {
@@ -43,10 +46,13 @@ struct WrapperFacts {
   bool needs_weights = false;    // It has constants, and the library does not hold them.
   std::string mutated_constant;  // A buffer that a CPU kernel writes to, if any.
   bool random = false;
-  bool data_dependent = false;  // Some size or branch depends on the values in a tensor.
-  bool convolves = false;       // The choice of convolution kernel narrows bounds.
-  bool checks_index = false;    // A bad value can kill the process that runs it.
-  int fixed_threads = 0;        // The OpenMP thread count, if it is compiled in.
+  bool data_dependent = false;             // Some size or branch depends on the values in a tensor.
+  bool convolves = false;                  // The choice of convolution kernel narrows bounds.
+  bool checks_index = false;               // A bad value can kill the process that runs it.
+  bool quantizes = false;                  // It rounds activations to 8 bits.
+  DType coarsest_float = DType::kFloat64;  // Among the tensors that a run makes.
+  Reductions reductions;
+  int fixed_threads = 0;  // The OpenMP thread count, if it is compiled in.
 
   // For a CUDA model.
   std::set<std::string> cpu_constants;  // The weights and buffers that stay on the CPU.

@@ -6,10 +6,13 @@
 #include <absl/strings/str_cat.h>
 
 #include "config/text.h"
+#include "runtime/base/clock.h"
 #include "runtime/executor/torch_error.h"
 
 namespace aotiserve {
 namespace {
+
+constexpr absl::Duration kSlowRun = absl::Milliseconds(300);
 
 // The nearest allowed sizes to `first` for the first dim, which is usually the batch, and to
 // `others` for the rest.
@@ -45,15 +48,16 @@ class Prober {
   absl::StatusOr<ProbeResults> Probe() && {
     if (target_.sample) {
       // At its own sizes: a real input may be valid only as a whole.
-      RETURN_IF_ERROR(WithContext("it fails on the `sample`",
-                                  TryValues(target_.sample->dims, ProbeValues::kSample)));
+      ASSIGN_OR_RETURN(const Dims dims, BindDims(signature_, target_.sample->tensors));
+      RETURN_IF_ERROR(
+          WithContext("it fails on the `sample`", TryValues(dims, ProbeValues::kSample)));
     }
     absl::Status first_failure;
     for (const Dims& dims : {Near(signature_, 3, 8), Near(signature_, 4, 32)}) {
       const Dims base = results_.observations.empty() ? dims : results_.inputs.dims;
       for (const ProbeValues values :
            {ProbeValues::kOnes, ProbeValues::kUniform, ProbeValues::kZeros}) {
-        first_failure.Update(TryValues(base, values));
+        if (!results_.slow) first_failure.Update(TryValues(base, values));
       }
       if (!results_.observations.empty() || signature_.dims.empty()) break;
     }
@@ -63,6 +67,7 @@ class Prober {
           "). If it needs real data, save one request with numpy.savez and add `sample: FILE.npz` ",
           "to its manifest entry"));
     }
+    results_.typical_sizes.resize(results_.observations[0].outputs.size());
     Repeat();
     VarySizes();
     return std::move(results_);
@@ -71,11 +76,13 @@ class Prober {
  private:
   absl::Status TryValues(const Dims& dims, ProbeValues values) {
     ASSIGN_OR_RETURN(ValidInputs inputs, target_.MakeInputs(signature_, dims, values));
+    const absl::Time start = MonotonicNow();
     ASSIGN_OR_RETURN(Outputs outputs, target_.run(signature_, inputs));
+    quickest_ = std::min(quickest_, MonotonicNow() - start);
     // After every run, since the crash of a later one would undo what this one wrote.
     const absl::StatusOr<std::string> weights = target_.digest_weights();
     results_.writes_weights |= weights_.ok() && weights.ok() && *weights != *weights_;
-    if (!HasOnlyNaNs(outputs)) results_.good_values.push_back(values);
+    if (!HasOnlyNaNs(outputs)) NoteGoodRun(values, {inputs, outputs});
     if (!results_.observations.empty()) {
       const Outputs& first = results_.observations[0].outputs;
       results_.data_dependent |= !AllPairs(
@@ -88,6 +95,18 @@ class Prober {
     return absl::OkStatus();
   }
 
+  void NoteGoodRun(ProbeValues values, const Example& run) {
+    results_.good_values.push_back(values);
+    results_.slow = results_.good_values.size() > 1 && quickest_ > kSlowRun;  // The first is cold.
+    if (values == ProbeValues::kUniform) results_.random = run;
+    results_.typical_sizes.resize(run.outputs.size());
+    for (size_t leaf = 0; leaf < run.outputs.size(); ++leaf) {
+      const double size = TypicalSize(run.outputs[leaf].value_or(Tensor()));
+      double& least = results_.typical_sizes[leaf];
+      if (least == 0 || (size > 0 && size < least)) least = size;
+    }
+  }
+
   // One failed run proves nothing. It may have restarted the worker and reset the model's state,
   // though, so two good runs in a row must follow it.
   void Repeat() {
@@ -96,7 +115,7 @@ class Prober {
     for (int attempts = 0; needed > 0 && attempts < 5; ++attempts) {
       const absl::StatusOr<Outputs> again = target_.run(signature_, results_.inputs);
       needed = again.ok() ? needed - 1 : 2;
-      results_.noisy |= again.ok() && !SameOutputs(first, *again, Tolerance::kNone);
+      results_.noisy |= again.ok() && !SameOutputs(first, *again, kBitForBit);
       results_.unrepeatable |= again.ok() && !SameOutputs(first, *again, target_.tolerance);
     }
     results_.unrepeatable |= needed > 0;  // It keeps failing on inputs that it once took.
@@ -118,29 +137,40 @@ class Prober {
     for (size_t i = 0; i < base.size(); ++i) {
       const Interval bounds = signature_.dims[i].bounds;
       next[i] = base[i] < bounds.max ? base[i] + 1 : std::max(base[i] - 1, bounds.min);
-      for (const int64_t size : {Far(signature_, base, i), next[i], bounds.min}) {
+      const bool is_batch = signature_.AxisName(static_cast<int>(i)).ends_with(".0");
+      const int64_t far = results_.slow && is_batch ? bounds.min : Far(signature_, base, i);
+      for (const int64_t size : {far, next[i], bounds.min}) {
         Dims dims = base;
         dims[i] = size;
         if (Observe(dims)) break;
       }
     }
     Observe(next);
-    Observe(Near(signature_, 2, 3));
+    if (!results_.slow) Observe(Near(signature_, 2, 3));
   }
 
   const Signature& signature_;
   const ProbeTarget& target_;
   const absl::StatusOr<std::string> weights_;
   ProbeResults results_;
+  absl::Duration quickest_ = absl::InfiniteDuration();
 };
+
+// DATA_LOSS if the results differ, as they do when a model reads past its inputs.
+absl::Status RunTwice(const Signature& signature, const ProbedModel& model, const Dims& dims) {
+  const auto run = [&] { return model.target.RunAt(signature, dims, model.results.values); };
+  ASSIGN_OR_RETURN(const Outputs first, run(), WithContext("it fails", _));
+  ASSIGN_OR_RETURN(const Outputs second, run(), WithContext("it fails", _));
+  if (model.WhyUnrepeatable() || SameOutputs(first, second, model.target.tolerance)) {
+    return absl::OkStatus();
+  }
+  return absl::DataLossError("it reads past its inputs");
+}
 
 bool Overreads(const Signature& signature, const ProbedModel& model, int dim, int64_t size) {
   Dims dims = model.results.inputs.dims;
   dims[dim] = size;
-  const auto run = [&] { return model.target.RunAt(signature, dims, model.results.values); };
-  const absl::StatusOr<Outputs> first = run();
-  const absl::StatusOr<Outputs> second = first.ok() ? run() : first;
-  return second.ok() && !SameOutputs(*first, *second, model.target.tolerance);
+  return absl::IsDataLoss(RunTwice(signature, model, dims));
 }
 
 }  // namespace
@@ -181,6 +211,52 @@ std::optional<std::string> FindOverread(const Signature& signature, const Probed
 
 bool OverreadsAtSizeOne(const Signature& signature, const ProbedModel& model, int dim) {
   return signature.dims[dim].bounds.Contains(1) && Overreads(signature, model, dim, 1);
+}
+
+absl::Status ProbeEmptyInputs(const Signature& signature, const ProbedModel& model) {
+  const Dims& base = model.results.inputs.dims;
+  Dims all_empty = base;
+  for (size_t i = 0; i < base.size(); ++i) {
+    if (signature.dims[i].may_be_empty) all_empty[i] = 0;
+  }
+  for (size_t i = 0; i < base.size(); ++i) {
+    if (!signature.dims[i].may_be_empty) continue;
+    Dims one_empty = base;
+    one_empty[i] = 0;
+    // A graph with no nodes can have no edges either.
+    absl::Status ran = RunTwice(signature, model, one_empty);
+    if (!ran.ok() && !absl::IsDataLoss(ran)) ran = RunTwice(signature, model, all_empty);
+    if (ran.ok()) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("`dims` allows 0 for ", Quote(signature.dims[i].name), ", but at that size ",
+                     ran.message(), "; start its bounds at 1"));
+  }
+  return absl::OkStatus();
+}
+
+Ties TieLengths(const Signature& signature, const ProbedModel& model) {
+  constexpr size_t kMostLengths = 6;  // A run that fails may cost a restart of the worker.
+  std::vector<int> lengths;
+  for (const TensorSpec& spec : signature.inputs) {
+    for (size_t axis = 1; spec.pad && axis < spec.shape.size(); ++axis) {
+      const std::optional<int> dim = spec.shape[axis].AsSymbol();
+      if (dim && std::ranges::count(lengths, *dim) == 0) lengths.push_back(*dim);
+    }
+  }
+  const auto can_grow = [&](std::initializer_list<int> together) {
+    Dims dims = model.results.inputs.dims;
+    for (const int dim : together) dims[dim] = Far(signature, model.results.inputs.dims, dim);
+    return RunTwice(signature, model, dims).ok();
+  };
+  Ties ties(signature);
+  if (lengths.size() < 2 || lengths.size() > kMostLengths) return ties;
+  for (const int dim : lengths) {
+    if (can_grow({dim})) continue;
+    const auto other = std::ranges::find_if(
+        lengths, [&](int length) { return length != dim && can_grow({dim, length}); });
+    if (other != lengths.end()) ties.Add(dim, *other);
+  }
+  return ties;
 }
 
 absl::Status ProbeBounds(const Signature& signature, const ProbedModel& model) {

@@ -8,6 +8,7 @@
 #include "runtime/package/wrapper_source.h"
 #include "runtime/probing/target.h"
 #include "runtime/signature/outputs.h"
+#include "runtime/signature/ties.h"
 
 namespace aotiserve {
 
@@ -17,6 +18,9 @@ struct ProbeResults {
   ValidInputs inputs;                    // The inputs of that run.
   std::vector<ProbeValues> good_values;  // All that ran at those sizes and gave more than NaNs.
   std::vector<Observation> observations;
+  std::optional<Example> random;      // The run on kUniform, if it is among those.
+  std::vector<double> typical_sizes;  // For each leaf, the least among those runs.
+  bool slow = false;  // Even a small run takes so long that the later probes must be few.
 
   bool writes_weights = false;
   bool unrepeatable = false;    // Two runs on one input gave different answers.
@@ -32,7 +36,7 @@ struct ProbedModel {
   const ModelConfig& config;
   const WrapperFacts& wrapper;  // Empty for a library without its source.
   const ProbeTarget& target;
-  const ProbeResults& results;
+  ProbeResults results;
 
   bool DependsOnData() const { return wrapper.data_dependent || results.data_dependent; }
   // Why a result depends on more than the run's inputs. Nothing if the model is repeatable.
@@ -48,6 +52,13 @@ bool HasOnlyNaNs(const Outputs& outputs);
 // inputs. These two look for that: when one dim is large and the others are small, and at size 1.
 std::optional<std::string> FindOverread(const Signature& signature, const ProbedModel& model);
 bool OverreadsAtSizeOne(const Signature& signature, const ProbedModel& model, int dim);
+
+// Fails unless the model runs at each size of 0 that the manifest allows, and stays within its
+// inputs.
+absl::Status ProbeEmptyInputs(const Signature& signature, const ProbedModel& model);
+
+// Ties each padded length to the one that it cannot outgrow, if there is one.
+Ties TieLengths(const Signature& signature, const ProbedModel& model);
 
 // For a library whose bounds only the manifest gives, in a target that checks its inputs: fails if
 // the library refuses either end of a dim.

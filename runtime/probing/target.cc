@@ -53,6 +53,14 @@ Tensor Integers(const TensorSpec& spec, const Shape& shape, ProbeValues values,
   });
 }
 
+Tensor Offsets(const TensorSpec& spec, const Shape& shape, int64_t values) {
+  const int64_t rows = std::max<int64_t>(shape[0] - (spec.HasClosingOffset() ? 1 : 0), 1);
+  return Tensor::Generate(spec.dtype, shape, [&](size_t row) {
+    const int64_t start = (values * static_cast<int64_t>(row) + rows - 1) / rows;
+    return static_cast<double>(start);
+  });
+}
+
 }  // namespace
 
 absl::StatusOr<ValidInputs> ProbeTarget::MakeInputs(const Signature& signature, const Dims& dims,
@@ -68,7 +76,10 @@ absl::StatusOr<ValidInputs> ProbeTarget::MakeInputs(const Signature& signature, 
       return absl::ResourceExhaustedError(
           absl::StrCat("its inputs take over ", kMostBytes >> 30, " GiB, which no message holds"));
     }
-    if (values == ProbeValues::kSample && sample) {
+    if (spec.offsets_into) {
+      const int64_t count = signature.inputs[*spec.offsets_into].ShapeAt(dims)[0];
+      inputs.tensors.push_back(Offsets(spec, shape, count));
+    } else if (values == ProbeValues::kSample && sample) {
       const Tensor& real = sample->tensors[inputs.tensors.size()];
       inputs.tensors.push_back(
           Tensor::Make(spec.dtype, shape, [&](auto to) { CopyTiled(real, shape, to, seed); }));

@@ -20,6 +20,7 @@ namespace aotiserve {
 using Dims = std::vector<int64_t>;
 
 // Integers stay within their declared range, or else within 0 and 1, except with kHugeIntegers.
+// Offsets always share the values out evenly.
 enum class ProbeValues : uint8_t {
   kSample,  // The sample's values, repeated as far as needed.
   kOnes,
@@ -33,13 +34,19 @@ enum class ProbeValues : uint8_t {
   kHugeIntegers,  // Or the ends of their range.
 };
 
+// One run.
+struct Example {
+  ValidInputs inputs;
+  Outputs outputs;
+};
+
 // The model under test.
 struct ProbeTarget {
   // A run that fails proves nothing, and the next may still work. Each run finds other bytes around
   // its inputs, so a model that reads past them gives other results.
   std::function<absl::StatusOr<Outputs>(const Signature&, const ValidInputs&)> run;
   std::function<absl::StatusOr<std::string>()> digest_weights;
-  Tolerance tolerance = Tolerance::kRounding;
+  Tolerance tolerance;
   std::optional<ValidInputs> sample;  // A real request, if the manifest names one.
 
   // The same arguments give the same inputs. Fails if they would take over 2 GiB.

@@ -2,19 +2,25 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
+#include "runtime/probing/finding.h"
 #include "runtime/probing/warm_up_planner.h"
 
 namespace aotiserve {
 
 struct ProbeVerdict {
   Signature compiled;          // The sizes that can run.
-  Signature accepted;          // The sizes that a request may have, as it can be filled or padded.
-  int64_t max_batch_size = 1;  // In rows. 1 if requests are not merged.
-  std::string merging_reason;  // Why requests are merged, or why they are not.
-  std::string padding_hint;    // The manifest lines that would merge more. Empty if none would.
-  bool repeatable = false;     // The model has no state and draws no random numbers.
-  bool stateful = false;       // A run may change the next one.
+  Signature batched;           // The sizes that can be merged, filled, split or padded to those.
+  Signature accepted;          // Either. It differs from `batched` only if that has tied dims.
+  int64_t max_batch_size = 1;  // In rows. 1 if `batched` has none.
+  Finding merging;
+  std::optional<Finding> splitting;  // For a model that can only split requests.
+  std::string padding;       // What is padded, or what is not and why. Empty if nothing could be.
+  std::string padding_hint;  // What would merge more lengths. Empty if nothing would.
+  std::vector<double> typical_sizes;  // For each output.
+  bool repeatable = false;            // The model has no state and draws no random numbers.
+  bool stateful = false;              // A run may change the next one.
   WarmUpPlan warm_up;
 };
 

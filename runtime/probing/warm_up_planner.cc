@@ -21,11 +21,17 @@ constexpr double kMostMemoryShare = 0.25;
 // A size at which the model fails may cost a restart of the worker.
 constexpr int kMostFailures = 3;
 
-WarmUpInput Stage(const Signature& signature, const ValidInputs& request) {
+WarmUpInput Stage(const Signature& signature, const ValidInputs& request, bool on_gpu) {
   WarmUpInput staged = {LayOut(signature, RunDims(signature, std::array{&request}))};
   staged.bytes.resize(Extent(staged.layout));
-  Gather(signature, std::array{&request}, staged.layout,
-         std::as_writable_bytes(std::span(staged.bytes)));
+  const std::vector<StagedInput> inputs = Gather(signature, std::array{&request}, staged.layout,
+                                                 std::as_writable_bytes(std::span(staged.bytes)));
+  // These values will be repeated or cut to other sizes, and only offsets of 0 are valid at all.
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (signature.inputs[i].offsets_into && on_gpu) {
+      std::ranges::fill(inputs[i].bytes, std::byte{0});
+    }
+  }
   return staged;
 }
 
@@ -166,6 +172,10 @@ class WarmUpPlanner {
 std::optional<std::string_view> WhyNoGraphs(const ProbedModel& model) {
   if (model.WhyUnrepeatable()) return "it keeps state or draws random numbers";
   if (model.DependsOnData()) return "a size or a branch in it depends on the data";
+  const auto holds_offsets = [](const TensorConfig& input) {
+    return input.offsets_into.has_value();
+  };
+  if (std::ranges::any_of(model.config.inputs, holds_offsets)) return "it has a jagged input";
   if (model.wrapper.works_on_cpu ||
       std::ranges::any_of(model.wrapper.inputs, &CompiledInput::on_cpu)) {
     return "part of it runs on the CPU";
@@ -176,11 +186,11 @@ std::optional<std::string_view> WhyNoGraphs(const ProbedModel& model) {
 // Other values may launch other kernels, and a graph is checked on values that it has not seen.
 std::vector<WarmUpInput> VariedInputs(const Signature& signature, const ProbedModel& model) {
   const ValidInputs first = Rebind(signature, model.results.inputs);
-  std::vector<WarmUpInput> all = {Stage(signature, first)};
+  std::vector<WarmUpInput> all = {Stage(signature, first, /*on_gpu=*/true)};
   for (const ProbeValues values : model.results.good_values) {
     const absl::StatusOr<ValidInputs> made = model.target.MakeInputs(signature, first.dims, values);
     if (!made.ok()) continue;
-    WarmUpInput other = Stage(signature, *made);
+    WarmUpInput other = Stage(signature, *made, /*on_gpu=*/true);
     if (std::ranges::count(all, other.bytes, &WarmUpInput::bytes) == 0) {
       all.push_back(std::move(other));
     }
@@ -197,7 +207,8 @@ absl::StatusOr<PlannedWarmUp> PlanWarmUp(const Signature& signature, int64_t max
   WarmUpPlanner planner(device, planned);
   if (device.kind == Device::Kind::kCpu) {
     if (!model.WhyUnrepeatable()) {
-      planned.plan.inputs = {Stage(signature, Rebind(signature, model.results.inputs))};
+      planned.plan.inputs = {
+          Stage(signature, Rebind(signature, model.results.inputs), /*on_gpu=*/false)};
     }
     if (config.cuda_graphs) planner.Warn(kNoGraphs, "it was compiled for the CPU");
     return planned;

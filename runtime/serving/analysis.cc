@@ -32,8 +32,8 @@ absl::StatusOr<std::vector<Device>> PickDevices(const ModelConfig& config,
   for (const Device& device : config.devices) {
     if (device.kind == compiled.kind) continue;
     return absl::InvalidArgumentError(absl::StrCat(
-        "it was compiled for ", built_for.device, ", but the manifest says ", device.ToString(),
-        "; remove `device`, or export the model again on that device"));
+        "it was compiled for ", built_for.device, ", but is set to run on ", device.ToString(),
+        "; remove that setting, or export the model again on that device"));
   }
   std::vector<Device> devices = config.devices.empty() ? std::vector{compiled} : config.devices;
   if (config.every_gpu && compiled.kind == Device::Kind::kCuda) {
@@ -66,7 +66,8 @@ bool NamesAnotherGpu(const Library& library, const std::vector<Device>& devices)
 // size.
 std::pair<bool, std::string> ChooseIsolation(const ModelConfig& config, const Package& package,
                                              const std::vector<Device>& devices,
-                                             const TensorSpecs& inputs) {
+                                             const Signature& signature) {
+  const TensorSpecs& inputs = signature.inputs;
   const Isolation asked = config.isolation;
   if (asked != Isolation::kAuto) return {asked == Isolation::kProcess, "the manifest says so"};
   if (config.tf32 != Tf32::kDefault) return {true, "`tf32` holds for a whole process"};
@@ -75,6 +76,9 @@ std::pair<bool, std::string> ChooseIsolation(const ModelConfig& config, const Pa
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (IsInteger(inputs[i].dtype)) return {true, inputs.Label(i) + " holds integers"};
+  }
+  if (std::ranges::any_of(signature.dims, &Dim::may_be_empty)) {
+    return {true, "an input may be empty"};
   }
   if (!package.wrapper) return {true, "its source is missing"};
   if (package.wrapper->checks_index) return {true, "its kernels check an index"};
@@ -140,18 +144,22 @@ absl::StatusOr<Outputs> RunProbe(Executor& executor, const Signature& signature,
   return outputs;
 }
 
+Tolerance ToleranceOf(const ModelConfig& config, const Package& package, Device device) {
+  return {config.tolerance, package.wrapper ? package.wrapper->coarsest_float : DType::kFloat64,
+          device.kind == Device::Kind::kCuda};
+}
+
 absl::StatusOr<ProbeVerdict> RunProbes(const ModelConfig& config, const Package& package,
                                        const Signature& inputs, Device device,
                                        const StartedWorker& worker, ProbeCost& cost) {
   RETURN_IF_ERROR(worker.status());
   const std::unique_ptr<Executor> executor = std::move((*worker)->MakeExecutors()[0]);
-  ProbeTarget target = {
-      .run =
-          [&](const Signature& signature, const ValidInputs& request) {
-            return RunProbe(*executor, signature, request, cost);
-          },
-      .digest_weights = [&] { return (*worker)->DigestWeights(); },
-      .tolerance = device.kind == Device::Kind::kCuda ? Tolerance::kTF32 : Tolerance::kRounding};
+  ProbeTarget target = {.run =
+                            [&](const Signature& signature, const ValidInputs& request) {
+                              return RunProbe(*executor, signature, request, cost);
+                            },
+                        .digest_weights = [&] { return (*worker)->DigestWeights(); },
+                        .tolerance = ToleranceOf(config, package, device)};
   if (!config.sample.empty()) {
     ASSIGN_OR_RETURN(target.sample, ReadSample(inputs, config.sample),
                      WithContext(config.sample.string(), _));
@@ -176,10 +184,11 @@ absl::StatusOr<Analysis> ReadAndProbe(const ModelConfig& config, std::stop_token
 
   // A model that is not repeatable has one instance, so that its runs happen in one order.
   const bool single = verdict.ok() && !verdict->repeatable;
-  const auto [isolated, reason] = ChooseIsolation(config, package, devices, inputs.inputs);
+  const auto [isolated, reason] = ChooseIsolation(config, package, devices, inputs);
   const Deployment deployment = {single ? std::vector{devices[0]} : devices,
                                  single ? 1 : InstancesOn(devices[0], config), isolated, reason};
-  return Analysis{std::move(package), inputs, std::move(verdict), cost, deployment};
+  const Tolerance tolerance = ToleranceOf(config, package, devices[0]);
+  return Analysis{std::move(package), inputs, std::move(verdict), tolerance, cost, deployment};
 }
 
 }  // namespace
@@ -187,7 +196,7 @@ absl::StatusOr<Analysis> ReadAndProbe(const ModelConfig& config, std::stop_token
 std::vector<std::string> Analysis::Warnings() const {
   const Signature& signature = verdict.ok() ? verdict->accepted : inputs;
   std::vector<std::string> warnings = signature.warnings;
-  std::ranges::move(WarnOfBounds(signature, package.wrapper && package.wrapper->convolves),
+  std::ranges::move(WarnOfBounds(signature, package.wrapper.value_or(WrapperFacts())),
                     std::back_inserter(warnings));
   return warnings;
 }
@@ -204,9 +213,27 @@ std::string Analysis::DescribeDevices() const {
 
 std::string Analysis::DescribeMerging() const {
   if (!verdict.ok()) return "unknown, like the outputs, since it did not run";
-  if (!verdict->accepted.RowsDim()) return "requests are not merged: " + verdict->merging_reason;
-  return absl::StrCat("requests are merged up to ", verdict->max_batch_size,
-                      " rows: ", verdict->merging_reason);
+  const Signature& batched = verdict->batched;
+  std::string text = "requests are not merged: ";
+  if (batched.Merges()) {
+    text = absl::StrCat("requests are merged up to ", verdict->max_batch_size, " rows");
+    std::vector<std::string> tied;
+    for (const Dim& dim : std::span(verdict->accepted.dims).subspan(batched.dims.size())) {
+      tied.push_back(Quote(dim.name));
+    }
+    if (!tied.empty()) {
+      absl::StrAppend(&text, " if they match the other inputs in ", absl::StrJoin(tied, " and "));
+    }
+    text += ": ";
+  }
+  text += verdict->merging.reason;
+  if (verdict->splitting) {
+    absl::StrAppend(&text, "; they are split into parts of ", verdict->max_batch_size,
+                    " rows: ", verdict->splitting->reason);
+  }
+  if (!verdict->padding.empty()) absl::StrAppend(&text, "; ", verdict->padding);
+  if (!verdict->merging.remedy.empty()) absl::StrAppend(&text, ". ", verdict->merging.remedy);
+  return text;
 }
 
 absl::StatusOr<Analysis> Analyse(const ModelConfig& config, std::stop_token stop) {

@@ -28,11 +28,13 @@ struct Analysis {
   Package package;
   Signature inputs;                      // It has no outputs, since only a run shows those.
   absl::StatusOr<ProbeVerdict> verdict;  // Or why the model cannot run on this machine.
+  Tolerance tolerance;
   ProbeCost probe_cost;
   Deployment deployment;
 
   std::vector<std::string> Warnings() const;
   std::string DescribeDevices() const;
+  // With the padding, and on further lines any remedy.
   std::string DescribeMerging() const;
 };
 

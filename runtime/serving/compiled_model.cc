@@ -38,11 +38,15 @@ class CompiledModel final : public Servable {
       std::ranges::move(started, std::back_inserter(executors));
     }
     const BatchingConfig& batching = config.batching;
-    Batcher::Options options = {.limits = {verdict_.max_batch_size, batching.max_delay,
-                                           batching.max_queue, batching.max_queue_bytes},
-                                .dispatch = std::move(dispatch)};
+    Batcher::Options options = {
+        .limits = {verdict_.max_batch_size, batching.max_delay, batching.max_queue,
+                   batching.max_queue_bytes},
+        .audit = {config.audit, analysis_.tolerance, verdict_.typical_sizes},
+        .dispatch = std::move(dispatch)};
     if (!verdict_.padding_hint.empty()) {
-      options.padding_hint = config.name + ": " + verdict_.padding_hint;
+      options.padding_hint = absl::StrCat(
+          config.name, ": requests of different shapes are running in separate batches. ",
+          verdict_.padding_hint);
     }
     absl::Status warmed;
     if (!analysis_.deployment.isolated) {  // A worker times its runs and warms up by itself.
@@ -51,8 +55,9 @@ class CompiledModel final : public Servable {
         if (warmed.ok()) warmed = WarmUp(executor);
       };
     }
-    batcher_.emplace(RunContext{signature(), metrics_, faults_, verdict_.stateful},
-                     std::move(options), std::move(executors));
+    batcher_.emplace(verdict_.batched, verdict_.compiled,
+                     RunContext{metrics_, faults_, verdict_.stateful}, std::move(options),
+                     std::move(executors));
     return warmed;
   }
 
@@ -91,7 +96,7 @@ class CompiledModel final : public Servable {
 
 ServableInfo Describe(const Analysis& analysis) {
   const Deployment& deployment = analysis.deployment;
-  return {analysis.verdict->accepted.RowsDim() ? analysis.verdict->max_batch_size : 0,
+  return {analysis.verdict->batched.Merges() ? analysis.verdict->max_batch_size : 0,
           deployment.devices, deployment.instances,
           absl::StrCat(analysis.DescribeDevices(), deployment.isolated ? ", in a worker; " : "; ",
                        analysis.DescribeMerging()),

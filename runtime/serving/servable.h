@@ -1,6 +1,6 @@
 // The seam between the API and anything that answers requests.
 //
-//   const ServableHandle model = registry.Lookup("bert", 0)->handle;
+//   const ServableHandle model = registry.Lookup("bert")->handle;
 //   ASSIGN_OR_RETURN(ValidInputs inputs, ValidateInputs(model->servable->signature(), given));
 //   model->servable->Submit({inputs, MonotonicNow(), {}, {}, Completion([model](Result) { ... })});
 #pragma once

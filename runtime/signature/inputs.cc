@@ -155,6 +155,27 @@ absl::StatusOr<ShapeSolver::Solution> SolveShapes(const WrapperFacts* wrapper,
   return std::move(solver).Solve();
 }
 
+absl::Status SetOffsets(const TensorConfig& config, const std::string& into, size_t i,
+                        Specs& specs) {
+  const TensorSpecs inputs("input", specs);
+  ASSIGN_OR_RETURN(const size_t values, inputs.Find(into));
+  const TensorSpec& spec = specs[i];
+  if ((spec.dtype != DType::kInt32 && spec.dtype != DType::kInt64) || spec.shape.size() != 1) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        inputs.Label(i), " cannot hold offsets, which are int32 or int64 and have one dim"));
+  }
+  const std::vector<Formula>& shape = specs[values].shape;
+  const std::optional<int> count = shape.empty() ? std::nullopt : shape[0].AsSymbol();
+  if (!count || spec.Has(*count)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("offsets into ", inputs.Label(values),
+                     " need its dim 0 to be dynamic, with a Dim of its own"));
+  }
+  if (config.pad) return absl::InvalidArgumentError("offsets are never padded; remove `pad`");
+  specs[i].offsets_into = values;
+  return absl::OkStatus();
+}
+
 absl::Status RequireBounds(const Signature& signature) {
   const auto dim = std::ranges::find(signature.dims, Source::kDefault, &Dim::bounds_source);
   if (dim == signature.dims.end()) return absl::OkStatus();
@@ -182,6 +203,11 @@ absl::StatusOr<Signature> ReadInputs(const CallSpec& call, const WrapperFacts* w
     if (wrapper == nullptr || !wrapper->inputs[i].used) continue;
     ASSIGN_OR_RETURN(specs[i].strides, CompleteStrides(solution.shapes[i], solution.strides[i]),
                      WithContext(absl::StrCat("input ", Quote(specs[i].name)), _));
+  }
+  for (size_t i = 0; i < specs.size(); ++i) {
+    const TensorConfig* entry = configs[i];
+    if (entry == nullptr || !entry->offsets_into) continue;
+    RETURN_IF_ERROR(WithContext(entry->origin, SetOffsets(*entry, *entry->offsets_into, i, specs)));
   }
   signature.dims = std::move(solution.dims);
   signature.inputs = TensorSpecs("input", std::move(specs));

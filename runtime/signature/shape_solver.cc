@@ -318,6 +318,10 @@ absl::Status ShapeSolver::ApplyConstraints(Solution& solution) const {
     }
     if (both != dim.bounds || dim.bounds_source == Source::kDefault) dim.bounds_source = source;
     dim.bounds = both;
+    // An export declares 0 by default, so only the manifest's counts.
+    if (source != Source::kManifest || bounds.min != 0 || affine->offset != 0) continue;
+    if (both.min > 1) return contradiction(absl::StrCat("it was compiled for ", both.ToString()));
+    dim.may_be_empty = true;
   }
   return absl::OkStatus();
 }

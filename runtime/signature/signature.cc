@@ -11,8 +11,19 @@
 
 namespace aotiserve {
 
+Interval Dim::Accepted() const {
+  const Interval sizes = widened.value_or(bounds);
+  return {may_be_empty ? 0 : sizes.min, sizes.max};
+}
+
 int64_t Dim::RoundUp(int64_t size) const {
+  if (size == 0) return 0;  // Padding or filling nothing would make up data.
   return bounds.min + (std::max(size, bounds.min) - bounds.min + step - 1) / step * step;
+}
+
+bool TensorSpec::Has(int dim) const {
+  return std::ranges::any_of(
+      shape, [&](const Formula& size) { return std::ranges::count(size.Symbols(), dim) > 0; });
 }
 
 Shape TensorSpec::StaticShape() const {
@@ -63,8 +74,12 @@ std::string TensorSpecs::Label(size_t i) const {
 }
 
 void TensorSpecs::Substitute(int dim, const Formula& replacement) {
+  Substitute([&](int symbol) { return symbol == dim ? replacement : Formula::Symbol(symbol); });
+}
+
+void TensorSpecs::Substitute(absl::FunctionRef<Formula(int dim)> replacement) {
   const auto replace = [&](int symbol) {
-    return symbol == dim ? replacement : Formula::Symbol(symbol);
+    return symbol == kUnknownDim ? Formula::Symbol(symbol) : replacement(symbol);
   };
   for (TensorSpec& spec : specs_) {
     for (Formula& size : spec.shape) size = size.Substitute(replace);
@@ -75,6 +90,38 @@ void TensorSpecs::Substitute(int dim, const Formula& replacement) {
 std::optional<size_t> Signature::RowsDim() const {
   const size_t dim = std::ranges::find(dims, Dim::Role::kRows, &Dim::role) - dims.begin();
   return dim < dims.size() ? std::optional(dim) : std::nullopt;
+}
+
+std::optional<RowsAxis> Signature::RowsAxisOf(const TensorSpec& spec) const {
+  for (size_t axis = 0; axis < spec.shape.size(); ++axis) {
+    const std::optional<Formula::Affine> size = spec.shape[axis].AsAffine();
+    if (!size || size->symbol == kUnknownDim) continue;
+    const Dim::Role role = dims[size->symbol].role;
+    if (role == Dim::Role::kRows || role == Dim::Role::kJagged) return {{axis, size->symbol}};
+  }
+  return std::nullopt;
+}
+
+bool Signature::Merges() const {
+  const auto has_rows = [&](const TensorSpec& spec) { return RowsAxisOf(spec).has_value(); };
+  return RowsDim() && std::ranges::all_of(inputs, has_rows);
+}
+
+bool Signature::LeadsWithRows() const {
+  const auto leads = [&](const TensorSpec& spec) {
+    const int dim =
+        spec.shape.empty() ? kUnknownDim : spec.shape[0].AsSymbol().value_or(kUnknownDim);
+    return dim != kUnknownDim && dims[dim].role == Dim::Role::kRows;
+  };
+  return RowsDim() && std::ranges::all_of(inputs, leads) && std::ranges::all_of(outputs, leads);
+}
+
+std::string Signature::AxisName(int dim) const {
+  for (const TensorSpec& spec : inputs) {
+    const size_t axis = std::ranges::find(spec.shape, Formula::Symbol(dim)) - spec.shape.begin();
+    if (axis < spec.shape.size()) return absl::StrCat(spec.name, ".", axis);
+  }
+  return "";
 }
 
 std::string Signature::Describe(const Formula& size) const {

@@ -23,6 +23,7 @@ struct Dim {
     kExact,   // Requests that share a batch agree on it.
     kRows,    // Requests are joined, filled and split along it.
     kPadded,  // Requests are padded along it.
+    kJagged,  // It counts the values of all rows together, and offsets say where each row starts.
   };
 
   std::string name;
@@ -33,9 +34,13 @@ struct Dim {
   Source declared_by = Source::kDefault;
   Role role = Role::kExact;
   std::optional<Interval> widened;  // Set with any other role.
+  bool may_be_empty = false;        // The manifest asks for a size of 0, beside the bounds.
 
   // The sizes that a request may have.
-  Interval Accepted() const { return widened.value_or(bounds); }
+  Interval Accepted() const;
+  bool Accepts(int64_t size) const {
+    return size == 0 ? may_be_empty : widened.value_or(bounds).Contains(size);
+  }
   // The smallest size from `size` up that the model can run, if it is within the upper bound.
   int64_t RoundUp(int64_t size) const;
 };
@@ -52,6 +57,7 @@ struct TensorSpec {
   std::vector<Formula> strides;   // What an input was compiled for. Empty if that is row-major.
   std::optional<Interval> range;  // Of an integer input's values.
   std::optional<Tensor> pad;      // The 0-d value that an input may be padded with.
+  std::optional<size_t> offsets_into;  // The input in whose dim 0 these values start each row.
 
   struct {
     Source name = Source::kDefault;
@@ -60,6 +66,10 @@ struct TensorSpec {
     Source range = Source::kDefault;
   } sources;
 
+  // Whether it holds one offset more than there are rows, which is where the last row ends.
+  bool HasClosingOffset() const { return offsets_into && shape[0].ConstantTerm() == 1; }
+  // Whether any of its sizes depends on `dim`.
+  bool Has(int dim) const;
   // With -1 for each dynamic axis.
   Shape StaticShape() const;
   // With -1 for each unknown size.
@@ -80,6 +90,7 @@ class TensorSpecs {
 
   std::span<Formula> ShapeOf(size_t i) { return specs_[i].shape; }
   // In every shape and stride.
+  void Substitute(absl::FunctionRef<Formula(int dim)> replacement);
   void Substitute(int dim, const Formula& replacement);
 
   const TensorSpec& operator[](size_t i) const { return specs_[i]; }
@@ -93,6 +104,12 @@ class TensorSpecs {
   absl::flat_hash_map<std::string, size_t> index_;
 };
 
+// Where a tensor is joined with those of other requests.
+struct RowsAxis {
+  size_t axis;
+  int dim;  // The rows, or a jagged dim.
+};
+
 struct Signature {
   std::vector<Dim> dims;
   TensorSpecs inputs;
@@ -102,8 +119,16 @@ struct Signature {
   // The dims of each CUDA graph, with smaller graphs first.
   std::vector<std::vector<int64_t>> graph_sizes;
 
-  // The dim whose role is kRows, if requests are merged.
+  // The dim whose role is kRows, if requests are filled and split.
   std::optional<size_t> RowsDim() const;
+  // Nothing for an input that all the rows of a request share, or if there are no rows.
+  std::optional<RowsAxis> RowsAxisOf(const TensorSpec& spec) const;
+  // Whether requests can share a batch, which takes rows in every input.
+  bool Merges() const;
+  // Whether dim 0 of every input and output is the rows.
+  bool LeadsWithRows() const;
+  // "ids.1": a name for `dim` that the manifest's `dims` takes. Empty if no axis holds it alone.
+  std::string AxisName(int dim) const;
   // "4*k", or "?" for an unknown size.
   std::string Describe(const Formula& size) const;
   // "[batch, 500]"

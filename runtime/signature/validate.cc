@@ -8,6 +8,8 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 
+#include "config/text.h"
+
 namespace aotiserve {
 namespace {
 
@@ -54,9 +56,8 @@ absl::Status CheckAlone(const Signature& signature, size_t i, const Tensor& tens
     return Invalid(specs, i, "has shape ", ToString(tensor.shape), ", but the model takes ",
                    signature.DescribeShape(spec));
   }
-  if (std::ranges::any_of(tensor.shape, [](int64_t size) { return size < 1; })) {
-    return Invalid(specs, i, "has shape ", ToString(tensor.shape),
-                   ", but every size must be 1 or more");
+  if (std::ranges::any_of(tensor.shape, [](int64_t size) { return size < 0; })) {
+    return Invalid(specs, i, "has shape ", ToString(tensor.shape), ", but no size may be negative");
   }
   const std::optional<size_t> needed = ByteCount(tensor.dtype, tensor.shape);
   if (needed != tensor.bytes.size()) {
@@ -73,6 +74,40 @@ absl::Status CheckAlone(const Signature& signature, size_t i, const Tensor& tens
   return absl::OkStatus();
 }
 
+// In a batch, values outside a request's own rows would fall to another caller's.
+absl::Status CheckOffsets(const TensorSpecs& specs, size_t i, const Tensor& offsets, size_t into,
+                          int64_t count) {
+  int64_t last = 0;
+  for (size_t at = 0; at < offsets.size(); ++at) {
+    const int64_t offset = offsets.IntegerAt(at);
+    const bool closes = at + 1 == offsets.size() && specs[i].HasClosingOffset();
+    if (offset < (closes ? count : last) || offset > (at == 0 ? 0 : count)) {
+      return Invalid(specs, i, "holds ", offset, " at [", at,
+                     "], but offsets start at 0, never fall",
+                     specs[i].HasClosingOffset() ? ", and end at " : ", and go up to ", count,
+                     ", the length of ", specs.Label(into));
+    }
+    last = offset;
+  }
+  return absl::OkStatus();
+}
+
+// Why a size of `value` is refused for that dim.
+std::string StateBounds(const Signature& signature, const Formula::Affine& size, int64_t value) {
+  constexpr int64_t kLargeBound = 1'000'000;
+  const Dim& dim = signature.dims[size.symbol];
+  const Interval sizes = dim.widened.value_or(dim.bounds);
+  const std::string bounds = absl::StrCat(dim.may_be_empty ? "0 or " : "", sizes.ToString());
+  if (size.scale != 1 || size.offset != 0) {
+    return absl::StrCat("needs a whole ", dim.name, " of ", bounds);
+  }
+  if (value != 0 || dim.bounds.min > 1) return absl::StrCat("must be ", bounds);
+  return absl::StrCat(
+      "must be ", bounds, "; if the model is right for an empty input, add `dims: {",
+      Quote(signature.AxisName(size.symbol)), ": [0, ",
+      sizes.max == INT64_MAX ? kLargeBound : sizes.max, "]}` to its manifest entry");
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<int64_t>> BindDims(const Signature& signature,
@@ -82,20 +117,16 @@ absl::StatusOr<std::vector<int64_t>> BindDims(const Signature& signature,
     return Invalid(specs, i, "has shape ", ToString(tensors[i].shape), ", but dim ", axis, " (",
                    signature.Describe(specs[i].shape[axis]), ") ", rule);
   };
-  std::vector<int64_t> dims(signature.dims.size());
+  std::vector<int64_t> dims(signature.dims.size(), -1);
   std::vector<size_t> bound_by(dims.size());
   for (size_t i = 0; i < specs.size(); ++i) {
     for (size_t axis = 0; axis < specs[i].shape.size(); ++axis) {
       const auto affine = specs[i].shape[axis].AsAffine();
-      if (!affine || dims[affine->symbol] != 0) continue;
+      if (!affine || dims[affine->symbol] >= 0) continue;
       const Dim& dim = signature.dims[affine->symbol];
       const int64_t value = (tensors[i].shape[axis] - affine->offset) / affine->scale;
-      if (!dim.Accepted().Contains(value) || affine->At(value) != tensors[i].shape[axis]) {
-        const bool plain = affine->scale == 1 && affine->offset == 0;
-        return wrong(
-            i, axis,
-            plain ? absl::StrCat("must be ", dim.Accepted().ToString())
-                  : absl::StrCat("needs a whole ", dim.name, " of ", dim.Accepted().ToString()));
+      if (!dim.Accepts(value) || affine->At(value) != tensors[i].shape[axis]) {
+        return wrong(i, axis, StateBounds(signature, *affine, value));
       }
       dims[affine->symbol] = value;
       bound_by[affine->symbol] = i;
@@ -105,6 +136,7 @@ absl::StatusOr<std::vector<int64_t>> BindDims(const Signature& signature,
     for (size_t axis = 0; axis < specs[i].shape.size(); ++axis) {
       const Formula& size = specs[i].shape[axis];
       if (size.Evaluate(dims) == tensors[i].shape[axis]) continue;
+      if (size.AsConstant()) return wrong(i, axis, "is fixed");
       const size_t other = bound_by[size.Symbols().front()];
       return wrong(i, axis,
                    absl::StrCat("must be ", size.Evaluate(dims), ", since ", specs.Label(other),
@@ -122,6 +154,12 @@ absl::StatusOr<ValidInputs> ValidateInputs(const Signature& signature,
     RETURN_IF_ERROR(CheckAlone(signature, i, valid.tensors[i]));
   }
   ASSIGN_OR_RETURN(valid.dims, BindDims(signature, valid.tensors));
+  for (size_t i = 0; i < valid.tensors.size(); ++i) {
+    if (const std::optional<size_t> into = signature.inputs[i].offsets_into) {
+      RETURN_IF_ERROR(CheckOffsets(signature.inputs, i, valid.tensors[i], *into,
+                                   valid.tensors[*into].shape[0]));
+    }
+  }
   return valid;
 }
 

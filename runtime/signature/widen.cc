@@ -5,6 +5,7 @@
 #include <set>
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 
 #include "config/text.h"
 
@@ -31,6 +32,7 @@ std::string FreeName(const Signature& signature, std::string name) {
 
 int AddFixedDim(std::string name, int64_t size, std::optional<Interval> declared,
                 Signature& signature) {
+  if (declared) declared->min = std::max<int64_t>(declared->min, 1);
   signature.dims.push_back({.name = FreeName(signature, std::move(name)),
                             .bounds = {size, size},
                             .bounds_source = Source::kWrapper,
@@ -39,8 +41,11 @@ int AddFixedDim(std::string name, int64_t size, std::optional<Interval> declared
   return static_cast<int>(signature.dims.size()) - 1;
 }
 
-// Dim 0 is the batch, unless the input has no other.
-size_t FirstPaddedAxis(const TensorSpec& spec) { return spec.shape.size() > 1 ? 1 : 0; }
+// Dim 0 is the batch, unless the input has no other or its rows lie elsewhere.
+size_t FirstPaddedAxis(const Signature& signature, const TensorSpec& spec) {
+  const std::optional<RowsAxis> rows = signature.RowsAxisOf(spec);
+  return spec.shape.size() == 1 || (rows && rows->axis > 0) ? 0 : 1;
+}
 
 // Those that `dims` names, or else the first if none is dynamic. Equal sizes share a dim.
 void MakeStaticLengthsDims(std::span<const DimConfig> declared, Signature& signature) {
@@ -48,9 +53,11 @@ void MakeStaticLengthsDims(std::span<const DimConfig> declared, Signature& signa
   for (size_t i = 0; i < signature.inputs.size(); ++i) {
     const TensorSpec& spec = signature.inputs[i];
     if (!spec.pad) continue;
-    const size_t first = FirstPaddedAxis(spec);
+    const size_t first = FirstPaddedAxis(signature, spec);
+    const std::optional<RowsAxis> rows = signature.RowsAxisOf(spec);
     bool chosen = false;
     for (size_t axis = first; axis < spec.shape.size(); ++axis) {
+      if (rows && rows->axis == axis) continue;
       chosen |= !spec.shape[axis].AsConstant() || Declared(declared, signature, i, axis);
     }
     for (size_t axis = first; axis < spec.shape.size(); ++axis) {
@@ -100,27 +107,83 @@ void MakeDerivedSizeTheDim(int symbol, Signature& signature) {
 
 // Why the compiler may have narrowed `bounds`. On a CPU, a convolution changes kernels at 16 rows
 // and a sum at 4096 terms, and the example's size picks the side.
-std::string_view NarrowedBy(Interval bounds, bool convolves) {
-  if (convolves && (bounds.max == 15 || bounds.min == 16)) return "convolution";
-  return bounds.max == 4096 || bounds.min == 4097 ? "sum" : "";
+std::string_view NarrowedBy(const Signature& signature, int index, const WrapperFacts& wrapper) {
+  const Dim& dim = signature.dims[index];
+  const auto [min, max] = dim.bounds;
+  if (dim.bounds_source != Source::kWrapper || min == max || dim.declared == dim.bounds) return "";
+  const bool is_batch = signature.AxisName(index).ends_with(".0");
+  if (wrapper.convolves && is_batch && (max == 15 || min == 16)) return "convolution";
+  return wrapper.reductions.sums && (max == 4096 || min == 4097) ? "sum" : "";
+}
+
+// A batch has no more rows than max_batch_size, but nothing else limits a size.
+std::optional<std::string> WarnOfNoBound(const Signature& signature) {
+  std::vector<std::string> names;
+  std::vector<std::string> entries;
+  for (int i = 0; i < std::ssize(signature.dims); ++i) {
+    const Dim& dim = signature.dims[i];
+    if (dim.bounds.max < INT64_MAX || dim.role == Dim::Role::kRows) continue;
+    names.push_back(Quote(dim.name));
+    const std::string axis = signature.AxisName(i);
+    const int64_t min = dim.Accepted().min;
+    if (axis.empty()) continue;
+    entries.push_back(
+        absl::StrCat(Quote(axis), ": [", min, ", ", std::max<int64_t>(512, min), "]"));
+  }
+  if (names.empty()) return std::nullopt;
+  return absl::StrCat("nothing bounds ", absl::StrJoin(names, " or "),
+                      ", so a long input may read past a table in the model and get a wrong reply; "
+                      "give the largest size that it was made for, as in `dims: {",
+                      absl::StrJoin(entries, ", "), "}`");
 }
 
 }  // namespace
 
-std::optional<int> MakeBatchDim(std::span<const DimConfig> declared, Signature& signature) {
+std::optional<int> MakeStaticBatchDim(std::span<const DimConfig> declared, Signature& signature) {
   if (signature.inputs.size() == 0 || signature.inputs[0].shape.empty()) return std::nullopt;
   const Formula rows = signature.inputs[0].shape[0];
   const int64_t size = rows.AsConstant().value_or(0);
-  if (size < 2) return rows.AsSymbol();  // A static 1 is no evidence of a batch.
+  if (size < 2) return std::nullopt;  // A static 1 is no evidence of a batch.
 
   const int dim = AddFixedDim("batch", size, Declared(declared, signature, 0, 0), signature);
   for (TensorSpecs* specs : {&signature.inputs, &signature.outputs}) {
     for (size_t i = 0; i < specs->size(); ++i) {
       const std::span<Formula> shape = specs->ShapeOf(i);
-      if (!shape.empty() && shape[0] == rows) shape[0] = Formula::Symbol(dim);
+      if (const auto axis = std::ranges::find(shape, rows); axis != shape.end()) {
+        *axis = Formula::Symbol(dim);
+      } else if ((*specs)[i].offsets_into && shape[0] == rows + Formula(1)) {
+        shape[0] = Formula::Symbol(dim) + Formula(1);
+      }
     }
   }
   return dim;
+}
+
+void MakeRows(int dim, bool convolves, Signature& signature) {
+  const auto has_one_less = [&](const TensorSpec& spec) {
+    return std::ranges::count(spec.shape, Formula::Symbol(dim) - Formula(1)) > 0;
+  };
+  const auto counts_offsets = [&](const TensorSpec& spec) {
+    return spec.offsets_into && spec.Has(dim);
+  };
+  Dim& rows = signature.dims[dim];
+  if (std::ranges::any_of(signature.outputs, has_one_less) &&
+      std::ranges::any_of(signature.inputs, counts_offsets)) {
+    const auto less = [](Interval sizes) -> Interval {
+      return {std::max<int64_t>(sizes.min - 1, 1), sizes.max - (sizes.max < INT64_MAX ? 1 : 0)};
+    };
+    rows.name = FreeName(signature, "rows");
+    rows.bounds = less(rows.bounds);
+    if (rows.declared) rows.declared = less(*rows.declared);
+    signature.inputs.Substitute(dim, Formula::Symbol(dim) + Formula(1));
+    signature.outputs.Substitute(dim, Formula::Symbol(dim) + Formula(1));
+  }
+  Widen(Dim::Role::kRows, convolves, rows);
+  for (const TensorSpec& spec : signature.inputs) {
+    if (!spec.offsets_into || !spec.Has(dim)) continue;
+    const int values = signature.inputs[*spec.offsets_into].shape[0].Symbols().at(0);
+    if (values != dim) Widen(Dim::Role::kJagged, convolves, signature.dims[values]);
+  }
 }
 
 absl::StatusOr<std::vector<int>> MakePaddedDims(std::span<const DimConfig> declared,
@@ -133,8 +196,10 @@ absl::StatusOr<std::vector<int>> MakePaddedDims(std::span<const DimConfig> decla
     for (size_t axis = 0; axis < spec.shape.size(); ++axis) {
       for (const int dim : spec.shape[axis].Symbols()) {
         padded.insert(dim);
-        const bool is_rows = signature.dims[dim].role == Dim::Role::kRows;
-        if (!spec.pad || axis < FirstPaddedAxis(spec) || is_rows) unpadded.emplace(dim, i);
+        const bool is_rows = signature.dims[dim].role != Dim::Role::kExact;
+        if (!spec.pad || axis < FirstPaddedAxis(signature, spec) || is_rows) {
+          unpadded.emplace(dim, i);
+        }
       }
     }
   }
@@ -163,35 +228,36 @@ absl::StatusOr<std::vector<int>> MakePaddedDims(std::span<const DimConfig> decla
 
 void Widen(Dim::Role role, bool convolves, Dim& dim) {
   Interval accepted = dim.bounds;
-  if (convolves) accepted.min = 1;
-  if (dim.declared) accepted.min = dim.declared->min;
-  if (role == Dim::Role::kRows) {
+  if (role != Dim::Role::kJagged && (convolves || dim.declared)) {
+    accepted.min = dim.declared ? dim.declared->min : 1;
+  }
+  if (role != Dim::Role::kPadded) {
     accepted.max = dim.declared_by == Source::kManifest ? dim.declared->max : INT64_MAX;
   }
   dim.role = role;
   dim.widened = accepted;
 }
 
-std::vector<std::string> WarnOfBounds(const Signature& signature, bool convolves) {
+std::vector<std::string> WarnOfBounds(const Signature& signature, const WrapperFacts& wrapper) {
   std::vector<std::string> warnings;
-  for (const Dim& dim : signature.dims) {
+  for (int i = 0; i < std::ssize(signature.dims); ++i) {
+    const Dim& dim = signature.dims[i];
     const Interval accepted = dim.Accepted();
     const std::string compiled =
         absl::StrCat(Quote(dim.name), " was compiled for ", dim.bounds.ToString(), " only");
-    const std::string_view cause = NarrowedBy(dim.bounds, convolves);
     if (dim.declared_by != Source::kDefault &&
         (dim.declared->min < accepted.min || dim.declared->max > accepted.max)) {
       warnings.push_back(absl::StrCat("the ", NameOf(dim.declared_by), " declares ",
                                       Quote(dim.name), " as ", dim.declared->ToString(),
                                       ", but only ", accepted.ToString(), " can be served"));
-    } else if (dim.bounds_source == Source::kWrapper && !cause.empty() &&
-               dim.bounds.min < dim.bounds.max) {
+    } else if (const std::string_view cause = NarrowedBy(signature, i, wrapper); !cause.empty()) {
       warnings.push_back(absl::StrCat(compiled, ". If you declared more, a ", cause,
                                       " narrowed it to the side of the example's size"));
-    } else if (dim.bounds_source == Source::kWrapper && accepted.min > 1 && !dim.declared) {
-      warnings.push_back(absl::StrCat(compiled, ", and smaller sizes are refused"));
+    } else if (dim.role == Dim::Role::kRows && accepted.min > 1 && !dim.declared) {
+      warnings.push_back(absl::StrCat(compiled, ", and fewer rows are refused"));
     }
   }
+  if (const auto unbounded = WarnOfNoBound(signature)) warnings.push_back(*unbounded);
   return warnings;
 }
 

@@ -24,6 +24,15 @@ void FaultLog::OnFailedRestart(std::string_view why) {
   Log("failed restart", absl::StrCat("a worker cannot be restarted: ", why));
 }
 
+void FaultLog::OnWrongReply(std::string_view difference) {
+  Log("audit",
+      absl::StrCat(
+          "the audit ran a request again alone, and ", difference,
+          ". Some replies were wrong, so from now on each request runs alone. To keep it "
+          "so, remove `pad` or set `batching: off`; if that is only rounding, raise `tolerance`"),
+      absl::LogSeverity::kError);
+}
+
 void FaultLog::OnFailure(std::string_view why, std::string_view advice, TraceContext trace) {
   const std::string traced =
       trace.traceparent.empty() ? "" : absl::StrCat("; traceparent=", Quote(trace.traceparent));

@@ -15,12 +15,17 @@ class FaultLog {
   FaultLog(std::string model, bool stateful, ModelMetrics& metrics)
       : model_(std::move(model)), stateful_(stateful), metrics_(metrics) {}
 
+  // A worker process has loaded its model, and that process has ended for any reason.
+  void OnWorkerStart(int pid) { metrics_.AddWorker(pid); }
+  void OnWorkerEnd(int pid) { metrics_.RemoveWorker(pid); }
   // A worker process that had loaded its model is gone.
   void OnCrash(std::string_view why);
   void OnRestart(absl::Duration took);
   void OnFailedRestart(std::string_view why);
   // An instance has started without something that it should have, such as its CUDA graphs.
   void OnWarning(std::string_view what) { Log("warning", what); }
+  // The audit has found that a reply was not what its request gives alone.
+  void OnWrongReply(std::string_view difference);
   // A request has failed for good. `advice` says how to prevent that, or is empty.
   void OnFailure(std::string_view why, std::string_view advice, TraceContext trace = {});
 

@@ -6,6 +6,8 @@
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 
+#include "runtime/base/resources.h"
+
 namespace aotiserve {
 namespace {
 
@@ -52,6 +54,9 @@ ModelMetrics::ModelMetrics(const std::string& model, int64_t version)
       restart_seconds_(Counter("aotiserve_worker_restart_seconds_total", "Time spent on that.")),
       state_resets_(Counter("aotiserve_state_resets_total", "Crashes that lost a model's state.")),
       retries_(Counter("aotiserve_retries_total", "Runs that repeated part of a failed batch.")),
+      audit_seconds_(Counter("aotiserve_audit_seconds_total", "Time that the audit has taken.")),
+      worker_memory_(
+          Gauge("aotiserve_worker_resident_memory_bytes", "Resident memory of its workers.")),
       queue_depth_(Gauge("aotiserve_queue_depth", "Requests that wait for a batch.")),
       queue_bytes_(Gauge("aotiserve_queue_bytes", "Input bytes of the requests that wait.")),
       in_flight_(Gauge("aotiserve_requests_in_flight", "Requests that wait or run.")),
@@ -70,6 +75,11 @@ ModelMetrics::ModelMetrics(const std::string& model, int64_t version)
     refusals_.push_back(&Counter("aotiserve_refusals_total",
                                  "Valid requests that were not run, by reason.",
                                  {{"reason", reason}}));
+  }
+  for (const char* result : {"same", "different", "failed"}) {
+    audits_.push_back(&Counter("aotiserve_audits_total",
+                               "Requests that were run again alone, by result.",
+                               {{"result", result}}));
   }
 }
 
@@ -101,6 +111,18 @@ prometheus::Counter& ModelMetrics::Loads(bool succeeded) {
                  {{"result", succeeded ? "ok" : "failed"}});
 }
 
+std::vector<prometheus::MetricFamily> ModelMetrics::Collect() const {
+  std::set<int> workers;
+  {
+    const MutexLock lock(mutex_);
+    workers = workers_;
+  }
+  int64_t bytes = 0;
+  for (const int pid : workers) bytes += ResidentBytes(pid);
+  worker_memory_.Set(static_cast<double>(bytes));
+  return registry_.Collect();
+}
+
 Statistics ModelMetrics::statistics() const {
   const MutexLock lock(mutex_);
   return statistics_;
@@ -130,6 +152,21 @@ void ModelMetrics::OnRestart(absl::Duration took) {
 }
 
 void ModelMetrics::OnRetry() { retries_.Increment(); }
+
+void ModelMetrics::OnAudit(AuditResult result, absl::Duration took) {
+  audits_[static_cast<size_t>(result)]->Increment();
+  audit_seconds_.Increment(absl::ToDoubleSeconds(took));
+}
+
+void ModelMetrics::AddWorker(int pid) {
+  const MutexLock lock(mutex_);
+  workers_.insert(pid);
+}
+
+void ModelMetrics::RemoveWorker(int pid) {
+  const MutexLock lock(mutex_);
+  workers_.erase(pid);
+}
 
 void ModelMetrics::SetQueueState(const QueueState& state) {
   queue_depth_.Set(static_cast<double>(state.queued));

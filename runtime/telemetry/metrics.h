@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,8 @@ enum class Refusal : uint8_t {
   kDown,        // No instance can run.
   kServerFull,  // A limit for all models together.
 };
+
+enum class AuditResult : uint8_t { kSame, kDifferent, kFailed };
 
 struct QueueState {
   int64_t queued = 0;  // Requests.
@@ -64,7 +67,7 @@ class ModelMetrics {
  public:
   ModelMetrics(const std::string& model, int64_t version);
 
-  std::vector<prometheus::MetricFamily> Collect() const { return registry_.Collect(); }
+  std::vector<prometheus::MetricFamily> Collect() const;
   Statistics statistics() const;
 
   void OnLoadAttempt(bool succeeded);
@@ -74,6 +77,10 @@ class ModelMetrics {
   void OnCrash(bool lost_state);
   void OnRestart(absl::Duration took);
   void OnRetry();
+  void OnAudit(AuditResult result, absl::Duration took);
+  // The memory of a worker process counts between these two calls.
+  void AddWorker(int pid);
+  void RemoveWorker(int pid);
 
   void SetQueueState(const QueueState& state);
   void OnRefusal(Refusal why);
@@ -103,6 +110,8 @@ class ModelMetrics {
   prometheus::Counter& restart_seconds_;
   prometheus::Counter& state_resets_;
   prometheus::Counter& retries_;
+  prometheus::Counter& audit_seconds_;
+  prometheus::Gauge& worker_memory_;
   prometheus::Gauge& queue_depth_;
   prometheus::Gauge& queue_bytes_;
   prometheus::Gauge& in_flight_;
@@ -110,9 +119,11 @@ class ModelMetrics {
   prometheus::Gauge& instances_;
   prometheus::Gauge& ready_;
   std::vector<prometheus::Counter*> refusals_;  // By Refusal.
+  std::vector<prometheus::Counter*> audits_;    // By AuditResult.
 
   mutable Mutex mutex_;
   Statistics statistics_ ABSL_GUARDED_BY(mutex_);
+  std::set<int> workers_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace aotiserve

@@ -61,6 +61,31 @@ void CopyTiled(const Tensor& from, const Shape& shape, std::span<std::byte> to, 
   Tile(from.bytes, from.shape, to, shape, first_row);
 }
 
+void CopyAlong(size_t axis, int64_t first, const Tensor& from, const Shape& shape,
+               const std::optional<Tensor>& pad, std::span<std::byte> to) {
+  if (to.empty()) return;
+  Shape own = shape;
+  own[axis] = from.shape[axis];
+  const size_t blocks = BlocksBefore(shape, axis);
+  const size_t step = to.size() / blocks / shape[axis];
+  const size_t size = own[axis] * step;
+  if (blocks == 1) return CopyResized(from, own, pad, to.subspan(first * step, size));
+  const Tensor padded = Resized(from, own, pad);
+  for (size_t block = 0; block < blocks; ++block) {
+    std::ranges::copy(padded.bytes.subspan(block * size, size),
+                      to.subspan((block * shape[axis] + first) * step).begin());
+  }
+}
+
+void RepeatAlong(size_t axis, int64_t kept, const Shape& shape, std::span<std::byte> to) {
+  if (to.empty() || kept == shape[axis]) return;
+  const size_t block = to.size() / BlocksBefore(shape, axis);
+  const size_t step = block / shape[axis];
+  for (; !to.empty(); to = to.subspan(block)) {
+    Repeat(to.subspan((kept - 1) * step, step), to.first(block).subspan(kept * step));
+  }
+}
+
 Tensor Resized(const Tensor& from, const Shape& shape, const std::optional<Tensor>& pad) {
   if (from.shape == shape) return from;
   return Tensor::Make(from.dtype, shape, [&](auto to) { CopyResized(from, shape, pad, to); });

@@ -18,6 +18,14 @@ void CopyResized(const Tensor& from, const Shape& shape, const std::optional<Ten
 void CopyTiled(const Tensor& from, const Shape& shape, std::span<std::byte> to,
                int64_t first_row = 0);
 
+// Writes `from` into part of `to`, which has `shape`, starting at `first` along `axis`. It is
+// padded along the other axes.
+void CopyAlong(size_t axis, int64_t first, const Tensor& from, const Shape& shape,
+               const std::optional<Tensor>& pad, std::span<std::byte> to);
+
+// Overwrites all but the first `kept` entries along `axis` with the last of those.
+void RepeatAlong(size_t axis, int64_t kept, const Shape& shape, std::span<std::byte> to);
+
 // `from` itself, if it has `shape`.
 Tensor Resized(const Tensor& from, const Shape& shape, const std::optional<Tensor>& pad = {});
 

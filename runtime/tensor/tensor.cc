@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <limits>
+#include <numeric>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -80,6 +81,10 @@ std::optional<size_t> ByteCount(DType dtype, const Shape& shape) {
   return count;
 }
 
+size_t BlocksBefore(const Shape& shape, size_t axis) {
+  return std::accumulate(shape.begin(), shape.begin() + axis, size_t{1}, std::multiplies());
+}
+
 Tensor Tensor::Make(DType dtype, Shape shape, absl::FunctionRef<void(std::span<std::byte>)> fill) {
   const size_t count = ByteCount(dtype, shape).value_or(0);
   auto storage = std::make_shared_for_overwrite<std::byte[]>(count);
@@ -112,11 +117,20 @@ int64_t Tensor::IntegerAt(size_t i) const {
   return VisitInteger(dtype, [&]<typename T>(T) { return Saturated(Load<T>(bytes, i)); });
 }
 
-Tensor Tensor::Rows(int64_t first, int64_t count) const {
-  const size_t row_bytes = bytes.size() / shape[0];
-  Tensor rows = {dtype, shape, bytes.subspan(first * row_bytes, count * row_bytes), owner};
-  rows.shape[0] = count;
-  return rows;
+Tensor Tensor::Slice(size_t axis, int64_t first, int64_t count) const {
+  Shape sliced = shape;
+  sliced[axis] = count;
+  if (bytes.empty()) return {dtype, sliced, bytes, owner};
+  const size_t blocks = BlocksBefore(shape, axis);
+  const size_t step = bytes.size() / blocks / shape[axis];
+  const auto part = [&](size_t block) {
+    return bytes.subspan((block * shape[axis] + first) * step, count * step);
+  };
+  if (blocks == 1) return {dtype, sliced, part(0), owner};
+  return Make(dtype, sliced, [&](std::span<std::byte> to) {
+    auto end = to.begin();
+    for (size_t block = 0; block < blocks; ++block) end = std::ranges::copy(part(block), end).out;
+  });
 }
 
 std::optional<size_t> FindOutside(const Tensor& tensor, Interval range) {
@@ -130,8 +144,9 @@ std::optional<size_t> FindOutside(const Tensor& tensor, Interval range) {
       least = std::min(least, value);
       greatest = std::max(greatest, value);
     }
-    if (range.Contains(Saturated(least)) && range.Contains(Saturated(greatest)))
+    if (range.Contains(Saturated(least)) && range.Contains(Saturated(greatest))) {
       return std::nullopt;
+    }
     for (size_t i = 0; i < count; ++i) {
       if (!range.Contains(Saturated(Load<T>(tensor.bytes, i)))) return i;
     }

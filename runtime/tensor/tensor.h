@@ -24,6 +24,9 @@ std::string ToString(const Shape& shape);
 // Nothing if a size is negative or the product overflows.
 std::optional<size_t> ByteCount(DType dtype, const Shape& shape);
 
+// The product of the sizes before `axis`: how many separate blocks a slice along it consists of.
+size_t BlocksBefore(const Shape& shape, size_t axis);
+
 // Little-endian, row-major and immutable. Copies share the bytes, which need not be aligned.
 struct Tensor {
   DType dtype = DType::kFloat32;
@@ -44,8 +47,8 @@ struct Tensor {
   double At(size_t i) const;
   int64_t IntegerAt(size_t i) const;  // For bools and integers. Exact up to INT64_MAX.
 
-  // A view of `count` rows along dim 0.
-  Tensor Rows(int64_t first, int64_t count) const;
+  // `count` entries along `axis`. It shares the bytes, if they lie together.
+  Tensor Slice(size_t axis, int64_t first, int64_t count) const;
 };
 
 // The position of the first element outside `range`, in a tensor of bools or integers.

@@ -1,5 +1,6 @@
 // The `inspect` command. docs/cli.md describes both of its formats.
 #include <algorithm>
+#include <array>
 #include <iostream>
 #include <vector>
 
@@ -96,10 +97,11 @@ std::string ReportAsText(const Analysis& analysis) {
       "\nisolation: ", analysis.deployment.isolated ? "process" : "none", ", since ",
       analysis.deployment.isolation_reason, "\nbatching: ", analysis.DescribeMerging(), "\n");
   for (const Dim& dim : (verdict.ok() ? verdict->accepted : signature).dims) {
-    if (!dim.widened || dim.Accepted() == dim.bounds) continue;
-    absl::StrAppend(
-        &text, "accepted: ", dim.name, " of ", dim.Accepted().ToString(),
-        dim.role == Dim::Role::kRows ? ", by filling and splitting\n" : ", by padding\n");
+    if (dim.Accepted() == dim.bounds) continue;
+    constexpr std::array kHow = {"as the manifest asks", "by filling and splitting", "by padding",
+                                 "by splitting"};
+    absl::StrAppend(&text, "accepted: ", dim.name, " of ", dim.Accepted().ToString(), ", ",
+                    kHow[static_cast<size_t>(dim.role)], "\n");
   }
   for (const std::string& warning : analysis.Warnings()) {
     absl::StrAppend(&text, "warning: ", warning, "\n");
@@ -108,7 +110,7 @@ std::string ReportAsText(const Analysis& analysis) {
 }
 
 std::string ReportAsJson(const Analysis& analysis) {
-  const auto& [package, inputs, verdict, cost, deployment] = analysis;
+  const auto& [package, inputs, verdict, tolerance, cost, deployment] = analysis;
   const Signature& signature = verdict.ok() ? verdict->compiled : inputs;
   Json report = {
       {"inputs", ToJson(signature, signature.inputs)},
@@ -128,11 +130,13 @@ std::string ReportAsJson(const Analysis& analysis) {
                               {"source", NameOf(dim.bounds_source)}});
   }
   if (verdict.ok()) {
-    const bool merges = verdict->accepted.RowsDim().has_value();
+    const bool merges = verdict->batched.Merges();
     report["outputs"] = ToJson(signature, signature.outputs);
     report["batching"] = {{"merges", merges},
                           {"max_batch_size", merges ? Json(verdict->max_batch_size) : Json()},
-                          {"reason", verdict->merging_reason}};
+                          {"reason", verdict->merging.reason},
+                          {"remedy", verdict->merging.remedy},
+                          {"padding", verdict->padding}};
     for (const Dim& dim : verdict->accepted.dims) {
       report["accepted"][dim.name] = ToJson(dim.Accepted());
     }

@@ -140,16 +140,6 @@ void Describe(std::string_view name, DType dtype, const Shape& shape, auto& to) 
   to.mutable_shape()->Assign(shape.begin(), shape.end());
 }
 
-// A config's `dims` can leave the batch out only if it is dim 0 of every tensor.
-bool LeadsWithRows(const Signature& signature) {
-  const std::optional<size_t> rows = signature.RowsDim();
-  const auto leads = [&](const TensorSpec& spec) {
-    return !spec.shape.empty() && spec.shape[0].AsSymbol() == static_cast<int>(*rows);
-  };
-  return rows && std::ranges::all_of(signature.inputs, leads) &&
-         std::ranges::all_of(signature.outputs, leads);
-}
-
 void EncodeTensor(const TensorSpec& spec, const Shape& shape, bool batched, auto& to) {
   inference::DataType data_type = inference::TYPE_INVALID;
   if (inference::DataType_Parse(absl::StrCat("TYPE_", DatatypeOf(spec.dtype)), &data_type)) {
@@ -218,7 +208,8 @@ void EncodeMetadata(const ModelDescription& model, inference::ModelMetadataRespo
 }
 
 void EncodeConfig(const ModelDescription& model, inference::ModelConfig& config) {
-  const int64_t most_rows = LeadsWithRows(model.signature) ? model.info.max_batch_size : 0;
+  // A config's `dims` can leave the batch out only if every tensor starts with it.
+  const int64_t most_rows = model.signature.LeadsWithRows() ? model.info.max_batch_size : 0;
   config.set_name(model.config.name);
   config.set_platform(kPlatform);
   config.set_backend("pytorch");

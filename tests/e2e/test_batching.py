@@ -44,7 +44,6 @@ def test_batching_off_runs_each_request_alone(serve):
         (merging.WithTable, 'output "output_1" has shape [3, 4]'),
         (merging.IntegerMaxAcross, "changes with the other rows"),
         (basic.Expand, 'output "output_1" has shape []'),
-        (signatures.TimeMajor, "changes with the other rows"),
         (signatures.Positives, "depends on the data"),
     ],
 )

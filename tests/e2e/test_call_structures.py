@@ -19,7 +19,7 @@ from tests.e2e.harness import inspect
 from tests.models.case import package
 from tests.models.signatures import Features, Pair, Typed
 
-TENSORS = 8  # As many as Typed has.
+TENSORS = 11  # As many as Typed has.
 KEYS = ["a", "b", "z", "two words", "größe", 'quo"te', "it's", "back\\slash", "[0]", "名前", 7, -1]
 
 

@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -25,6 +26,16 @@ def test_series_count_requests_and_no_probes(serve):
     assert server.metric("batch_size_sum", Mlp) == 5
     assert server.metric("queue_depth", Mlp) == 0
     assert server.metric("model_ready", Mlp) == 1
+
+
+def test_the_memory_of_a_model_s_worker_is_counted_through_a_restart(serve):
+    server = serve(entry(Mlp, isolation="process"), entry(Mlp, name="inside"))
+    server.kill_workers()
+    server.wait_for_metric(1, "worker_restarts_total", Mlp)
+    (worker,) = server.workers()
+    resident = int(Path(f"/proc/{worker}/statm").read_text().split()[1]) * 4096
+    assert server.metric("worker_resident_memory_bytes", Mlp) == pytest.approx(resident, rel=0.1)
+    assert server.metric("worker_resident_memory_bytes", "inside") == 0
 
 
 def test_an_unknown_model_makes_no_series(serve):

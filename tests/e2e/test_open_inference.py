@@ -23,6 +23,7 @@ TYPED_FIELDS = {
     "BOOL": "bool_contents", "UINT8": "uint_contents", "INT8": "int_contents",
     "INT16": "int_contents", "INT32": "int_contents", "INT64": "int64_contents",
     "FP32": "fp32_contents", "FP64": "fp64_contents",
+    "UINT16": "uint_contents", "UINT32": "uint_contents", "UINT64": "uint64_contents",
 }  # fmt: skip
 
 
@@ -104,7 +105,9 @@ def test_health_and_metadata(client):
 
 def test_every_dtype_has_triton_s_name(client):
     datatypes = [spec.datatype for spec in client.get_model_metadata("EveryDtype").inputs]
-    assert " ".join(datatypes) == "BOOL UINT8 INT8 INT16 INT32 INT64 FP16 BF16 FP32 FP64 FP32"
+    assert " ".join(datatypes) == (
+        "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 BF16 FP32 FP64 FP32"
+    )
 
 
 @pytest.mark.parametrize(
@@ -126,7 +129,9 @@ def test_a_reply_uses_the_spelling_that_was_asked_for(client, x, shift, result):
 
 
 def test_typed_contents_get_a_raw_reply(client, stub):
-    values = {"BOOL": [True, False], "UINT8": [255, 0], "INT8": [-128, 127], "INT16": [-32768, 5]}
+    values = {"BOOL": [True, False], "UINT8": [255, 0], "UINT16": [65535, 1]}
+    values |= {"UINT32": [2**32 - 1, 1], "UINT64": [2**64 - 1, 1]}
+    values |= {"INT8": [-128, 127], "INT16": [-32768, 5]}
     values |= {"INT32": [-(2**31), 1], "INT64": [2**62 + 1, -1], "FP32": [0.5, 2], "FP64": [0.1, 1]}
     reply = triton.InferResult(stub.ModelInfer(typed_request(client, values)))
     for i, sent in enumerate(values.values()):
@@ -140,8 +145,8 @@ def test_a_typed_value_that_does_not_fit_is_refused(client, stub):
 def test_raw_and_typed_contents_do_not_mix(client, stub):
     request = typed_request(client, {})
     request.raw_input_contents.append(b"\0\1")
-    assert "raw_input_contents has 1 entries, but there are 8 inputs" in refusal(stub, request)
-    request.raw_input_contents.extend([b""] * 7)
+    assert "raw_input_contents has 1 entries, but there are 11 inputs" in refusal(stub, request)
+    request.raw_input_contents.extend([b""] * 10)
     assert "all raw or all typed" in refusal(stub, request)
 
 

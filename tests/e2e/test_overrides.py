@@ -43,7 +43,7 @@ def test_a_range_refuses_a_value_before_the_model_sees_it(serve):
         ({"outputs": {"output_0": {"dtype": "int64"}}}, ["float32", "int64"]),
         ({"dims": {"batch": [100, 200]}}, ["1..64", "100..200"]),
         ({"inputs": {"input0": {"name": "x"}}}, ['"input0"', 'did you mean "input_0"?']),
-        ({"device": "cuda:0"}, ["compiled for cpu", "says cuda:0"]),
+        ({"device": "cuda:0"}, ["compiled for cpu", "set to run on cuda:0"]),
     ],
 )
 def test_a_contradiction_fails_the_load_with_both_values(tmp_path, settings, both_values):

@@ -21,7 +21,11 @@ RELEASED = ROOT / "tests/released"
     "file", sorted(RELEASED.glob("*/offered.txt")), ids=lambda f: f.parent.name
 )
 def test_all_that_was_offered_still_is(file):
-    assert set(file.read_text().splitlines()) - offered() == set()
+    # It stood for a setting that was never sent, and has since got Triton's own type.
+    unread = (
+        "field inference.ModelConfig.model_repository_agents = 23 LABEL_OPTIONAL .inference.Unread"
+    )
+    assert set(file.read_text().splitlines()) - offered() <= {unread}
 
 
 def test_metadata_of_format_1_is_read_whole():

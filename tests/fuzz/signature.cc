@@ -16,13 +16,12 @@ bool BuildSignature(const CallSpec& call, const WrapperFacts* wrapper,
   absl::StatusOr<Signature> signature = ReadInputs(call, wrapper, declarations, config);
   if (!signature.ok()) return false;
   for (const Dim& dim : signature->dims) CHECK_LE(dim.bounds.min, dim.bounds.max);
-  if (const std::optional<int> batch = MakeBatchDim(config.dims, *signature)) {
-    Widen(Dim::Role::kRows, /*convolves=*/false, signature->dims[*batch]);
-  }
+  MakeStaticBatchDim(config.dims, *signature);
+  if (!signature->dims.empty()) MakeRows(0, /*convolves=*/false, *signature);
   const absl::StatusOr<std::vector<int>> padded = MakePaddedDims(config.dims, *signature);
   if (!padded.ok()) return false;
   for (const int dim : *padded) Widen(Dim::Role::kPadded, /*convolves=*/true, signature->dims[dim]);
-  WarnOfBounds(*signature, /*convolves=*/true);
+  WarnOfBounds(*signature, {.convolves = true});
   for (const TensorSpec& spec : signature->inputs) {
     CHECK(signature->DescribeShape(spec).starts_with('['));
   }

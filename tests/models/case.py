@@ -121,6 +121,7 @@ def _cpu_flags():
 
 def _cached_path(case, device, torch_version=None):
     classes = [c for c in case.__mro__ if c not in torch.nn.Module.__mro__]
+    classes = [c for c in classes if "seed" not in vars(c)]  # Its name holds all that it adds.
     definition = [ast.dump(ast.parse(inspect.getsource(c))) for c in classes]
     definition += [(ROOT / file).read_text() for file in case.sources]
     hardware = _cpu_flags()

@@ -24,7 +24,8 @@ torch.export.register_dataclass(Features, serialized_type_name="tests.Features")
 torch.utils._pytree._register_namedtuple(Pair, serialized_type_name="tests.Pair")
 
 DTYPES = [
-    torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64,
+    torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.uint64,
+    torch.int8, torch.int16, torch.int32, torch.int64,
     torch.float16, torch.bfloat16, torch.float32, torch.float64,
 ]  # fmt: skip
 
@@ -77,10 +78,12 @@ class LeadingConstant(Case):
 class EveryDtype(Case):
     """A vector of each dtype, and a 0-d tensor."""
 
-    dynamic_shapes = ([BATCH] * 10, None)
+    dynamic_shapes = ([BATCH] * len(DTYPES), None)
 
     def forward(self, vectors, scalar):
-        return [~x if x.dtype == torch.bool else x + x for x in vectors], scalar * 2
+        # Torch cannot add the wide unsigned types.
+        doubled = [~x if x.dtype == torch.bool else (x.double() * 2).to(x.dtype) for x in vectors]
+        return doubled, scalar * 2
 
     def call(self, rows):
         vectors = [(torch.randint(3, (rows,)) * 25).to(dtype) for dtype in DTYPES]
@@ -91,10 +94,10 @@ class Typed(Case):
     """Reverses a pair of each dtype that the Open Inference Protocol has a typed field for."""
 
     def forward(self, pairs):
-        return [pair.flip(0) for pair in pairs]
+        return [torch.stack([pair[1], pair[0]]) for pair in pairs]
 
     def call(self, rows):
-        return Call(([torch.ones(2, dtype=dtype) for dtype in DTYPES[:6] + DTYPES[8:]],))
+        return Call(([torch.ones(2, dtype=dtype) for dtype in DTYPES[:9] + DTYPES[11:]],))
 
 
 class Derived(Case):

@@ -9,6 +9,7 @@ add_executable(unit_tests
   runtime/base/cpu_quota_test.cc
   runtime/base/memory_test.cc
   runtime/base/throttle_test.cc
+  runtime/batching/audit_test.cc
   runtime/batching/batcher_test.cc
   runtime/batching/run_batch_test.cc
   runtime/batching/run_times_test.cc
@@ -25,13 +26,16 @@ add_executable(unit_tests
   runtime/package/call_spec_test.cc
   runtime/package/gpu_code_test.cc
   runtime/package/platform_test.cc
+  runtime/package/reductions_test.cc
   runtime/package/wrapper_source_test.cc
   runtime/probing/merging_test.cc
   runtime/probing/warm_up_sizes_test.cc
   runtime/signature/formula_test.cc
   runtime/signature/inputs_test.cc
   runtime/signature/naming_test.cc
+  runtime/signature/ties_test.cc
   runtime/signature/widen_test.cc
+  runtime/tensor/compare_test.cc
   runtime/tensor/tensor_test.cc
   server/api/api_test.cc
   server/api/triton_shapes_test.cc

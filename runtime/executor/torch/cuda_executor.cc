@@ -252,7 +252,7 @@ absl::Status CudaExecutor::CheckReplay(const WarmUpInput& input, const Layout& s
   CopyBorrowed(replayed);
   ASSIGN_OR_RETURN(const Outputs plain, Execute(input.StageAs(size, memory), nullptr).ToStatusOr());
   const auto same = [](const std::optional<Tensor>& a, const std::optional<Tensor>& b) {
-    return Same(a.value_or(Tensor()), b.value_or(Tensor()), Tolerance::kRounding);
+    return Same(a.value_or(Tensor()), b.value_or(Tensor()), Tolerance());
   };
   if (std::ranges::equal(plain, replayed, same)) return absl::OkStatus();
   return absl::FailedPreconditionError("a replay gave other results than a plain run");

@@ -13,6 +13,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <utility>
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
@@ -109,10 +110,15 @@ FailureOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(const std::deque<
 }
 
 WorkerProcess::~WorkerProcess() {
-  faults_ = nullptr;
+  if (faults_ != nullptr) std::exchange(faults_, nullptr)->OnWorkerEnd(pid_);  // It is no crash.
   if (pid_ > 0) End();
   std::ranges::for_each(sockets_, close);
   close(log_);
+}
+
+void WorkerProcess::ReportTo(FaultLog* faults) {
+  faults_ = faults;
+  if (faults_ != nullptr) faults_->OnWorkerStart(pid_);
 }
 
 bool WorkerProcess::Alive() {
@@ -124,6 +130,7 @@ bool WorkerProcess::Alive() {
 
 Failure WorkerProcess::End(std::string why) {
   std::call_once(ended_, [&] {
+    if (faults_ != nullptr) faults_->OnWorkerEnd(pid_);
     int status = 0;
     kill(pid_, SIGKILL);
     TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0));

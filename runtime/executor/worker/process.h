@@ -34,7 +34,7 @@ class WorkerProcess {
   ~WorkerProcess();
 
   // Call it before other threads use this. `faults` may be null, and must outlive this.
-  void ReportDeathTo(FaultLog* faults) { faults_ = faults; }
+  void ReportTo(FaultLog* faults);
 
   // The worker's answer. The process is killed if it takes over `limit` or its GPU fails. A death
   // is kCrashed if only this command can have caused it, and else kWorkerLost.

@@ -117,7 +117,7 @@ FailureOr<std::pair<Worker::Process, Message>> Worker::Launch() {
     const std::string warning = Decode<WarmUpReport>(done.texts.at(0)).warning;
     if (!warning.empty() && options_.faults != nullptr) options_.faults->OnWarning(warning);
   }
-  process->ReportDeathTo(options_.faults);
+  process->ReportTo(options_.faults);
   return std::pair(std::move(process), std::move(specs));
 }
 

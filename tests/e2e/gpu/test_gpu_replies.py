@@ -36,6 +36,11 @@ def test_padding_is_trimmed(serve):
     assert server.metric("padding_bytes_total", cuda.Lengths) > 0
 
 
+def test_an_empty_input_is_answered(serve):
+    server = serve(entry(cuda.Lengths, "cuda", dims={"input_0.1": [0, 128]}))
+    server.assert_matches_eager(cuda.Lengths, rows=((2, 0), (2, 9)))
+
+
 @pytest.mark.parametrize("case", [cuda.Step, cuda.LastTwo, cuda.InnerStep])
 def test_a_size_at_which_it_reads_stale_memory_is_refused(serve, case):
     server = serve(entry(case, "cuda"))

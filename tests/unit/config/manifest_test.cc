@@ -105,6 +105,16 @@ models:
   EXPECT_THAT(model.op_libraries, ElementsAre("conf/ops.so"));
 }
 
+TEST(Manifest, TakesOnlyFractionsForTheToleranceAndTheAudit) {
+  EXPECT_EQ(ParseWith("tolerance: 2e-2").models.at(0).tolerance, 0.02);
+  EXPECT_EQ(ParseWith("audit: 0.5").models.at(0).audit, 0.5);
+  for (const char* wrong :
+       {"tolerance: -1", "tolerance: nan", "audit: true", "audit: 2%", "audit: 1"}) {
+    EXPECT_THAT(ParseWith(wrong).problems, ElementsAre(testing::HasSubstr("a fraction from 0")))
+        << wrong;
+  }
+}
+
 TEST(Manifest, ReadsAFileAsWindowsSavesIt) {
   const Manifest manifest = Parse(
       "\xef\xbb\xbf# Ours\r\nmodels:\r\n  - name: é # why\r\n    path: mes modèles/é.pt2\r\n");

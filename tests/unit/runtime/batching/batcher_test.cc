@@ -25,7 +25,7 @@ class BatcherTest : public testing::Test {
   }
 
   void Start(Batcher::Options options, std::vector<std::unique_ptr<Executor>> executors) {
-    batcher_ = std::make_unique<Batcher>(RunContext{signature_, metrics_, faults_},
+    batcher_ = std::make_unique<Batcher>(signature_, compiled_, RunContext{metrics_, faults_},
                                          std::move(options), std::move(executors));
   }
 
@@ -50,6 +50,7 @@ class BatcherTest : public testing::Test {
 
  private:
   const Signature signature_ = RowsSignature(Dim::Role::kRows);
+  const Signature compiled_ = RowsSignature();
   ModelMetrics metrics_{"m", 1};
   FaultLog faults_{"m", /*stateful=*/false, metrics_};
   std::atomic<Ticket> last_ticket_ = 0;
@@ -241,8 +242,27 @@ TEST_F(BatcherTest, IsLostForAsLongAsARunHangs) {
   End();
 }
 
+TEST_F(BatcherTest, StopsMergingOnceTheAuditFindsAWrongReply) {
+  std::latch audited(1);
+  std::vector<std::unique_ptr<Executor>> executors;
+  executors.push_back(std::make_unique<FakeExecutor>([&](const Tensor& x) {
+    if (x.shape[0] == 2) audited.count_down();
+    return Tensor::Generate(x.dtype, x.shape, [&](size_t) { return x.shape[0]; });
+  }));
+  Start({.limits = kFullOnly, .audit = {.share = 0.5, .typical_sizes = {0}}}, std::move(executors));
+  Submit(Rows(2));
+  Submit(Rows(2));
+  audited.wait();
+  // Whether they arrive before the verdict or after it, they would have made a full batch.
+  auto third = Submit(Rows(1));
+  auto fourth = Submit(Rows(3));
+  ExpectRows(third, {1, 1}, 1);
+  ExpectRows(fourth, {3, 1}, 3);
+  EXPECT_THAT(Outcome(Submit(Rows(65)).get()), HasSubstr("it has to run alone"));
+}
+
 TEST_F(BatcherTest, NeverGuessesWhoseRowsAreWhose) {
-  Start(kFullOnly, [](const Tensor& x) { return x.Rows(0, 1); });
+  Start(kFullOnly, [](const Tensor& x) { return x.Slice(0, 0, 1); });
   auto first = Submit(Rows(2, 1, 1));
   auto second = Submit(Rows(2, 1, 2));
   ExpectRows(first, {1, 1}, 1);

@@ -40,7 +40,8 @@ class RunBatchTest : public testing::Test {
     Batch batch;
     for (const int64_t id : ids) {
       Request request = {.inputs = Ids(id, rows), .done = Completion([](const Result&) {})};
-      batch.pieces.emplace_back(std::make_shared<Job>(0, std::move(request), rows), rows, 0);
+      batch.pieces.emplace_back(std::make_shared<Job>(0, std::move(request), signature_, rows),
+                                rows);
     }
     FakeExecutor executor([&](const Tensor& x) -> FailureOr<Tensor> {
       sizes.push_back(x.shape[0]);
@@ -50,7 +51,7 @@ class RunBatchTest : public testing::Test {
       ++failures;
       return ran.failure();
     });
-    BatchOutcome outcome = RunBatch(executor, {signature_, metrics_, faults_, stateful}, batch);
+    BatchOutcome outcome = RunBatch(executor, {metrics_, faults_, stateful}, batch);
     EXPECT_FALSE(executor.exclusive);
     return outcome;
   }

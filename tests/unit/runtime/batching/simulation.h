@@ -110,7 +110,7 @@ class Simulation {
       if (std::ranges::count(Values(x), kPoison) > 0) return Failure{.message = "poison"};
       return x;
     });
-    BatchOutcome outcome = RunBatch(executor, {signature_, metrics_, faults_}, batch);
+    BatchOutcome outcome = RunBatch(executor, {metrics_, faults_}, batch);
     if (outcome.took) outcome.took = took;
     running_.emplace(now + took, Running{std::move(batch), std::move(outcome)});
   }

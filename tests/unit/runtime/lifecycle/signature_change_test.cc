@@ -114,6 +114,7 @@ TEST(SignatureChange, CountsTheEndOfSplittingAndANarrowerRangeButNotAWiderOne) {
   const Model split = Edited([](Model& m) { m.dims[0].widened = {1, INT64_MAX}; });
   EXPECT_EQ(Compare(split, split), "OK");
   EXPECT_THAT(Compare(split, {}), HasSubstr("(batch) must be 1..64"));
+  EXPECT_EQ(Compare(split, Edited([](Model& m) { m.config.batching.enabled = false; })), "OK");
 
   const Model few = Edited([](Model& m) { m.inputs[0].range = {0, 9}; });
   const Model many = Edited([](Model& m) { m.inputs[0].range = {0, 99}; });

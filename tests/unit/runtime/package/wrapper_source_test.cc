@@ -15,7 +15,10 @@ AOTInductorModel::AOTInductorModel(Constants constants)
     constants_info_[0].name = "cache_k";
     constants_info_[0].original_fqn = "cache.k";
     in_spec_ = R"(in)";
-    out_spec_ = R"(out)";
+    out_spec_ =
+    R"(a long )"
+    R"( one)"
+    ;
 }
 static void check_input_0(Handles handles) {
     int32_t arg1_1_expected_dtype = aoti_torch_dtype_int64();
@@ -38,6 +41,17 @@ TEST(WrapperSource, ReadsAVectorsDTypeBoundsAndFormula) {
   EXPECT_EQ(input.axes[0].min, 2);
   EXPECT_EQ(input.axes[0].max, 64);
   EXPECT_EQ(input.axes[0].size_formula, "4L*s7");
+}
+
+TEST(WrapperSource, JoinsACallSpecThatIsWrittenInParts) {
+  EXPECT_EQ(Read("").in_spec, "in");
+  EXPECT_EQ(Read("").out_spec, "a long  one");
+}
+
+TEST(WrapperSource, FindsTheCoarsestFloat) {
+  EXPECT_EQ(Read("f(cached_torch_dtype_float32);").coarsest_float, DType::kFloat32);
+  EXPECT_EQ(Read("f(cached_torch_dtype_bfloat16);\nf(cached_torch_dtype_float32);").coarsest_float,
+            DType::kBFloat16);
 }
 
 TEST(WrapperSource, TellsAWrittenBufferFromARead) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "runtime/probing/row_choices.h"
 #include "tests/unit/support.h"
 
 namespace aotiserve {
@@ -14,62 +15,120 @@ using Element = std::function<double(const Tensor& x, size_t i)>;
 using Accepts = std::function<bool(const Tensor& x)>;
 
 // "merges", or the reason not to.
-std::string Verdict(const Element& element, const Accepts& accepts = nullptr) {
-  const Signature signature = RowsSignature();
+std::string Verdict(const Element& element, const Accepts& accepts = nullptr,
+                    Tolerance tolerance = {}) {
+  const Signature signature = RowsSignature(Dim::Role::kRows);
   const ProbeTarget target = {
       .run = [&](const Signature&, const ValidInputs& request) -> absl::StatusOr<Outputs> {
         const Tensor& x = request.tensors[0];
         if (accepts && !accepts(x)) return absl::AbortedError("it crashed");
         return Outputs{Tensor::Generate(x.dtype, x.shape, [&](size_t i) { return element(x, i); })};
       },
-      .digest_weights = [] { return ""; }};
+      .digest_weights = [] { return ""; },
+      .tolerance = tolerance};
   const absl::StatusOr<ProbeResults> results = Probe(signature, target);
   if (!results.ok()) return Outcome(results);
   if (results->unrepeatable) return "unrepeatable";
-  return FindBlockerByProbes({signature, 0, target, *results}, 64).value_or("merges");
+  const Finding found = ProbeRows(signature, {ModelConfig(), WrapperFacts(), target, *results}, 64);
+  return found.passed ? "merges" : found.reason + found.remedy;
+}
+
+// For a model whose one output has the shape of its first input.
+Finding ProbeRowsOf(const Signature& signature, int64_t most_rows,
+                    const std::function<double(const ValidInputs&, size_t)>& element) {
+  const ProbeTarget target = {
+      .run = [&](const Signature&, const ValidInputs& request) -> absl::StatusOr<Outputs> {
+        return Outputs{Tensor::Generate(DType::kFloat32, request.tensors[0].shape,
+                                        [&](size_t i) { return element(request, i); })};
+      },
+      .digest_weights = [] { return ""; }};
+  return ProbeRows(signature,
+                   {ModelConfig(), WrapperFacts(), target, Probe(signature, target).value()},
+                   most_rows);
 }
 
 double Twice(const Tensor& x, size_t i) { return 2 * x.At(i); }
 
-TEST(MergeBlocker, LetsIndependentRowsMerge) { EXPECT_EQ(Verdict(Twice), "merges"); }
+TEST(ProbeRows, LetsIndependentRowsMerge) { EXPECT_EQ(Verdict(Twice), "merges"); }
 
-TEST(MergeBlocker, SeesANeighbourThatMattersOnlyAsNaN) {
+TEST(ProbeRows, SeesANeighbourThatMattersOnlyAsNaN) {
   EXPECT_THAT(Verdict([](const Tensor& x, size_t i) { return x.At(i) + 0 * x.At(0); }),
               HasSubstr("other rows"));
 }
 
-TEST(MergeBlocker, SeesALeakInEitherDirection) {
+TEST(ProbeRows, SeesALeakInEitherDirection) {
   EXPECT_THAT(Verdict([](const Tensor& x, size_t) { return x.At(0); }), HasSubstr("other rows"));
   EXPECT_THAT(Verdict([](const Tensor& x, size_t) { return x.At(x.size() - 1); }),
               HasSubstr("other rows"));
 }
 
-TEST(MergeBlocker, SeesAResultThatFollowsTheBatchSize) {
+TEST(ProbeRows, SeesAPositionBesideAMaskedScore) {
+  const auto by_position = [](const Tensor& x, size_t i) {
+    const size_t row = i / x.shape[1];
+    return i % x.shape[1] == 0 ? -1e9 : x.At(i) + static_cast<double>(row);
+  };
+  EXPECT_THAT(Verdict(by_position), HasSubstr("its position"));
+}
+
+TEST(ProbeRows, SuggestsAToleranceThatWorksAndOnlyForWhatMayBeRounding) {
+  const auto off_by = [](double error) {
+    return
+        [error](const Tensor& x, size_t i) { return 1 + x.At(i) + (x.shape[0] == 1 ? error : 0); };
+  };
+  const std::string verdict = Verdict(off_by(1e-3));
+  const size_t number = verdict.find("\n    tolerance: ");
+  ASSERT_NE(number, std::string::npos) << verdict;
+  EXPECT_EQ(Verdict(off_by(1e-3), nullptr, {.given = std::stod(verdict.substr(number + 16))}),
+            "merges");
+  EXPECT_THAT(Verdict(off_by(0.1)), testing::EndsWith("is rounding"));
+}
+
+TEST(ProbeRows, SeesAResultThatFollowsTheBatchSize) {
   EXPECT_THAT(
       Verdict([](const Tensor& x, size_t i) { return x.At(i) / static_cast<double>(x.shape[0]); }),
       HasSubstr("the size of its batch"));
 }
 
-TEST(MergeBlocker, SeesABranchThatOnlyALargeBatchTakes) {
+TEST(ProbeRows, SeesABranchThatOnlyALargeBatchTakes) {
   EXPECT_THAT(Verdict([](const Tensor& x, size_t i) { return x.shape[0] > 32 ? 0 : x.At(i); }),
               HasSubstr("the size of its batch"));
 }
 
-TEST(MergeBlocker, AllowsLastBitsThatChangeFromRunToRun) {
+TEST(ProbeRows, TriesMoreRowsThanABatchHoldsSinceLargerRequestsAreSplit) {
+  const Signature signature = RowsSignature(Dim::Role::kRows);
+  EXPECT_FALSE(ProbeRowsOf(signature, /*most_rows=*/8, [](const ValidInputs& request, size_t i) {
+                 return request.dims[0] > 10 ? 0 : request.tensors[0].At(i);
+               }).passed);
+}
+
+TEST(ProbeRows, SeesIdsThatAreLookedUpAmongOtherRows) {
+  const TensorSpec ids = {.dtype = DType::kInt64,
+                          .shape = {Formula::Symbol(0), Formula::Symbol(1)},
+                          .range = Interval{5, 999'999}};
+  Signature signature = RowsSignature(Dim::Role::kRows);
+  signature.inputs = {"input", {ids, ids}};
+  EXPECT_FALSE(ProbeRowsOf(signature, 64, [](const ValidInputs& request, size_t i) {
+                 return std::ranges::count(Values(request.tensors[1]), request.tensors[0].At(i)) > 0
+                            ? 0
+                            : 1;
+               }).passed);
+}
+
+TEST(ProbeRows, AllowsLastBitsThatChangeFromRunToRun) {
   int calls = 0;
   EXPECT_EQ(Verdict([&](const Tensor& x, size_t i) { return x.At(i) * (1 + ++calls % 5 * 1e-7); }),
             "merges");
   EXPECT_EQ(Verdict([&](const Tensor&, size_t) { return ++calls; }), "unrepeatable");
 }
 
-TEST(MergeBlocker, SkipsAKindOfProbeThatTheModelFailsOn) {
+TEST(ProbeRows, SkipsAKindOfProbeThatTheModelFailsOn) {
   const auto tame = [](const Tensor& x) {
     return std::ranges::all_of(Values(x), [](double value) { return std::abs(value) <= 1; });
   };
   EXPECT_EQ(Verdict(Twice, tame), "merges");
 }
 
-TEST(MergeBlocker, IsNotMisledByAnyOneProbeThatFails) {
+TEST(ProbeRows, IsNotMisledByAnyOneProbeThatFails) {
   for (int failing = 1; failing <= 40; ++failing) {
     int runs = 0;
     EXPECT_NE(Verdict(Twice, [&](const Tensor&) { return ++runs != failing; }), "unrepeatable")
@@ -77,7 +136,7 @@ TEST(MergeBlocker, IsNotMisledByAnyOneProbeThatFails) {
   }
 }
 
-TEST(MergeBlocker, SeesStateThatAFailedProbeHasReset) {
+TEST(ProbeRows, SeesStateThatAFailedProbeHasReset) {
   constexpr int kFirstRepeat = 4;  // After ones, random values and zeros.
   int runs = 0;
   int since_crash = 0;
@@ -89,12 +148,12 @@ TEST(MergeBlocker, SeesStateThatAFailedProbeHasReset) {
             "unrepeatable");
 }
 
-TEST(MergeBlocker, SeesStateInAModelThatStopsTakingAnInput) {
+TEST(ProbeRows, SeesStateInAModelThatStopsTakingAnInput) {
   int runs = 0;
   EXPECT_EQ(Verdict(Twice, [&](const Tensor&) { return ++runs == 1; }), "unrepeatable");
 }
 
-TEST(MergeBlocker, DoesNotMergeWithoutEvidence) {
+TEST(ProbeRows, DoesNotMergeWithoutEvidence) {
   const auto only_ones = [](const Tensor& x) {
     return std::ranges::all_of(Values(x), [](double value) { return value == 1; });
   };
@@ -102,12 +161,12 @@ TEST(MergeBlocker, DoesNotMergeWithoutEvidence) {
   EXPECT_THAT(Verdict([](const Tensor&, size_t) { return NAN; }), HasSubstr("no probe could show"));
 }
 
-TEST(MergeBlocker, RefusesAnOutputThatGrowsWithTheBatchTwice) {
-  Signature signature = RowsSignature();
-  EXPECT_EQ(FindBlockerInShapes(signature, 0), std::nullopt);
+TEST(FindMisfit, RefusesAnOutputThatGrowsWithTheBatchTwice) {
+  Signature signature = RowsSignature(Dim::Role::kRows);
+  EXPECT_FALSE(FindMisfit(signature));
   signature.outputs = {"output",
                        {{.name = "y", .shape = {Formula::Symbol(0), Formula::Symbol(0)}}}};
-  EXPECT_THAT(FindBlockerInShapes(signature, 0), testing::Optional(HasSubstr("[batch, batch]")));
+  EXPECT_THAT(FindMisfit(signature).value().reason, HasSubstr("[batch, batch]"));
 }
 
 }  // namespace

@@ -35,14 +35,14 @@ TEST(Widen, AcceptsNoMoreThanTheManifestDoes) {
   EXPECT_EQ(AcceptedRows(narrowed, /*convolves=*/true), (Interval{2, 8}));
 }
 
-TEST(MakeBatchDim, TakesAStaticSizeForABatchUnlessItIsOne) {
+TEST(MakeStaticBatchDim, TakesAStaticSizeForABatchUnlessItIsOne) {
   const auto fixed = [](double rows) {
     return Signature{.inputs = {"input", {{.name = "x", .shape = {Formula(rows), Formula(rows)}}}}};
   };
   Signature one = fixed(1);
-  EXPECT_EQ(MakeBatchDim({}, one), std::nullopt);
+  EXPECT_EQ(MakeStaticBatchDim({}, one), std::nullopt);
   Signature many = fixed(32);
-  EXPECT_EQ(MakeBatchDim({}, many), 0);
+  EXPECT_EQ(MakeStaticBatchDim({}, many), 0);
   EXPECT_EQ(many.DescribeShape(many.inputs[0]), "[batch, 32]");
 }
 
@@ -79,17 +79,38 @@ TEST(MakePaddedDims, NamesAnInputThatSharesTheLengthAndHasNoPad) {
               HasSubstr(R"(with input "mask", which needs a `pad` too)"));
 }
 
-TEST(WarnOfBounds, PointsOutOnlyWhatWasNarrowed) {
-  const auto warnings = [](Dim dim) {
+TEST(MakeRows, LeavesAClosingOffsetOutOfTheRows) {
+  Signature signature = {
+      .dims = {{.name = "offsets.0", .bounds = {1, 65}}, {.name = "ids.0", .bounds = {1, 99}}},
+      .inputs = {"input",
+                 {{.name = "offsets", .shape = {Formula::Symbol(0)}, .offsets_into = 1},
+                  {.name = "ids", .shape = {Formula::Symbol(1)}}}},
+      .outputs = {"output", {{.name = "y", .shape = {Formula::Symbol(0) - Formula(1)}}}}};
+  MakeRows(0, false, signature);
+  EXPECT_EQ(signature.DescribeShape(signature.inputs[0]), "[rows+1]");
+  EXPECT_EQ(signature.dims[0].bounds, (Interval{1, 64}));
+  EXPECT_TRUE(signature.Merges());
+}
+
+TEST(WarnOfBounds, PointsOutOnlyWhatWasNarrowedOrHasNoBound) {
+  const auto warnings = [](Dim dim, const WrapperFacts& wrapper = {}) {
+    Signature signature = RowsSignature();
     dim.bounds_source = Source::kWrapper;
-    return WarnOfBounds({.dims = {dim}}, /*convolves=*/false);
+    signature.dims[1] = dim;
+    return WarnOfBounds(signature, wrapper);
   };
-  EXPECT_THAT(warnings({.bounds = {1, 64}}), IsEmpty());
-  EXPECT_THAT(warnings({.bounds = {1, 4096}}), ElementsAre(HasSubstr("a sum narrowed it")));
-  EXPECT_THAT(warnings({.bounds = {8, 64}}), ElementsAre(HasSubstr("smaller sizes are refused")));
+  const WrapperFacts sums = {.reductions = {.sums = true}};
+  EXPECT_THAT(warnings({.bounds = {1, 4096}}, sums), ElementsAre(HasSubstr("a sum narrowed it")));
+  EXPECT_THAT(warnings({.bounds = {1, 4096}, .declared = {{1, 4096}}}, sums), IsEmpty());
+  EXPECT_THAT(warnings({.bounds = {1, 4096}}), IsEmpty());
+  EXPECT_THAT(warnings({.bounds = {16, 64}}, {.convolves = true}), IsEmpty());
+  EXPECT_THAT(warnings({.bounds = {8, 64}, .role = Dim::Role::kRows}),
+              ElementsAre(HasSubstr("fewer rows are refused")));
   EXPECT_THAT(
       warnings({.bounds = {1, 64}, .declared = {{1, 99}}, .declared_by = Source::kManifest}),
       ElementsAre(HasSubstr("as 1..99, but only 1..64 can be served")));
+  EXPECT_THAT(warnings({.name = "length"}), ElementsAre(HasSubstr(R"(`dims: {"x.1": [1, 512]}`)")));
+  EXPECT_THAT(warnings({.role = Dim::Role::kRows}), IsEmpty());
 }
 
 }  // namespace

@@ -26,9 +26,36 @@ TEST(Tensor, ReadsBackWhatItGeneratedInEveryDType) {
 
 TEST(Tensor, RowsOutliveTheTensorThatTheyView) {
   const Tensor rows =
-      Tensor::Generate(DType::kInt16, {3, 2}, [](size_t i) { return i; }).Rows(1, 2);
+      Tensor::Generate(DType::kInt16, {3, 2}, [](size_t i) { return i; }).Slice(0, 1, 2);
   EXPECT_THAT(rows.shape, ElementsAre(2, 2));
   EXPECT_THAT(Values(rows), ElementsAre(2, 3, 4, 5));
+}
+
+TEST(CopyAlong, PutsBackWhatASliceTookOnAnyAxis) {
+  const Tensor whole = Tensor::Generate(DType::kInt16, {2, 3, 2}, [](size_t i) { return i; });
+  EXPECT_THAT(Values(whole.Slice(1, 1, 1)), ElementsAre(2, 3, 8, 9));
+  for (const size_t axis : {0, 1, 2}) {
+    const Tensor joined = Tensor::Make(whole.dtype, whole.shape, [&](auto to) {
+      CopyAlong(axis, 0, whole.Slice(axis, 0, 1), whole.shape, {}, to);
+      CopyAlong(axis, 1, whole.Slice(axis, 1, whole.shape[axis] - 1), whole.shape, {}, to);
+    });
+    EXPECT_EQ(Values(joined), Values(whole)) << axis;
+  }
+}
+
+TEST(RepeatAlong, FillsEachBlockWithItsOwnLastEntry) {
+  const Tensor two = Tensor::Generate(DType::kInt16, {2, 2}, [](size_t i) { return i; });
+  const Tensor filled = Tensor::Make(two.dtype, {2, 4}, [&](auto to) {
+    CopyAlong(1, 0, two, {2, 4}, {}, to);
+    RepeatAlong(1, 2, {2, 4}, to);
+  });
+  EXPECT_THAT(Values(filled), ElementsAre(0, 1, 1, 1, 2, 3, 3, 3));
+}
+
+TEST(FindOutside, DoesNotTakeALargeUnsignedValueForANegativeOne) {
+  const std::array<uint64_t, 1> values = {UINT64_MAX};
+  const Tensor tensor = Tensor::CopyOf(DType::kUInt64, {1}, std::as_bytes(std::span(values)));
+  EXPECT_EQ(FindOutside(tensor, {-1, 9}), 0);
 }
 
 TEST(Resized, PadsAndTrimsEachAxisAtItsEnd) {
