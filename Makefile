@@ -2,7 +2,7 @@
 #
 #   make run [MODEL=my.pt2] [GRPC_PORT=8001] [METRICS_PORT=8002]
 #   make test [PYTEST='-k batching']   unit and end-to-end tests
-#   make test-models | test-compat | test-clients | test-cluster | test-install
+#   make test-models | test-random | test-compat | test-clients | test-cluster | test-install
 #   make test-asan | test-tsan | test-gpu | test-gpu-kit | soak
 #   make fuzz [FUZZ=request] [FUZZ_SECONDS=600]
 #   make bench [DEVICE=cuda] [BENCH='--models Mlp'] | bench-features
@@ -41,7 +41,7 @@ export ASAN_OPTIONS := detect_container_overflow=0
 export LSAN_OPTIONS := suppressions="$(CURDIR)/tests/leaks.supp":print_suppressions=0
 export TSAN_OPTIONS := suppressions="$(CURDIR)/tests/races.supp"
 
-.PHONY: build run test test-models test-compat test-clients test-cluster test-install test-asan \
+.PHONY: build run test test-models test-random test-compat test-clients test-cluster test-install test-asan \
 	test-tsan test-gpu lint format bench manifests soak fuzz fuzzers package image-files clean \
 	bench-features bench-programs unit-test environment configure python-package stand-in gpu-kit \
 	test-gpu-kit
@@ -84,6 +84,9 @@ test: build python-package unit-test $(if $(HAS_CUDA),stand-in)
 
 test-models: build python-package $(if $(HAS_CUDA),stand-in)
 	pytest $(if $(HAS_CUDA),,--ignore=tests/e2e/gpu) -m pretrained $(PYTEST)
+
+test-random: build python-package
+	RANDOM_MODELS=300 pytest tests/e2e/test_random_models.py $(PYTEST)
 
 test-compat: build python-package
 	pytest -m other_torch $(PYTEST)

@@ -32,6 +32,28 @@ def test_sentences_of_different_lengths_share_a_padded_batch(serve):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("case", "tolerance"),
+    [(pretrained.E5, 1e-3), (pretrained.CrossEncoder, 1e-3), (pretrained.BFloat16Encoder, 0.1)],
+)
+def test_an_encoder_merges_and_pads_under_mixed_load_and_passes_the_audit(serve, case, tolerance):
+    inputs = {name: {"pad": 0} for name in case.dynamic_shapes}
+    server = serve(entry(case, inputs=inputs, audit=0.5, batching={"max_delay": "50ms"}))
+    server.assert_matches_eager(case, rows=(1, 1, 1, 2, 3, 5) * 8 + (70,), tolerance=tolerance)
+    assert server.metric("batch_size_count", case) < 48
+    assert server.metric("padding_bytes_total", case) > 0
+    assert server.metric("audits_total", case, result="same") > 0
+    assert server.metric("audits_total", case, result="different") == 0
+
+
+@pytest.mark.slow
+def test_a_speech_encoder_merges(serve):
+    server = serve(entry(pretrained.WhisperEncoder, batching={"max_delay": "200ms"}))
+    server.assert_matches_eager(pretrained.WhisperEncoder, rows=(1, 2, 1, 3, 1), tolerance=1e-2)
+    assert server.metric("batch_size_count", pretrained.WhisperEncoder) < 5
+
+
+@pytest.mark.slow
 def test_a_hugging_face_output_keeps_its_keys():
     report = inspect(package(pretrained.DistilBert))
     assert [name for name, _ in shapes(report["inputs"])] == ["input_ids", "attention_mask"]

@@ -79,4 +79,64 @@ class ResNet18(Case):
         return Call((torch.randn(rows, 3, 224, 224),))
 
 
+class E5(Text):
+    """Under Dim.AUTO nothing says that its three inputs have the same shape."""
+
+    name = "intfloat/e5-small-v2"
+    dims = {0: Dim.AUTO, 1: Dim.AUTO}
+    dynamic_shapes = {"input_ids": dims, "attention_mask": dims, "token_type_ids": dims}
+
+    def __init__(self):
+        super().__init__()
+        self.model = transformers.AutoModel.from_pretrained(self.name)
+
+    def forward(self, input_ids, attention_mask, token_type_ids):
+        return self.model(input_ids, attention_mask, token_type_ids)
+
+
+class CrossEncoder(Text):
+    name = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    dynamic_shapes = dict.fromkeys(E5.dynamic_shapes, Text.dims)
+
+    def __init__(self):
+        super().__init__()
+        self.model = transformers.AutoModelForSequenceClassification.from_pretrained(self.name)
+
+    def forward(self, input_ids, attention_mask, token_type_ids):
+        return self.model(input_ids, attention_mask, token_type_ids)
+
+    def call(self, rows):
+        pairs = [[SENTENCES[i] for i in pair] for pair in torch.randint(len(SENTENCES), (rows, 2))]
+        tokens = tokenizer(self.name)(pairs, padding=True, return_tensors="pt")
+        return Call((), {key: tokens[key] for key in self.dynamic_shapes})
+
+
+class BFloat16Encoder(Text):
+    """It computes in bfloat16, and one of its outputs does not show that."""
+
+    name = NAME
+
+    def __init__(self):
+        super().__init__()
+        self.model = transformers.AutoModel.from_pretrained(self.name, dtype=torch.bfloat16)
+
+    def forward(self, input_ids, attention_mask):
+        states = self.model(input_ids, attention_mask).last_hidden_state
+        return {"states": states, "first": states[:, 0].float()}
+
+
+class WhisperEncoder(Case):
+    dynamic_shapes = (BATCH,)
+
+    def __init__(self):
+        super().__init__()
+        self.model = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+
+    def forward(self, features):
+        return self.model(features)
+
+    def call(self, rows):
+        return Call((torch.randn(rows, 80, 3000) / 2,))
+
+
 ALL = [MiniLM, DistilBert, ResNet18, DistilGpt2]
