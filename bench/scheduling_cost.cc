@@ -37,7 +37,7 @@ double NanosecondsPerRequest(const Traffic& traffic, int64_t queue_length) {
     if (scheduler.queue_state().queued <= queue_length) continue;
     Batch batch = std::get<Batch>(scheduler.Next(now));
     std::vector<Result> results(batch.pieces.size(), std::vector<Tensor>());
-    scheduler.Finish(std::move(batch), std::move(results), absl::Milliseconds(1));
+    scheduler.Finish(std::move(batch), {std::move(results), absl::Milliseconds(1)});
     for (const std::shared_ptr<Job>& job : scheduler.TakeFinished()) job->Complete();
   }
   return absl::ToDoubleNanoseconds(MonotonicNow() - start) / kRequests;

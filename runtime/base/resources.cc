@@ -72,9 +72,11 @@ int64_t ResidentBytes(int pid) {
   return resident_pages * getpagesize();
 }
 
-void ReturnFreeMemory() {
+void ReturnFreeMemory([[maybe_unused]] size_t kept) {
 #ifdef AOTISERVE_TCMALLOC
-  MallocExtension_ReleaseFreeMemory();
+  size_t free = 0;
+  MallocExtension_GetNumericProperty("tcmalloc.pageheap_free_bytes", &free);
+  if (free > kept) MallocExtension_ReleaseToSystem(free - kept);
 #endif
 }
 

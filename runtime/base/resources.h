@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <filesystem>
 
+#include <absl/time/time.h>
+
 namespace aotiserve {
 
 // The cores that it may run on, or the container's CPU limit rounded up if that is lower.
@@ -22,7 +24,11 @@ MemoryUse HostMemory(const std::filesystem::path& cgroup = "/sys/fs/cgroup",
 // The resident memory of a process, or 0 if it has ended.
 int64_t ResidentBytes(int pid);
 
-// Gives the system what this process has freed.
-void ReturnFreeMemory();
+// Gives the system what this process has freed, except for `kept` bytes.
+void ReturnFreeMemory(size_t kept = 0);
+
+// A process that serves does so this often. What it keeps spares most models their page faults.
+inline constexpr absl::Duration kTrimInterval = absl::Seconds(3);
+inline constexpr size_t kKeptHeap = 64 << 20;
 
 }  // namespace aotiserve

@@ -24,6 +24,26 @@ void Complete(std::vector<std::shared_ptr<Job>> finished) {
   for (std::shared_ptr<Job>& job : finished) std::exchange(job, nullptr)->Complete();
 }
 
+// Tells when an instance has had no more use for its largest batch's memory for a while.
+class StagingPeak {
+ public:
+  void Record(int64_t bytes) {
+    if (bytes <= kKeptStaging || bytes < peak_ / 2) return;
+    peak_ = std::max(peak_, bytes);
+    needed_at_ = MonotonicNow();
+  }
+  // True once for each peak.
+  bool HasPassed() {
+    if (peak_ == 0 || MonotonicNow() - needed_at_ < absl::Seconds(2)) return false;
+    peak_ = 0;
+    return true;
+  }
+
+ private:
+  int64_t peak_ = 0;
+  absl::Time needed_at_;
+};
+
 }  // namespace
 
 Batcher::Batcher(const Signature& batched, const Signature& compiled, const RunContext& context,
@@ -128,9 +148,13 @@ void Batcher::Update(absl::FunctionRef<void(Scheduler&)> change) {
 }
 
 void Batcher::Work(Executor& executor) {
+  StagingPeak peak;
+  bool crashed = false;
   for (bool over = false; !over && AwaitRestart(executor);) {
+    if (peak.HasPassed()) executor.Shrink();
     std::optional<Batch> batch;
     Update([&](Scheduler& scheduler) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      if (std::exchange(crashed, false)) scheduler.OnRestarted(MonotonicNow());
       std::variant<Batch, absl::Time> next = scheduler.Next(MonotonicNow());
       if (Batch* ready = std::get_if<Batch>(&next)) {
         batch = std::move(*ready);
@@ -148,12 +172,13 @@ void Batcher::Work(Executor& executor) {
     BatchOutcome outcome = RunBatch(executor, context_, *batch, [&] {
       Update([&](Scheduler& scheduler) { scheduler.Retry(*batch, MonotonicNow()); });
     });
-    if (outcome.device_lost) device_lost_ = true;  // Before any caller hears of it.
+    const bool device_lost = outcome.device_lost;
+    if (device_lost) device_lost_ = true;  // Before any caller hears of it.
+    crashed = !outcome.crashes.empty();
+    peak.Record(outcome.staged_bytes);
     const auto sample = audit_ ? audit_->Pick(*batch, outcome) : std::nullopt;
-    Update([&](Scheduler& scheduler) {
-      scheduler.Finish(*std::move(batch), std::move(outcome.results), outcome.took);
-    });
-    if (outcome.device_lost) return CountInstance(-1);
+    Update([&](Scheduler& scheduler) { scheduler.Finish(*std::move(batch), std::move(outcome)); });
+    if (device_lost) return CountInstance(-1);
     if (sample && !audit_->Check(*sample, executor)) {
       failed_audit_ = true;
       Update([](Scheduler& scheduler) { scheduler.StopMerging(); });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "runtime/batching/gather.h"
 
@@ -11,8 +12,9 @@ namespace {
 // With several padded dims, neighbours in the order of the first may be far in another.
 constexpr int kMostMisfits = 32;
 
-std::pair<absl::Time, Ticket> RankOf(const Job& job) {
-  return {job.request.arrival + JobQueue::kWaitPerLevel * job.request.urgency.Level(), job.ticket};
+std::tuple<int, absl::Time, Ticket> RankOf(const Job& job) {
+  return {job.suspicion, job.waits_since + JobQueue::kWaitPerLevel * job.request.urgency.Level(),
+          job.ticket};
 }
 
 // The lengths that a batch has so far.
@@ -59,6 +61,11 @@ void JobQueue::Count(const Job& job, Group& group, int sign) {
   rows_ += sign * job.RowsLeft();
   bytes_ += sign * BytesOf(job.request.inputs);
   cost_[job.request.urgency.Level()] += sign * job.cost;
+  piece_cost_[job.request.urgency.Level()] += sign * job.piece_cost;
+  Share& share = shares_[job.request.caller];
+  share.bytes += sign * BytesOf(job.request.inputs);
+  share.jobs += sign;
+  if (share.jobs == 0) shares_.erase(job.request.caller);
 }
 
 void JobQueue::Push(std::shared_ptr<Job> job) {
@@ -83,8 +90,32 @@ std::shared_ptr<Job> JobQueue::Remove(Ticket ticket) {
   return std::move(job);
 }
 
-absl::Duration JobQueue::Cost(int level) const {
-  return std::accumulate(cost_.begin(), cost_.begin() + level + 1, absl::ZeroDuration());
+absl::Duration JobQueue::Cost(int64_t pieces, int level) const {
+  const auto sum = [&](const auto& by_level) {
+    return std::accumulate(by_level.begin(), by_level.begin() + level + 1, absl::ZeroDuration());
+  };
+  return std::min(sum(cost_), sum(piece_cost_) * pieces);
+}
+
+std::vector<Ticket> JobQueue::Tickets() const {
+  const auto tickets = std::views::keys(entries_);
+  return {tickets.begin(), tickets.end()};
+}
+
+const Job* JobQueue::FindExcess(int64_t Share::* measure, CallerId asker, int64_t more) const {
+  const auto own = shares_.find(asker);
+  int64_t most = more + (own != shares_.end() ? own->second.*measure : 0);
+  std::optional<CallerId> largest;
+  for (const auto& [caller, share] : shares_) {
+    if (share.*measure <= most) continue;
+    most = share.*measure;
+    largest = caller;
+  }
+  if (!largest) return nullptr;
+  for (const Job* job : by_rank_ | std::views::values | std::views::reverse) {
+    if (job->request.caller == largest && !job->started) return job;
+  }
+  return nullptr;
 }
 
 void JobQueue::VisitGroupsNear(Ticket ticket, absl::FunctionRef<bool(const Group&)> visit) const {

@@ -4,8 +4,10 @@
 #include <array>
 #include <map>
 #include <memory>
+#include <tuple>
 #include <vector>
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/functional/function_ref.h>
 
 #include "runtime/batching/job.h"
@@ -19,7 +21,7 @@ class JobQueue {
   // How much longer a batch's longest request may be than its shortest.
   static constexpr double kMostStretch = 1.5;
 
-  // Neither a job's progress nor its cost may change while it is here.
+  // Nothing in a job that ranks it or is counted may change while it is here.
   void Push(std::shared_ptr<Job> job);
   // Null if that job is not here.
   std::shared_ptr<Job> Remove(Ticket ticket);
@@ -28,11 +30,26 @@ class JobQueue {
   int64_t size() const { return std::ssize(entries_); }
   int64_t bytes() const { return bytes_; }
   int64_t rows() const { return rows_; }
-  // Of the jobs whose priority's level is `level` or more urgent.
-  absl::Duration Cost(int level = Urgency::kLevels - 1) const;
+  // Of the first `pieces` of each job whose priority's level is `level` or more urgent, or more.
+  absl::Duration Cost(int64_t pieces = 1, int level = Urgency::kLevels - 1) const;
+  std::vector<Ticket> Tickets() const;
+
+  // What the jobs of one caller take.
+  struct Share {
+    int64_t jobs = 0;
+    int64_t bytes = 0;
+  };
+  // The least urgent job, not yet started, of the caller that takes the most of `measure`. Null
+  // unless that is more than `asker` would take with `more`. This looks at every caller.
+  const Job* FindExcess(int64_t Share::* measure, CallerId asker, int64_t more) const;
+
+  absl::Time FirstExpiry() const {
+    return empty() ? absl::InfiniteFuture() : FirstToExpire().Expiry();
+  }
 
   // The queue must not be empty.
   const Job& Oldest() const { return *entries_.begin()->second.job; }
+  // The least suspect job comes first.
   const Job& MostUrgent() const { return *by_rank_.begin()->second; }
   const Job& FirstToExpire() const { return *by_expiry_.begin()->second; }
 
@@ -51,8 +68,9 @@ class JobQueue {
 
  private:
   using ByTime = std::map<std::pair<absl::Time, Ticket>, const Job*>;
+  using ByRank = std::map<std::tuple<int, absl::Time, Ticket>, const Job*>;
   struct Group {
-    ByTime by_rank;
+    ByRank by_rank;
     int64_t rows = 0;
   };
   // The dims that must agree, then the padded ones as they would run. The jobs that cannot merge
@@ -70,11 +88,13 @@ class JobQueue {
 
   std::map<Ticket, Entry> entries_;
   Groups groups_;
-  ByTime by_rank_;
+  ByRank by_rank_;
   ByTime by_expiry_;
   int64_t bytes_ = 0;
   int64_t rows_ = 0;
   std::array<absl::Duration, Urgency::kLevels> cost_;
+  std::array<absl::Duration, Urgency::kLevels> piece_cost_;
+  absl::flat_hash_map<CallerId, Share> shares_;
 };
 
 }  // namespace aotiserve

@@ -19,6 +19,9 @@ namespace aotiserve {
 using Ticket = uint64_t;
 inline constexpr Ticket kNoTicket = UINT64_MAX;  // For a request that never reached a queue.
 
+// Requests that came over one connection have the same caller.
+using CallerId = uint64_t;
+
 // From best to worst.
 enum class Health : uint8_t {
   kServing,
@@ -31,6 +34,8 @@ using Dispatch = std::function<void(absl::AnyInvocable<void()>)>;
 
 // Every output, in the signature's order.
 using Result = absl::StatusOr<std::vector<Tensor>>;
+
+inline absl::Status CallerHasLeft() { return absl::CancelledError("its caller has left"); }
 
 // Calls its callback exactly once: with an error, if the Completion is destroyed unused.
 class Completion {
@@ -68,6 +73,7 @@ struct Request {
   Urgency urgency;
   TraceContext trace;
   Completion done;
+  CallerId caller = 0;
 };
 
 }  // namespace aotiserve

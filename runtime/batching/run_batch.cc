@@ -70,13 +70,22 @@ class BatchRetrier {
   BatchOutcome AnswerAll() && {
     Group all(pieces_.size());
     std::iota(all.begin(), all.end(), 0);
+    const Job& first = *pieces_[0].job();
+    if (first.retry_alone) context_.metrics.OnRetry();
+    if (first.retry_alone || first.suspicion > 0) executor_.SetExclusive(exclusive_ = true);
+    outcome_.results.resize(pieces_.size());
     RunUntilAnswered(all);
     executor_.SetExclusive(false);
-    return {std::move(results_), took_, fatal_.Is(kDeviceLost)};
+    outcome_.device_lost = fatal_.Is(kDeviceLost);
+    return std::move(outcome_);
   }
 
  private:
   using Group = std::vector<size_t>;  // Positions in the batch.
+
+  std::function<bool(size_t)> IsAbandoned() const {
+    return [this](size_t i) { return pieces_[i].job()->abandoned.load(); };
+  }
 
   void RunUntilAnswered(const Group& group) {
     std::vector<const ValidInputs*> requests;
@@ -86,17 +95,28 @@ class BatchRetrier {
     FailureOr<std::vector<Tensors>> ran = Run(requests);
     if (!ran.ok() && DeservesAnotherRun(group, ran.failure(), was_exclusive)) ran = Run(requests);
 
+    std::vector<Result>& results = outcome_.results;
     if (ran.ok()) {
-      for (size_t i = 0; i < group.size(); ++i) results_[group[i]] = std::move(ran.value()[i]);
+      for (size_t i = 0; i < group.size(); ++i) results[group[i]] = std::move(ran.value()[i]);
     } else if (!fatal_.ok()) {
-      for (const size_t i : group) results_[i] = fatal_.status();
+      for (const size_t i : group) results[i] = fatal_.status();
     } else if (group.size() == 1) {
-      FailureOr<Tensors> own = RunInHalves(*requests[0], ran.failure());
-      results_[group[0]] =
-          own.ok() ? Result(std::move(own).value()) : Blame(pieces_[group[0]], own.failure());
+      FailureOr<Tensors> own = RunInHalves(*pieces_[group[0]].job(), *requests[0], ran.failure());
+      results[group[0]] =
+          own.ok() ? Result(std::move(own).value()) : Blame(group[0], own.failure());
     } else {
-      for (const Group& part : Divide(group, ran.failure())) RunUntilAnswered(part);
+      for (const Group& part : Divide(group, ran.failure())) Retry(part);
     }
+  }
+
+  // Nothing runs again for a caller who has left.
+  void Retry(const Group& group) {
+    Group wanted;
+    for (const size_t i : group) {
+      outcome_.results[i] = CallerHasLeft();
+      if (!pieces_[i].job()->abandoned) wanted.push_back(i);
+    }
+    if (!wanted.empty()) RunUntilAnswered(wanted);
   }
 
   FailureOr<std::vector<Tensors>> Run(Requests requests) {
@@ -110,9 +130,14 @@ class BatchRetrier {
     const absl::Time start = MonotonicNow();
     FailureOr<Outputs> outputs = GatherAndRun(executor_, signature_, requests);
     const absl::Duration took = MonotonicNow() - start;
-    context_.metrics.OnRun(Report(signature_, requests, took));
+    const RunReport report = Report(signature_, requests, took);
+    context_.metrics.OnRun(report);
+    outcome_.staged_bytes = std::max(outcome_.staged_bytes, report.bytes + report.padding_bytes);
     if (outputs.ok()) {
-      if (first) took_ = took;
+      if (first) outcome_.took = took;
+      int64_t bytes = report.bytes + report.padding_bytes;
+      for (const auto& output : outputs.value()) bytes += output ? std::ssize(output->bytes) : 0;
+      outcome_.staged_bytes = std::max(outcome_.staged_bytes, bytes);
       return Scatter(signature_, outputs.value(), requests);
     }
 
@@ -129,7 +154,7 @@ class BatchRetrier {
 
   // A death or a lack of memory may be the doing of another instance, or of something outside.
   bool DeservesAnotherRun(const Group& group, const Failure& failure, bool was_exclusive) const {
-    if (context_.stateful) return false;
+    if (context_.stateful || std::ranges::all_of(group, IsAbandoned())) return false;
     const bool alone = group.size() == 1;
     if (failure.kind == kOutOfMemory) return alone && !was_exclusive;
     return failure.kind == kWorkerLost &&
@@ -145,7 +170,7 @@ class BatchRetrier {
   }
 
   // Suspects go last, so that the others wait for no second restart.
-  std::vector<Group> Divide(Group group, const Failure& failure) const {
+  std::vector<Group> Divide(Group group, const Failure& failure) {
     Group alone = Suspects(group, failure);
     // Halving costs a restart for each half that fails, and a restart outlasts many runs.
     if (alone.empty() && EndedWorker(failure)) alone = group;
@@ -156,28 +181,42 @@ class BatchRetrier {
     std::erase_if(group, [&](size_t i) { return std::ranges::binary_search(alone, i); });
     std::vector<Group> parts;
     if (!group.empty()) parts.push_back(std::move(group));
-    for (const size_t i : alone) parts.push_back({i});
+    for (const size_t i : alone) {
+      if (EndedWorker(failure) && pieces_[i].IsWholeJob()) {
+        outcome_.crashes.push_back({i, failure.safe_values, /*proven=*/false});
+      } else {
+        parts.push_back({i});
+      }
+    }
     return parts;
   }
 
   // If `failure` may be a lack of memory, runs `request` again in halves of its rows.
-  FailureOr<Tensors> RunInHalves(const ValidInputs& request, const Failure& failure) {
+  FailureOr<Tensors> RunInHalves(const Job& job, const ValidInputs& request,
+                                 const Failure& failure) {
     const int64_t rows = RowsOf(signature_, request);
     const bool out_of_memory = failure.kind == kOutOfMemory || failure.kind == kWorkerLost;
-    if (!out_of_memory || !signature_.RowsDim() || rows < 2) return failure;
+    if (!out_of_memory || !signature_.RowsDim() || rows < 2 || job.abandoned) return failure;
     Pieces halves;
     for (const auto& [first, count] : {std::pair(0L, rows / 2), {rows / 2, rows - rows / 2}}) {
       const ValidInputs half = SliceRows(signature_, request, first, count);
       FailureOr<std::vector<Tensors>> ran = Run(std::array{&half});
       ASSIGN_OR_FAIL(Tensors, outputs,
-                     ran.ok() ? std::move(ran.value()[0]) : RunInHalves(half, ran.failure()));
+                     ran.ok() ? std::move(ran.value()[0]) : RunInHalves(job, half, ran.failure()));
       halves[first] = std::move(outputs);
     }
     return JoinRows(signature_, halves, request);
   }
 
-  // Logs a request that has failed alone, and gives the error for its caller.
-  absl::Status Blame(const Piece& piece, Failure failure) const {
+  // Logs a piece that has failed alone, and gives the error for its caller.
+  absl::Status Blame(size_t position, Failure failure) {
+    const Piece& piece = pieces_[position];
+    const bool untried = context_.stateful || piece.job()->abandoned;
+    if (failure.kind == kCrashed || (failure.kind == kWorkerLost && !untried)) {
+      outcome_.crashes.push_back({position, failure.safe_values, /*proven=*/true});
+    } else if (failure.kind == kWorkerLost && piece.job()->abandoned) {
+      return CallerHasLeft();
+    }
     const std::string advice = SuggestRange(signature_, piece.inputs(), failure);
     if (failure.kind == kCrashed) {
       failure.message.insert(0, "the model failed: ");
@@ -195,8 +234,7 @@ class BatchRetrier {
   const Signature& signature_;
   const std::vector<Piece>& pieces_;
   absl::FunctionRef<void()> on_retry_;
-  std::vector<Result> results_ = std::vector<Result>(pieces_.size());
-  std::optional<absl::Duration> took_;
+  BatchOutcome outcome_;
   FailureOr<> fatal_;  // Why nothing more can run.
   int runs_ = 0;
   bool exclusive_ = false;

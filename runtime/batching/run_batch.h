@@ -17,17 +17,11 @@ struct RunContext {
   bool stateful = false;  // A run may change the model, so no request runs twice.
 };
 
-struct BatchOutcome {
-  std::vector<Result> results;         // One for each piece.
-  std::optional<absl::Duration> took;  // Nothing if the run failed.
-  bool device_lost = false;            // The executor will never run again.
-};
-
 // One run, with no retry.
 FailureOr<Outputs> GatherAndRun(Executor& executor, const Signature& signature, Requests requests);
 
-// A batch that fails runs again in parts, so that a piece is blamed only if it fails alone.
-// docs/failures.md gives the rules.
+// A batch that fails runs again in parts, so that a piece is blamed only if it fails alone. After a
+// crash the suspects go back to the scheduler instead. docs/failures.md gives the rules.
 BatchOutcome RunBatch(
     Executor& executor, const RunContext& context, const Batch& batch,
     absl::FunctionRef<void()> on_retry = [] {});

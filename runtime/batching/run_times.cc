@@ -44,6 +44,11 @@ void RunTimes::Record(RunSize size, absl::Duration took) {
   }
 }
 
+bool RunTimes::IsMeasured(RunSize size) const {
+  const auto own = classes_.find(ClassOf(size));
+  return own != classes_.end() && own->second.samples.size() == kSamples;
+}
+
 absl::Duration RunTimes::Predict(RunSize size) const {
   const std::pair<int, int> wanted = ClassOf(size);
   const auto distance = [&](const auto& entry) {

@@ -23,6 +23,8 @@ class RunTimes {
 
   // The median of the last few runs of the nearest class, scaled. Zero while nothing is known.
   absl::Duration Predict(RunSize size) const;
+  // Whether that comes from a full set of runs of its own class.
+  bool IsMeasured(RunSize size) const;
 
  private:
   struct Sample {

@@ -29,7 +29,7 @@ absl::Status StatusOf(Refusal why, const BatchLimits& limits) {
     case Refusal::kExpired:
       return absl::DeadlineExceededError("its time ran out in the queue");
     case Refusal::kCancelled:
-      return absl::CancelledError("its caller has left");
+      return CallerHasLeft();
     default:  // kDown. The other reasons are the API's.
       return absl::UnavailableError("the model cannot run; see the server's log");
   }
@@ -43,6 +43,11 @@ RunSize SizeOf(const Signature& signature, const ValidInputs& request) {
     if (signature.dims[i].role == Dim::Role::kJagged) dims[i] /= rows;
   }
   return {rows, InputBytes(signature, dims)};
+}
+
+const RequestTraits& TraitsOf(Job& job) {
+  if (!job.traits) job.traits = RequestTraits::Of(job.request);
+  return *job.traits;
 }
 
 }  // namespace
@@ -70,71 +75,97 @@ Ticket Scheduler::Submit(Request request, absl::Time now, const Signature* own) 
   const bool idle = std::ssize(running_) < instances_;
   job->runs_regardless = idle && queue_.empty();
   const absl::Time deadline = job->request.urgency.deadline;
+  if (suspects_.empty()) screen_.Forget(now);
+  JobQueue& queue = Screen(*job);
+  const bool late = instances_ > 0 && !idle && deadline != absl::InfiniteFuture() &&
+                    now + TimeToServe(*job, now) * kSafetyMargin > deadline;
   if (instances_ == 0) {
     Refuse(job, Refusal::kDown);
   } else if (deadline <= now) {
     Refuse(job, Refusal::kExpired);
-  } else if (queue_.size() >= limits_.max_queue) {
-    Refuse(job, Refusal::kQueueFull);
-  } else if (BytesOf(job->request.inputs) > limits_.max_queue_bytes - queue_.bytes()) {
-    Refuse(job, Refusal::kQueueBytes);
-  } else if (!idle && deadline != absl::InfiniteFuture() &&
-             now + TimeToServe(*job, now) * kSafetyMargin > deadline) {
+  } else if (const std::optional<Refusal> full = MakeRoom(queue, *job, /*evict=*/!late)) {
+    Refuse(job, *full);
+  } else if (late) {
     last_overload_ = now;
     Refuse(job, Refusal::kTooLate);
   } else {
-    queue_.Push(std::move(job));
-    if (limits_.max_delay > absl::ZeroDuration()) arrivals_.push_back(ticket);
-    if (std::ssize(arrivals_) > limits_.max_queue) arrivals_.pop_front();
+    Enqueue(std::move(job));
   }
   return ticket;
 }
 
 void Scheduler::Cancel(Ticket ticket, absl::Time now) {
-  const std::shared_ptr<Job> job = queue_.Remove(ticket);
+  for (const auto& [id, batch] : running_) {
+    for (Job* job : batch.jobs) {
+      if (job->ticket == ticket) job->abandoned = true;
+    }
+  }
+  const std::shared_ptr<Job> job = Dequeue(ticket);
   if (job == nullptr) return;
   const bool expired = now + kClockSkew >= job->request.urgency.deadline;
   Refuse(job, expired ? Refusal::kExpired : Refusal::kCancelled);
 }
 
 absl::Time Scheduler::NextExpiry() const {
-  return queue_.empty() ? absl::InfiniteFuture() : queue_.FirstToExpire().Expiry();
+  return std::min(queue_.FirstExpiry(), suspects_.FirstExpiry());
 }
 
 void Scheduler::Expire(absl::Time now) {
-  while (NextExpiry() <= now) {
-    Refuse(queue_.Remove(queue_.FirstToExpire().ticket), Refusal::kExpired);
+  for (JobQueue* queue : {&queue_, &suspects_}) {
+    while (queue->FirstExpiry() <= now) {
+      Refuse(queue->Remove(queue->FirstToExpire().ticket), Refusal::kExpired);
+    }
   }
 }
 
 std::variant<Batch, absl::Time> Scheduler::Next(absl::Time now) {
   Expire(now);
+  const absl::Time release = ReleaseTime(now);
+  absl::Time hold_until = absl::InfiniteFuture();
   while (!queue_.empty()) {
-    const absl::Time hold_until = HoldUntil();
+    hold_until = HoldUntil();
     const Job* first = now >= hold_until ? &queue_.MostUrgent() : FindFullBatch();
-    if (first == nullptr) return hold_until;
+    if (first == nullptr) break;
+    if (release <= now && suspects_.MostUrgent().waits_since < first->waits_since) break;
     if (!IsTooLate(*first, now)) return Form(*first, now);
     Refuse(queue_.Remove(first->ticket), Refusal::kTooLate);
+    hold_until = absl::InfiniteFuture();
   }
-  return absl::InfiniteFuture();
+  if (release <= now) return Form(suspects_.MostUrgent(), now);
+  return std::min(hold_until, release);
 }
 
-void Scheduler::Finish(Batch batch, std::vector<Result> results,
-                       std::optional<absl::Duration> took) {
-  const Running running = running_.extract(batch.id).mapped();
-  if (took) run_times_.Record(running.size, *took);
-  for (size_t i = 0; i < results.size(); ++i) {
+void Scheduler::Finish(Batch batch, BatchOutcome outcome) {
+  const Running running = std::move(running_.extract(batch.id).mapped());
+  if (outcome.took) run_times_.Record(running.size, *outcome.took);
+  bool rules_changed = !outcome.crashes.empty();
+  for (size_t i = 0; i < batch.pieces.size(); ++i) {
     const std::shared_ptr<Job>& job = batch.pieces[i].job();
-    batch.pieces[i].Finish(std::move(results[i]));
-    if (!job->status.ok()) queue_.Remove(job->ticket);  // It fails whole, so the rest need not run.
-    FinishIfOver(job);
+    const auto crash = std::ranges::find(outcome.crashes, i, &Crash::piece);
+    if (crash != outcome.crashes.end() && !crash->proven) {
+      screen_.LearnBound(TraitsOf(*job), crash->safe_values, running.start);
+      batch.pieces[i].Undo();
+      RetryAlone(job);
+      continue;
+    }
+    if (crash != outcome.crashes.end()) {
+      screen_.LearnCulprit(TraitsOf(*job), crash->safe_values, running.start);
+    }
+    batch.pieces[i].Finish(std::move(outcome.results[i]));
+    if (!job->status.ok()) Dequeue(job->ticket);  // It fails whole, so the rest need not run.
+    if (FinishIfOver(job) && job->status.ok() && job->suspicion > 0) {
+      rules_changed |= screen_.Acquit(TraitsOf(*job));
+    }
   }
+  if (rules_changed) ScreenAgain();
 }
 
 void Scheduler::SetInstances(int count) {
   instances_ = count;
-  while (count == 0 && !queue_.empty()) {
-    Refuse(queue_.Remove(queue_.Oldest().ticket), Refusal::kDown);
+  for (JobQueue* queue : {&queue_, &suspects_}) {
+    while (count == 0 && !queue->empty()) {
+      Refuse(queue->Remove(queue->Oldest().ticket), Refusal::kDown);
+    }
   }
 }
 
@@ -145,13 +176,74 @@ absl::Time Scheduler::BusySince() const {
 }
 
 QueueState Scheduler::queue_state() const {
-  return {queue_.size(), queue_.bytes(), in_flight_, std::ssize(running_)};
+  return {queue_.size() + suspects_.size(), queue_.bytes() + suspects_.bytes(), in_flight_,
+          std::ssize(running_), suspects_.size()};
+}
+
+JobQueue& Scheduler::Screen(Job& job) {
+  job.suspicion = screen_.HasRules() ? screen_.Suspicion(TraitsOf(job)) : 0;
+  return job.suspicion > 0 ? suspects_ : queue_;
+}
+
+void Scheduler::ScreenAgain() {
+  std::vector<Ticket> tickets = queue_.Tickets();
+  std::ranges::copy(suspects_.Tickets(), std::back_inserter(tickets));
+  for (const Ticket ticket : tickets) {
+    const std::shared_ptr<Job> job = Dequeue(ticket);
+    Screen(*job);
+    Enqueue(job);
+  }
+}
+
+void Scheduler::RetryAlone(const std::shared_ptr<Job>& job) {
+  if (job->abandoned) return Refuse(job, Refusal::kCancelled);
+  job->retry_alone = true;
+  job->merges = false;
+  Forecast(*job);
+  Enqueue(job);
+}
+
+void Scheduler::Enqueue(std::shared_ptr<Job> job) {
+  if (job->suspicion > 0) return suspects_.Push(std::move(job));
+  if (limits_.max_delay > absl::ZeroDuration()) arrivals_.push_back(job->ticket);
+  if (std::ssize(arrivals_) > limits_.max_queue) arrivals_.pop_front();
+  queue_.Push(std::move(job));
+}
+
+std::shared_ptr<Job> Scheduler::Dequeue(Ticket ticket) {
+  std::shared_ptr<Job> job = queue_.Remove(ticket);
+  return job != nullptr ? job : suspects_.Remove(ticket);
+}
+
+std::optional<Refusal> Scheduler::MakeRoom(JobQueue& queue, const Job& job, bool evict) {
+  const int64_t bytes = BytesOf(job.request.inputs);
+  for (;;) {
+    const bool too_many = queue.size() >= limits_.max_queue;
+    if (!too_many && bytes <= limits_.max_queue_bytes - queue.bytes()) return std::nullopt;
+    const Refusal why = too_many ? Refusal::kQueueFull : Refusal::kQueueBytes;
+    if (!evict) return why;
+    const Job* excess = too_many
+                            ? queue.FindExcess(&JobQueue::Share::jobs, job.request.caller, 1)
+                            : queue.FindExcess(&JobQueue::Share::bytes, job.request.caller, bytes);
+    if (excess == nullptr) return why;
+    Refuse(queue.Remove(excess->ticket), why);
+  }
+}
+
+absl::Time Scheduler::ReleaseTime(absl::Time now) {
+  if (!queue_.empty()) wanted_at_ = now;
+  if (suspects_.empty()) return absl::InfiniteFuture();
+  if (draining_) return absl::InfinitePast();
+  return screen_.ReleaseTime(*suspects_.MostUrgent().traits, wanted_at_);
+}
+
+RunSize Scheduler::Filled(int64_t rows, int64_t row_bytes) const {
+  const std::optional<size_t> rows_dim = signature_.RowsDim();
+  return {rows_dim ? signature_.dims[*rows_dim].RoundUp(rows) : rows, row_bytes};
 }
 
 absl::Duration Scheduler::Predict(int64_t rows, int64_t row_bytes) const {
-  const std::optional<size_t> rows_dim = signature_.RowsDim();
-  return run_times_.Predict(
-      {rows_dim ? signature_.dims[*rows_dim].RoundUp(rows) : rows, row_bytes});
+  return run_times_.Predict(Filled(rows, row_bytes));
 }
 
 // Under load a request waits for the batch that runs, perhaps for another, and then for its own. So
@@ -169,11 +261,15 @@ void Scheduler::Forecast(Job& job) const {
     }
   }
   job.efficient_rows = rows;
-  job.cost = run * job.RowsLeft() / rows;
+  job.piece_cost = run * std::min(job.RowsLeft(), rows) / rows;
+  // The error of a guess would be multiplied by the number of pieces.
+  const bool adds_up = job.RowsLeft() > rows && run_times_.IsMeasured(Filled(rows, job.row_bytes));
+  job.cost = adds_up ? run * job.RowsLeft() / rows : job.piece_cost;
 }
 
 absl::Duration Scheduler::TimeToServe(const Job& job, absl::Time now) const {
-  absl::Duration ahead = queue_.Cost(job.request.urgency.Level());
+  const int64_t pieces = (job.rows - 1) / limits_.max_batch_size + 1;
+  absl::Duration ahead = queue_.Cost(pieces, job.request.urgency.Level());
   for (const auto& [id, batch] : running_) {
     ahead += std::max(batch.predicted_end - now, absl::ZeroDuration());
   }
@@ -252,21 +348,24 @@ Batch Scheduler::Form(const Job& first, absl::Time now) {
     deadline = tightest;
     return size.rows < most;
   };
-  const bool merges = merges_ && first.merges;
+  const bool merges = merges_ && first.merges && first.suspicion == 0;
   if (merges && size.rows < most) queue_.VisitNear(first.ticket, consider);
 
   Batch batch = {.id = next_batch_++,
                  .kept_apart = merges && size.rows < most && queue_.HasSeveralShapes()};
-  const std::optional<size_t> rows_dim = signature_.RowsDim();
+  size = Filled(size.rows, size.row_bytes);
+  Running& running = running_[batch.id] = {size, now, now + run_times_.Predict(size)};
+  running.jobs.reserve(members.size());
   for (const auto& [ticket, rows] : members) {
-    std::shared_ptr<Job> job = queue_.Remove(ticket);
-    if (job->rows_taken == 0) metrics_.OnDequeued(now - job->request.arrival);
-    job->cost -= job->cost * rows / job->RowsLeft();
+    const std::shared_ptr<Job> job = Dequeue(ticket);
+    if (!job->started) metrics_.OnDequeued(now - job->request.arrival);
     batch.pieces.emplace_back(job, rows);
-    if (job->RowsLeft() > 0) queue_.Push(std::move(job));
+    running.jobs.push_back(job.get());
+    if (job->RowsLeft() == 0) continue;
+    job->waits_since = now;
+    Forecast(*job);
+    Enqueue(job);
   }
-  if (rows_dim) size.rows = signature_.dims[*rows_dim].RoundUp(size.rows);
-  running_[batch.id] = {size, now, now + run_times_.Predict(size)};
   return batch;
 }
 
@@ -276,10 +375,11 @@ void Scheduler::Refuse(const std::shared_ptr<Job>& job, Refusal why) {
   FinishIfOver(job);
 }
 
-void Scheduler::FinishIfOver(const std::shared_ptr<Job>& job) {
-  if (job->pieces_running > 0 || (job->status.ok() && job->RowsLeft() > 0)) return;
+bool Scheduler::FinishIfOver(const std::shared_ptr<Job>& job) {
+  if (job->pieces_running > 0 || (job->status.ok() && job->RowsLeft() > 0)) return false;
   --in_flight_;
   finished_.push_back(job);
+  return true;
 }
 
 }  // namespace aotiserve

@@ -29,7 +29,7 @@ class Scheduler {
 
   // With a signature of its `own`, which has no rows and outlives this, the request runs alone.
   Ticket Submit(Request request, absl::Time now, const Signature* own = nullptr);
-  // Rows that are already running finish first.
+  // Rows that are already running finish first, and are not retried.
   void Cancel(Ticket ticket, absl::Time now);
 
   // Call Expire by NextExpiry, even while every instance is busy.
@@ -40,8 +40,9 @@ class Scheduler {
   std::variant<Batch, absl::Time> Next(absl::Time now);
   // Notes that a part of `batch` starts to run again.
   void Retry(const Batch& batch, absl::Time now) { running_.at(batch.id).start = now; }
-  // With one result for each piece. `took` is the time of its run, unless that failed.
-  void Finish(Batch batch, std::vector<Result> results, std::optional<absl::Duration> took);
+  void Finish(Batch batch, BatchOutcome outcome);
+  // Call this after a batch with crashes, once its instance can run again.
+  void OnRestarted(absl::Time now) { screen_.OnRestarted(now); }
 
   // How many instances can run. With none, every request is refused.
   void SetInstances(int count);
@@ -66,8 +67,20 @@ class Scheduler {
     RunSize size;
     absl::Time start;
     absl::Time predicted_end;
+    std::vector<Job*> jobs;
   };
 
+  // Sets the job's suspicion, and gives the queue that it belongs in.
+  JobQueue& Screen(Job& job);
+  void ScreenAgain();
+  void RetryAlone(const std::shared_ptr<Job>& job);
+  void Enqueue(std::shared_ptr<Job> job);
+  std::shared_ptr<Job> Dequeue(Ticket ticket);
+  // The limit that `job` would pass, if any. With `evict`, callers that take more give way first.
+  std::optional<Refusal> MakeRoom(JobQueue& queue, const Job& job, bool evict);
+  absl::Time ReleaseTime(absl::Time now);  // Of the next suspect.
+
+  RunSize Filled(int64_t rows, int64_t row_bytes) const;
   absl::Duration Predict(int64_t rows, int64_t row_bytes) const;
   void Forecast(Job& job) const;
   absl::Duration TimeToServe(const Job& job, absl::Time now) const;
@@ -76,7 +89,7 @@ class Scheduler {
   const Job* FindFullBatch();
   Batch Form(const Job& first, absl::Time now);
   void Refuse(const std::shared_ptr<Job>& job, Refusal why);
-  void FinishIfOver(const std::shared_ptr<Job>& job);
+  bool FinishIfOver(const std::shared_ptr<Job>& job);
 
   const Signature& signature_;
   const BatchLimits limits_;
@@ -86,6 +99,9 @@ class Scheduler {
   ModelMetrics& metrics_;
 
   JobQueue queue_;
+  JobQueue suspects_;  // They have limits of their own, so that they crowd out no other job.
+  CrashScreen screen_;
+  absl::Time wanted_at_ = absl::InfinitePast();  // The last time that `queue_` held a job.
   std::deque<Ticket> arrivals_;  // Those that may have completed a batch during a delay.
   std::map<uint64_t, Running> running_;
   RunTimes run_times_;

@@ -23,6 +23,9 @@ namespace aotiserve {
 inline constexpr size_t kProbeMargin = 4096;
 constexpr int ProbeFiller(int run) { return 0x41 + run % 7; }
 
+// An instance never gives back staging memory up to this size.
+inline constexpr int64_t kKeptStaging = 16 << 20;
+
 // One for each leaf of the result, and nothing for None.
 using Outputs = std::vector<std::optional<Tensor>>;
 
@@ -43,6 +46,9 @@ class Executor {
   // Blocks until the outputs are in host memory. Some may borrow bytes that last only until the
   // next call.
   virtual FailureOr<Outputs> Run(std::span<const StagedInput> inputs) = 0;
+
+  // Gives back the staging memory that is over kKeptStaging and over what the warm-up needed.
+  virtual void Shrink() {}
 
   // Fails as Run does, except that a lack of memory is only a warning in the report.
   virtual FailureOr<WarmUpReport> WarmUp(const WarmUpPlan& plan);

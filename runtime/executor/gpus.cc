@@ -66,6 +66,17 @@ std::optional<MemoryUse> GpuMemory(int index) {
   return MemoryUse{static_cast<int64_t>(memory.used), static_cast<int64_t>(memory.total)};
 }
 
+std::string DescribeGpu(int index) {
+  int device = 0;
+  std::array<char, 256> name{};
+  int driver = 0;
+  if (index >= CountGpus() || !Cuda().Call("cuDeviceGet", &device, index)) return "";
+  Cuda().Call("cuDeviceGetName", name.data(), static_cast<int>(name.size()) - 1, device);
+  Cuda().Call("cuDriverGetVersion", &driver);
+  const MemoryUse memory = GpuMemory(index).value_or(MemoryUse());
+  return absl::StrCat(name.data(), ", ", driver, ", ", (memory.total - memory.used) >> 30);
+}
+
 absl::Status CheckGpuExists(int index, int count) {
   if (index < count) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(

@@ -14,6 +14,8 @@ namespace aotiserve {
 
 int CountGpus();
 std::optional<MemoryUse> GpuMemory(int index);
+// Its model, the driver's version, and its free memory in whole GiB.
+std::string DescribeGpu(int index);
 
 // Fails unless cuda:`index` is one of `count` GPUs.
 absl::Status CheckGpuExists(int index, int count);

@@ -14,9 +14,7 @@ namespace {
 
 // Global, since libraries of operators may count on torch's symbols being there.
 absl::StatusOr<const Backend*> OpenBackend() {
-  const auto file =
-      std::filesystem::read_symlink("/proc/self/exe").replace_filename("torch_backend.so");
-  void* module = dlopen(file.c_str(), RTLD_LAZY | RTLD_GLOBAL);
+  void* module = dlopen(BackendFile().c_str(), RTLD_LAZY | RTLD_GLOBAL);
   const void* backend = module != nullptr ? dlsym(module, "kAotiserveBackend") : nullptr;
   if (backend != nullptr) return static_cast<const Backend*>(backend);
   return absl::FailedPreconditionError(absl::StrCat(
@@ -46,6 +44,10 @@ absl::StatusOr<LoadedLibrary> LoadLibrary(const ExecutorOptions& options) try {
       "the model on the CPU");
 } catch (const std::exception& error) {
   return ExplainLoadError(error.what(), TorchVersion());
+}
+
+std::filesystem::path BackendFile() {
+  return std::filesystem::read_symlink("/proc/self/exe").replace_filename("torch_backend.so");
 }
 
 std::string TorchVersion() { return AOTISERVE_TORCH; }

@@ -42,6 +42,8 @@ struct Backend {
   decltype(&LoadLibrary) load_on_cuda = nullptr;  // Null in a build without CUDA.
 };
 
+std::filesystem::path BackendFile();
+
 // The release that this program was built against: "2.16.0".
 std::string TorchVersion();
 

@@ -135,6 +135,7 @@ absl::StatusOr<Package> OpenPackage(const fs::path& file, std::string_view model
   RETURN_IF_ERROR(ReadMetadata(folder, package));
   RETURN_IF_ERROR(FindWeights(folder, package));
   FindGpuKernels(folder, package.library);
+  RETURN_IF_ERROR(package.folder->Remember());
   return package;
 } catch (const json::exception& error) {
   return absl::InvalidArgumentError(

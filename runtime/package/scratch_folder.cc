@@ -2,14 +2,17 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
+#include <fstream>
 #include <random>
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
 namespace aotiserve {
@@ -54,6 +57,46 @@ ScratchFolder::~ScratchFolder() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
   close(lock_);
+  for (const auto& [file, bytes] : files_) munmap(const_cast<char*>(bytes.data()), bytes.size());
+}
+
+absl::Status ScratchFolder::Remember() {
+  for (const fs::directory_entry& file : fs::recursive_directory_iterator(path_)) {
+    if (!file.is_regular_file()) continue;
+    const size_t size = file.file_size();
+    const int fd = open(file.path().c_str(), O_RDONLY | O_CLOEXEC);
+    const absl::Cleanup close_it = [fd] { close(fd); };
+    void* bytes = size > 0 ? mmap(nullptr, size, PROT_READ, MAP_SHARED, fd, 0) : nullptr;
+    if (bytes == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map its files");
+    files_[file] = {static_cast<const char*>(bytes), size};
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ScratchFolder::Restore() try {
+  const MutexLock lock(mutex_);
+  fs::create_directories(path_.parent_path());
+  if (mkdir(path_.c_str(), S_IRWXU) == 0) {
+    close(std::exchange(lock_, OpenFolder(path_)));
+    flock(lock_, LOCK_EX);
+  }
+  // Once the folder was gone, anyone could have taken its name.
+  struct stat info{};
+  if (lstat(path_.c_str(), &info) != 0 || !S_ISDIR(info.st_mode) || info.st_uid != geteuid()) {
+    return absl::FailedPreconditionError(
+        "its temporary folder was deleted, and cannot be made again");
+  }
+  for (const auto& [file, bytes] : files_) {
+    if (fs::exists(file)) continue;
+    fs::create_directories(file.parent_path());
+    if (std::ofstream(file, std::ios::binary) << bytes << std::flush) continue;
+    const absl::Status full = absl::ErrnoToStatus(errno, "cannot restore its deleted files");
+    fs::remove(file);
+    return full;
+  }
+  return absl::OkStatus();
+} catch (const fs::filesystem_error& error) {
+  return absl::FailedPreconditionError(error.what());
 }
 
 void ScratchFolder::RemoveAll() {

@@ -2,9 +2,13 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
+#include <string_view>
 
 #include <absl/status/statusor.h>
+
+#include "runtime/base/mutex.h"
 
 namespace aotiserve {
 
@@ -24,11 +28,21 @@ class ScratchFolder {
 
   const std::filesystem::path& path() const { return path_; }
 
+  // Keeps the bytes of the files that are there now, even if something else deletes them. They are
+  // mapped, which takes neither memory nor descriptors. Call this once.
+  absl::Status Remember();
+  // Those files.
+  const std::map<std::filesystem::path, std::string_view>& files() const { return files_; }
+  // Writes the ones that have been deleted again. Thread-safe.
+  absl::Status Restore();
+
  private:
   explicit ScratchFolder(std::filesystem::path path);
 
   std::filesystem::path path_;
-  int lock_;  // Held while the folder is in use.
+  std::map<std::filesystem::path, std::string_view> files_;
+  Mutex mutex_;
+  int lock_ ABSL_GUARDED_BY(mutex_);  // Held while the folder is in use.
 };
 
 }  // namespace aotiserve

@@ -1,5 +1,7 @@
 #include "runtime/telemetry/log.h"
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <map>
 
@@ -18,23 +20,34 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/mutex.h"
 #include "runtime/base/throttle.h"
+#include "runtime/telemetry/line_writer.h"
 
 namespace aotiserve {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-bool as_json = false;  // Set before any thread starts.
+// Both are set before any other thread starts.
+bool as_json = false;
+LineWriter* writer = nullptr;
 
-void Print(const std::string& line) { fputs((line + "\n").c_str(), stderr); }
+void Print(const std::string& line) {
+  if (writer != nullptr) return writer->Write(line + "\n");
+  fputs((line + "\n").c_str(), stderr);
+}
 
-void PrintJson(absl::LogSeverity level, std::string_view message,
-               const Json& more = Json::object()) {
+std::string ToJson(absl::LogSeverity level, std::string_view message,
+                   const Json& more = Json::object()) {
   Json line = {{"time", absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", absl::Now(), absl::UTCTimeZone())},
                {"level", absl::AsciiStrToLower(absl::LogSeverityName(level))},
                {"message", message}};
   line.update(more);
-  Print(line.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
+  return line.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+}
+
+std::string DescribeLoss(int64_t lines) {
+  const std::string text = absl::StrCat(lines, " lines were dropped, since the log was not read");
+  return (as_json ? ToJson(absl::LogSeverity::kWarning, text) : "warning: " + text) + "\n";
 }
 
 bool IsOurs(std::string_view file) {
@@ -51,7 +64,7 @@ class Sink final : public absl::LogSink {
             : AdmitLine(absl::StrCat(entry.source_filename(), ":", entry.source_line()));
     if (!note) return;
     if (!as_json) return Print(absl::StrCat(entry.text_message_with_prefix(), *note));
-    PrintJson(entry.log_severity(), absl::StrCat(entry.text_message(), *note));
+    Print(ToJson(entry.log_severity(), absl::StrCat(entry.text_message(), *note)));
   }
 };
 
@@ -73,24 +86,32 @@ void StartLog(LogFormat format) {
   absl::AddLogSink(sink.get());
 }
 
+void StopWaitingForLogReader() { writer = new LineWriter(STDERR_FILENO, DescribeLoss); }
+
+void FlushLog() {
+  if (writer != nullptr) writer->Flush(absl::Seconds(1));
+}
+
+int64_t DroppedLogLines() { return writer != nullptr ? writer->dropped() : 0; }
+
 void LogFailedRequest(std::string_view listed_model, const absl::Status& why, TraceContext trace) {
   constexpr size_t kLongestField = 200;
   const std::string code = absl::StatusCodeToString(why.code());
   const std::optional<std::string> note = AdmitLine(absl::StrCat(listed_model, "\n", code));
   if (!note) return;
   if (as_json) {
-    return PrintJson(absl::LogSeverity::kWarning,
-                     absl::StrCat("a request failed: ", why.message(), *note),
-                     {{"code", code},
-                      {"id", trace.id.substr(0, kLongestField)},
-                      {"traceparent", trace.traceparent.substr(0, kLongestField)}});
+    return Print(ToJson(absl::LogSeverity::kWarning,
+                        absl::StrCat("a request failed: ", why.message(), *note),
+                        {{"code", code},
+                         {"id", trace.id.substr(0, kLongestField)},
+                         {"traceparent", trace.traceparent.substr(0, kLongestField)}}));
   }
   LOG(WARNING) << "a request failed: code=" << code << " id=" << Quote(trace.id)
                << " traceparent=" << Quote(trace.traceparent) << ": " << why.message() << *note;
 }
 
 int Fail(std::string_view problem) {
-  as_json ? PrintJson(absl::LogSeverity::kError, problem) : Print(absl::StrCat("error: ", problem));
+  Print(as_json ? ToJson(absl::LogSeverity::kError, problem) : absl::StrCat("error: ", problem));
   return 1;
 }
 

@@ -19,8 +19,14 @@ struct TraceContext {
   std::string_view traceparent;  // The W3C header.
 };
 
-// Call this once. It throttles libraries' lines, since gRPC writes one for each failed handshake.
+// Call this once. It throttles libraries' lines, since a client can make gRPC write some.
 void StartLog(LogFormat format);
+
+// From now on a reader that stalls blocks no thread, and lines are dropped instead. This starts a
+// thread. Call it before any other starts, and FlushLog before the process ends.
+void StopWaitingForLogReader();
+void FlushLog();  // It gives up after a second.
+int64_t DroppedLogLines();
 
 // As Throttle::Admit, with a throttle for each topic. No client may choose a topic.
 std::optional<std::string> AdmitLine(const std::string& topic);

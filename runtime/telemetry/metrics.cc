@@ -59,6 +59,7 @@ ModelMetrics::ModelMetrics(const std::string& model, int64_t version)
           Gauge("aotiserve_worker_resident_memory_bytes", "Resident memory of its workers.")),
       queue_depth_(Gauge("aotiserve_queue_depth", "Requests that wait for a batch.")),
       queue_bytes_(Gauge("aotiserve_queue_bytes", "Input bytes of the requests that wait.")),
+      suspects_(Gauge("aotiserve_queue_suspects", "Waiting requests that may crash the model.")),
       in_flight_(Gauge("aotiserve_requests_in_flight", "Requests that wait or run.")),
       busy_instances_(Gauge("aotiserve_busy_instances", "Instances that are running a batch.")),
       instances_(Gauge("aotiserve_instances", "Instances on all devices.")),
@@ -171,6 +172,7 @@ void ModelMetrics::RemoveWorker(int pid) {
 void ModelMetrics::SetQueueState(const QueueState& state) {
   queue_depth_.Set(static_cast<double>(state.queued));
   queue_bytes_.Set(static_cast<double>(state.queued_bytes));
+  suspects_.Set(static_cast<double>(state.suspects));
   in_flight_.Set(static_cast<double>(state.in_flight));
   busy_instances_.Set(static_cast<double>(state.busy_instances));
 }

@@ -34,6 +34,7 @@ struct QueueState {
   int64_t queued_bytes = 0;
   int64_t in_flight = 0;  // Requests that are queued or running.
   int64_t busy_instances = 0;
+  int64_t suspects = 0;  // Queued requests that may crash the model.
 };
 
 struct RunReport {
@@ -114,6 +115,7 @@ class ModelMetrics {
   prometheus::Gauge& worker_memory_;
   prometheus::Gauge& queue_depth_;
   prometheus::Gauge& queue_bytes_;
+  prometheus::Gauge& suspects_;
   prometheus::Gauge& in_flight_;
   prometheus::Gauge& busy_instances_;
   prometheus::Gauge& instances_;

@@ -133,9 +133,9 @@ Tensor Tensor::Slice(size_t axis, int64_t first, int64_t count) const {
   });
 }
 
-std::optional<size_t> FindOutside(const Tensor& tensor, Interval range) {
-  return VisitInteger(tensor.dtype, [&]<typename T>(T) -> std::optional<size_t> {
-    // The extremes are found without a branch, so that the usual case is vectorised.
+Interval ExtremesOf(const Tensor& tensor) {
+  return VisitInteger(tensor.dtype, [&]<typename T>(T) {
+    // There is no branch, so that the loop is vectorised.
     const size_t count = tensor.bytes.size() / sizeof(T);
     T least = std::numeric_limits<T>::max();
     T greatest = std::numeric_limits<T>::min();
@@ -144,14 +144,17 @@ std::optional<size_t> FindOutside(const Tensor& tensor, Interval range) {
       least = std::min(least, value);
       greatest = std::max(greatest, value);
     }
-    if (range.Contains(Saturated(least)) && range.Contains(Saturated(greatest))) {
-      return std::nullopt;
-    }
-    for (size_t i = 0; i < count; ++i) {
-      if (!range.Contains(Saturated(Load<T>(tensor.bytes, i)))) return i;
-    }
-    return std::nullopt;
+    return Interval{Saturated(least), Saturated(greatest)};
   });
+}
+
+std::optional<size_t> FindOutside(const Tensor& tensor, Interval range) {
+  const auto [least, greatest] = ExtremesOf(tensor);
+  if (range.Contains(least) && range.Contains(greatest)) return std::nullopt;
+  for (size_t i = 0; i < tensor.size(); ++i) {
+    if (!range.Contains(tensor.IntegerAt(i))) return i;
+  }
+  return std::nullopt;
 }
 
 }  // namespace aotiserve

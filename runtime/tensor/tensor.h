@@ -51,7 +51,9 @@ struct Tensor {
   Tensor Slice(size_t axis, int64_t first, int64_t count) const;
 };
 
-// The position of the first element outside `range`, in a tensor of bools or integers.
+// Both take a tensor of bools or integers. If it is empty, its least element exceeds its greatest.
+Interval ExtremesOf(const Tensor& tensor);
+// The position of the first element outside `range`.
 std::optional<size_t> FindOutside(const Tensor& tensor, Interval range);
 
 }  // namespace aotiserve

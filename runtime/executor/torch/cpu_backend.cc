@@ -33,6 +33,10 @@ class CpuExecutor final : public Executor {
     return std::span(static_cast<std::byte*>(staging_.data_ptr()), bytes);
   }
 
+  void Shrink() override {
+    if (staging_.defined() && staging_.numel() > kKeptStaging) staging_.reset();
+  }
+
   FailureOr<Outputs> Run(std::span<const StagedInput> inputs) override {
     std::vector<at::Tensor> results;
     FailureOr<> size;

@@ -52,6 +52,14 @@ FailureOr<std::span<std::byte>> CudaExecutor::Reserve(size_t bytes) {
   return staging;
 }
 
+// After a failure, the next run asks for the memory again.
+void CudaExecutor::Shrink() {
+  std::ignore = stream_.Enqueue([&] {
+    staging_.ShrinkTo(warm_input_bytes_);
+    host_outputs_.ShrinkTo(warm_output_bytes_);
+  });
+}
+
 // Where the system refuses, copies from `memory` still work, and block.
 std::shared_ptr<void> CudaExecutor::Pin(std::span<std::byte> memory) {
   const FailureOr<> pinned = stream_.Enqueue([&] {
@@ -177,6 +185,8 @@ FailureOr<WarmUpReport> CudaExecutor::WarmUp(const WarmUpPlan& plan) {
     warnings.push_back(absl::StrCat(kNoGraphs, captured.message()));
   }
 
+  warm_input_bytes_ = plan.MostBytes();
+  warm_output_bytes_ = host_outputs_.size();
   WarmUpReport report = {.warning = absl::StrJoin(warnings, "; ")};
   RETURN_IF_FAILED(stream_.Enqueue([&] {
     const int64_t peak = allocator::getDeviceStats(device).allocated_bytes[0].peak;

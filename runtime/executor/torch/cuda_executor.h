@@ -54,6 +54,7 @@ class CudaExecutor final : public Executor {
 
   FailureOr<std::span<std::byte>> Reserve(size_t bytes) override;
   FailureOr<Outputs> Run(std::span<const StagedInput> inputs) override;
+  void Shrink() override;
   FailureOr<WarmUpReport> WarmUp(const WarmUpPlan& plan) override;
   std::shared_ptr<void> Pin(std::span<std::byte> memory) override;
 
@@ -90,6 +91,8 @@ class CudaExecutor final : public Executor {
   CudaStream& stream_;
   PinnedMemory staging_;
   PinnedMemory host_outputs_;
+  size_t warm_input_bytes_ = 0;
+  size_t warm_output_bytes_ = 0;
   at::Tensor gpu_inputs_;
   std::map<std::vector<Shape>, Graph> graphs_;
   int probe_runs_ = 0;

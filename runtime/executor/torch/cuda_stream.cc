@@ -144,4 +144,10 @@ std::span<std::byte> PinnedMemory::Reserve(size_t bytes) {
   return {static_cast<std::byte*>(data_.get()), bytes};
 }
 
+void PinnedMemory::ShrinkTo(size_t bytes) {
+  if (size_ <= std::max<size_t>(std::bit_ceil(bytes), kKeptStaging)) return;
+  *this = {};
+  Reserve(bytes);
+}
+
 }  // namespace aotiserve

@@ -60,6 +60,9 @@ class PinnedMemory {
  public:
   // Asking for more `bytes` than ever before moves the memory. Throws what torch throws.
   std::span<std::byte> Reserve(size_t bytes);
+  // Goes back to the size that `bytes` take, if it has grown past that and past kKeptStaging.
+  void ShrinkTo(size_t bytes);
+  size_t size() const { return size_; }
 
  private:
   std::unique_ptr<void, decltype(&cudaFreeHost)> data_ = {nullptr, cudaFreeHost};

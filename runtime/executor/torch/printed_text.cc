@@ -4,6 +4,9 @@
 #include <iostream>
 #include <utility>
 
+#include <absl/log/log.h>
+#include <absl/strings/ascii.h>
+
 namespace aotiserve {
 namespace {
 
@@ -34,7 +37,8 @@ PrintedText::PrintedText() {
 
 PrintedText::~PrintedText() {
   collected = nullptr;
-  if (!text_.empty()) std::cerr << text_;
+  // Through the log, which never waits for its reader.
+  LOG_IF(WARNING, !text_.empty()) << absl::StripTrailingAsciiWhitespace(text_);
 }
 
 std::string PrintedText::Take() { return std::exchange(text_, {}); }

@@ -54,6 +54,15 @@ SharedMemory::~SharedMemory() {
 void SharedMemory::Unmap() {
   pin_.reset();
   if (!mapped_.empty()) munmap(mapped_.data(), mapped_.size());
+  mapped_ = {};
+}
+
+FailureOr<std::span<std::byte>> SharedMemory::ShrinkTo(size_t bytes) {
+  if (lseek(fd_, 0, SEEK_END) > std::max<int64_t>(std::bit_ceil(bytes), kKeptStaging)) {
+    Unmap();
+    std::ignore = ftruncate(fd_, 0);
+  }
+  return Map(bytes);
 }
 
 FailureOr<std::span<std::byte>> SharedMemory::Map(size_t bytes) {

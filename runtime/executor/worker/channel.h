@@ -22,7 +22,7 @@ inline constexpr std::string_view kWorkerArgument = "--worker";
 // and its inputs and outputs under the next two.
 constexpr int WorkerSocket(int lane) { return 3 + 3 * lane; }
 
-// A memory file that both processes map. It only grows.
+// A memory file that both processes map.
 class SharedMemory {
  public:
   explicit SharedMemory(int fd) : fd_(fd) {}  // Takes `fd`.
@@ -34,12 +34,14 @@ class SharedMemory {
   std::byte* data() const { return mapped_.data(); }
   // The first `bytes` of the file. Asking for more than ever before moves the mapping.
   FailureOr<std::span<std::byte>> Map(size_t bytes);
+  void Unmap();
+  // Empties the file if it is over kKeptStaging, and then maps `bytes`. The other process must have
+  // unmapped it.
+  FailureOr<std::span<std::byte>> ShrinkTo(size_t bytes);
   // Has `executor`, which must outlive this, pin each later mapping.
   void PinFor(Executor& executor) { pinned_for_ = &executor; }
 
  private:
-  void Unmap();
-
   int fd_;
   std::span<std::byte> mapped_;
   Executor* pinned_for_ = nullptr;
@@ -61,6 +63,7 @@ struct Message {
     kWarmUp,  // Text: a WarmUpPlan, since the lane may hold a request. The answer's: its report.
     kRun,     // Tensors: the inputs. The answer's: the outputs.
     kDigest,  // The answer's text: a digest of the weights.
+    kShrink,  // The server has unmapped the lane.
     kAnswer,
   };
   Kind kind = Kind::kAnswer;

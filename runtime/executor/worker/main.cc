@@ -9,6 +9,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "runtime/base/resources.h"
 #include "runtime/executor/worker/channel.h"
 
 namespace aotiserve {
@@ -42,6 +43,13 @@ FailureOr<Message> Run(Executor& executor, Lane& lane, const Layout& placed) {
   return answer;
 }
 
+FailureOr<Message> Shrink(Executor& executor, Lane& lane, size_t warm_bytes) {
+  executor.Shrink();
+  RETURN_IF_FAILED(lane.outputs.ShrinkTo(0));
+  RETURN_IF_FAILED(lane.inputs.ShrinkTo(warm_bytes));
+  return Message();
+}
+
 FailureOr<Message> Digest(const LoadedLibrary& model) {
   ASSIGN_OR_FAIL(const uint32_t, digest, model.digest_weights());
   return Message{.texts = {absl::StrCat(digest)}};
@@ -57,11 +65,16 @@ void ServeLane(const LoadedLibrary& model, int index) {
   Executor& executor = *model.instances[index];
   Lane lane(socket + 1, socket + 2);
   lane.inputs.PinFor(executor);
+  size_t warm_bytes = 0;
   while (const std::optional<Message> command = Receive(socket)) {
     if (command->kind == Message::Kind::kRun) {
       Answer(socket, Run(executor, lane, command->tensors));
     } else if (command->kind == Message::Kind::kWarmUp) {
-      Answer(socket, WarmUp(executor, lane, Decode<WarmUpPlan>(command->texts.at(0))));
+      const auto plan = Decode<WarmUpPlan>(command->texts.at(0));
+      warm_bytes = plan.MostBytes();
+      Answer(socket, WarmUp(executor, lane, plan));
+    } else if (command->kind == Message::Kind::kShrink) {
+      Answer(socket, Shrink(executor, lane, warm_bytes));
     } else {
       Answer(socket, Digest(model));
     }
@@ -70,9 +83,11 @@ void ServeLane(const LoadedLibrary& model, int index) {
 
 // A worker that is stuck in a load or a run never reads its socket, and must still not outlive the
 // server.
-void ExitWithTheServer() {
+void TrimHeapUntilTheServerEnds() {
   pollfd hang_up = {.fd = WorkerSocket(0), .events = POLLRDHUP};
-  TEMP_FAILURE_RETRY(poll(&hang_up, 1, -1));
+  const timespec interval = absl::ToTimespec(kTrimInterval);
+  while (TEMP_FAILURE_RETRY(ppoll(&hang_up, 1, &interval, nullptr)) == 0)
+    ReturnFreeMemory(kKeptHeap);
   _exit(0);
 }
 
@@ -82,7 +97,7 @@ void WorkerMain(decltype(&LoadLibrary) load) {
   prctl(PR_SET_NAME, "aotiserve-work");
   // Out of memory, the kernel should take a worker and spare the server.
   std::ofstream("/proc/self/oom_score_adj") << 1000;
-  std::thread watchdog(ExitWithTheServer);
+  std::thread watchdog(TrimHeapUntilTheServerEnds);
 
   const std::optional<Message> command = Receive(WorkerSocket(0));
   if (!command) _exit(0);

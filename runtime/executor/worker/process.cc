@@ -27,6 +27,9 @@ namespace {
 
 using enum Failure::Kind;
 
+constexpr absl::Duration kWaitStep = absl::Milliseconds(100);
+constexpr absl::Duration kLongestStop = absl::Seconds(5);
+
 Failure CannotStart(int error) {
   return {kCannotLoad,
           absl::StrCat("cannot start a worker process: ", std::generic_category().message(error))};
@@ -84,6 +87,12 @@ bool CameFromOutside(int status) {
   return WIFSIGNALED(status) && std::ranges::count(kFaults, WTERMSIG(status)) == 0;
 }
 
+// As by SIGSTOP.
+bool IsStopped(pid_t pid) {
+  siginfo_t change{};
+  return waitid(P_PID, pid, &change, WSTOPPED | WNOHANG | WNOWAIT) == 0 && change.si_pid == pid;
+}
+
 }  // namespace
 
 FailureOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(const std::deque<Lane>& lanes,
@@ -128,7 +137,7 @@ bool WorkerProcess::Alive() {
   return false;
 }
 
-Failure WorkerProcess::End(std::string why) {
+Failure WorkerProcess::End(std::string why, Failure::Kind kind) {
   std::call_once(ended_, [&] {
     if (faults_ != nullptr) faults_->OnWorkerEnd(pid_);
     int status = 0;
@@ -140,7 +149,7 @@ Failure WorkerProcess::End(std::string why) {
     const bool killed = why.empty() && CameFromOutside(status);
     if (why.empty()) why = DescribeDeath(status);
     why += LastWords();
-    death_ = {killed ? kWorkerLost : kCrashed, why, SafeValuesIn(why)};
+    death_ = {killed ? kWorkerLost : kind, why, SafeValuesIn(why)};
     if (WIFSIGNALED(status) && WTERMSIG(status) == SIGFPE) death_.safe_values = {1, INT64_MAX};
     if (faults_ != nullptr) faults_->OnCrash(why);
   });
@@ -159,9 +168,18 @@ std::string WorkerProcess::LastWords() const {
 
 FailureOr<Message> WorkerProcess::Await(int socket, absl::Duration limit) {
   pollfd readable = {.fd = socket, .events = POLLIN};
-  const timespec patience = absl::ToTimespec(limit);
-  if (TEMP_FAILURE_RETRY(ppoll(&readable, 1, &patience, nullptr)) == 0) {
-    return End(absl::StrCat("it ran past its time limit of ", absl::FormatDuration(limit)));
+  // In steps, so that a time in which either process was frozen does not count against the run.
+  for (absl::Duration ran, stopped;;) {
+    const absl::Duration step = std::min(kWaitStep, limit - ran);
+    const timespec patience = absl::ToTimespec(step);
+    if (TEMP_FAILURE_RETRY(ppoll(&readable, 1, &patience, nullptr)) != 0) break;
+    (IsStopped(pid_) ? stopped : ran) += step;
+    if (stopped >= std::min(limit, kLongestStop)) {
+      return End("its process was stopped from outside", kWorkerLost);
+    }
+    if (ran >= limit) {
+      return End(absl::StrCat("it ran past its time limit of ", absl::FormatDuration(limit)));
+    }
   }
   std::optional<Message> answer = Receive(socket);
   if (!answer) return End();

@@ -36,8 +36,9 @@ class WorkerProcess {
   // Call it before other threads use this. `faults` may be null, and must outlive this.
   void ReportTo(FaultLog* faults);
 
-  // The worker's answer. The process is killed if it takes over `limit` or its GPU fails. A death
-  // is kCrashed if only this command can have caused it, and else kWorkerLost.
+  // The worker's answer. The process is killed if it takes over `limit` or its GPU fails, or if it
+  // stays stopped. A death is kCrashed if only this command can have caused it, and else
+  // kWorkerLost.
   FailureOr<Message> Ask(int lane, const Message& command, absl::Duration limit,
                          std::stop_token stop);
 
@@ -47,7 +48,7 @@ class WorkerProcess {
   WorkerProcess() = default;
   FailureOr<Message> Await(int socket, absl::Duration limit);
   // Kills the process, and gives the first cause that was found. An empty `why` asks the system.
-  Failure End(std::string why = "");
+  Failure End(std::string why = "", Failure::Kind kind = Failure::Kind::kCrashed);
   std::string LastWords() const;
 
   pid_t pid_ = 0;

@@ -50,10 +50,20 @@ class Worker::Instance final : public Executor {
     return outputs;
   }
 
+  // A worker that dies of it is restarted like any other.
+  void Shrink() override {
+    memory_.inputs.Unmap();
+    memory_.outputs.Unmap();
+    std::ignore = worker_->Ask(lane_, {.kind = Message::Kind::kShrink}, /*exclusive=*/false);
+  }
+
   FailureOr<WarmUpReport> WarmUp(const WarmUpPlan& plan) override {
     const Message warm_up = {.kind = Message::Kind::kWarmUp, .texts = {Encode(plan)}};
     ASSIGN_OR_FAIL(const Message, answer, worker_->Ask(lane_, warm_up, /*exclusive=*/true));
-    return Decode<WarmUpReport>(answer.texts.at(0));
+    auto report = Decode<WarmUpReport>(answer.texts.at(0));
+    // The plan is cut down to the memory that is free at this moment.
+    if (!report.warning.empty()) worker_->disturbed_ = true;
+    return report;
   }
 
   FailureOr<> RestartIfDead() override {
@@ -107,6 +117,8 @@ absl::StatusOr<std::string> Worker::DigestWeights() {
 FailureOr<std::pair<Worker::Process, Message>> Worker::Launch() {
   const std::stop_token& stop = options_.stop;
   if (stop.stop_requested()) return Failure{Failure::Kind::kCannotLoad, "the server is stopping"};
+  const absl::Status restored = options_.files ? options_.files->Restore() : absl::OkStatus();
+  if (!restored.ok()) return Failure{Failure::Kind::kCannotLoad, std::string(restored.message())};
   ASSIGN_OR_FAIL(Process, process, WorkerProcess::Start(lanes_, options_.process));
   const Message load = {.kind = Message::Kind::kLoad, .texts = {Encode(options_.executor)}};
   ASSIGN_OR_FAIL(Message, specs, process->Ask(0, load, load_limit_, stop));
@@ -144,8 +156,13 @@ FailureOr<Message> Worker::Ask(int lane, const Message& command, bool exclusive)
     const std::lock_guard turn(turnstile_);
     exclusive ? alone.lock() : among_others.lock();
   }
-  ASSIGN_OR_FAIL(const Process, process, LiveProcess());
-  return process->Ask(lane, command, options_.time_limit, options_.stop);
+  FailureOr<Process> process = LiveProcess();
+  FailureOr<Message> answer =
+      process.ok() ? process.value()->Ask(lane, command, options_.time_limit, options_.stop)
+                   : process.failure();
+  using enum Failure::Kind;
+  if (!answer.ok() && !answer.Is(kModelError) && !answer.Is(kCrashed)) disturbed_ = true;
+  return answer;
 }
 
 }  // namespace aotiserve

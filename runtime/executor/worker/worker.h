@@ -2,6 +2,7 @@
 // server.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -12,6 +13,7 @@
 
 #include "runtime/base/mutex.h"
 #include "runtime/executor/worker/process.h"
+#include "runtime/package/scratch_folder.h"
 
 namespace aotiserve {
 
@@ -25,7 +27,9 @@ class Worker : public std::enable_shared_from_this<Worker> {
     WorkerProcess::Options process;
     absl::Duration time_limit;  // For a run.
     std::stop_token stop;
-    FaultLog* faults = nullptr;  // May be null, and must outlive the worker.
+    // Each of these may be null, and must outlive the worker.
+    FaultLog* faults = nullptr;
+    ScratchFolder* files = nullptr;  // It is restored before each start.
   };
 
   // Starts a process, which sees only the GPU that it uses, and loads the library in it.
@@ -36,6 +40,8 @@ class Worker : public std::enable_shared_from_this<Worker> {
 
   // Changes when a run writes to a weight or a buffer. Call it between runs.
   absl::StatusOr<std::string> DigestWeights();
+  // Whether a command has failed for a reason that may pass, such as a lack of memory or a kill.
+  bool was_disturbed() const { return disturbed_; }
   const std::string& in_spec() const { return specs_[0]; }
   const std::string& out_spec() const { return specs_[1]; }
 
@@ -55,6 +61,7 @@ class Worker : public std::enable_shared_from_this<Worker> {
   std::vector<std::string> specs_;
   absl::Duration load_limit_ = absl::Minutes(10);
 
+  std::atomic<bool> disturbed_ = false;
   std::mutex turnstile_;  // Keeps a stream of shared commands from starving an exclusive one.
   std::shared_mutex running_;
   Mutex mutex_;
