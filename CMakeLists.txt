@@ -26,7 +26,13 @@ find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(re2 CONFIG REQUIRED)
 find_package(utf8_range CONFIG REQUIRED)
 find_package(yaml-cpp CONFIG REQUIRED)
+find_package(ZLIB REQUIRED)
 include(cmake/TorchWheel.cmake)
+
+# Boost's headers come without a CMake package.
+find_path(BOOST_INCLUDE_DIR boost/asio.hpp REQUIRED)
+add_library(Boost::headers INTERFACE IMPORTED)
+target_include_directories(Boost::headers INTERFACE ${BOOST_INCLUDE_DIR})
 
 # Torch 2.11 exports a std::filesystem::remove_all that crashes, so libstdc++ must come before it.
 add_link_options("LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state")

@@ -16,7 +16,7 @@ CUDA ?= ON
 SANITIZE ?=
 GRPC_PORT ?= 8001
 METRICS_PORT ?= 8002
-FUZZ ?= request package manifest
+FUZZ ?= request frames package manifest
 FUZZ_SECONDS ?= 600
 DEVICE ?= cpu
 

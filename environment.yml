@@ -21,6 +21,8 @@ dependencies:
   - libzip=1.12
   - nlohmann_json=3.12
   - cli11=2.7
+  - libboost-headers=1.91  # Asio and Beast
+  - zlib=1.3
   - gperftools=2.18  # tcmalloc
   - gtest=1.18
   - cuda-cudart-dev_linux-64=13.0  # headers only: the runtime comes with torch

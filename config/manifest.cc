@@ -12,6 +12,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/string_view.h>
 #include <re2/re2.h>
 
 #include "config/text.h"
@@ -299,6 +300,13 @@ ServerConfig ReadServer(Value value, const fs::path& folder) {
        [&](Value v) { limits.max_output_size = std::min(ReadMessageSize(v), kLargestOutputs); }},
       {"max_queue_bytes", [&](Value v) { limits.max_queue_bytes = ReadSize(v); }},
       {"max_concurrent_streams", [&](Value v) { limits.max_concurrent_streams = count(v); }},
+      {"max_connections", [&](Value v) { limits.max_connections = count(v); }},
+      {"stall_timeout",
+       [&](Value v) { limits.stall_timeout = ReadDuration(v, absl::Seconds(1), kDay); }},
+      {"cache",
+       [&](Value v) {
+         if (v.AsBool() != true) server.cache = v.AsBool() ? fs::path() : ReadPath(v, folder);
+       }},
   });
   return server;
 }
@@ -311,6 +319,19 @@ std::string Interval::ToString() const {
 
 std::string Device::ToString() const {
   return kind == Kind::kCpu ? "cpu" : absl::StrCat("cuda:", index);
+}
+
+fs::path ServerConfig::CacheFolder() const {
+  if (cache) return *cache;
+  const auto variable = [](const char* name) -> fs::path {
+    return absl::NullSafeStringView(std::getenv(name));
+  };
+  if (const fs::path own = variable("AOTISERVE_CACHE"); !own.empty())
+    return own == "off" ? "" : own;
+  if (const fs::path all = variable("XDG_CACHE_HOME"); !all.empty())
+    return all / "aotiserve/probes";
+  const fs::path home = variable("HOME");
+  return home.empty() ? home : home / ".cache/aotiserve/probes";
 }
 
 std::string ServerConfig::Address(int port) const {

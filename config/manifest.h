@@ -127,6 +127,8 @@ struct Limits {
   // These two count the requests that wait or run, over all models.
   int64_t max_queue_bytes = int64_t{4} << 30;
   int max_concurrent_streams = 16384;
+  int max_connections = 10000;
+  absl::Duration stall_timeout = absl::Minutes(1);
 
   bool operator==(const Limits&) const = default;
 };
@@ -150,8 +152,10 @@ struct ServerConfig {
   absl::Duration shutdown_delay = absl::ZeroDuration();
   absl::Duration drain_timeout = absl::Seconds(30);
   absl::Duration max_connection_age = absl::ZeroDuration();  // Zero for no limit.
+  std::optional<std::filesystem::path> cache;                // Empty if it is off.
 
-  std::string Address(int port) const;  // "host:port"
+  std::filesystem::path CacheFolder() const;  // With the default applied. Empty for none.
+  std::string Address(int port) const;        // "host:port"
   absl::Status CannotListen(int port, std::string_view flag) const;
   bool operator==(const ServerConfig&) const = default;
 };

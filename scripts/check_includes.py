@@ -23,7 +23,7 @@ LAYERS = [
     ["runtime/serving"],
     ["runtime/lifecycle"],
     ["config/triton"],
-    ["server/api"],
+    ["server/api", "server/net"],
     ["server/grpc", "server/http"],
     ["server/cli"],
 ]
@@ -34,6 +34,7 @@ CONFINED = {
     r"(torch|ATen|c10)/|cuda|runtime/executor/torch/": ["runtime/executor/torch"],
     r"grpc(pp)?/|.*\.grpc\.pb\.h": ["server/grpc"],
     r"google/protobuf/|.*\.pb\.h": ["server/grpc", "config/triton"],
+    r"boost/asio": ["server/net"],
     r"runtime/batching/(batcher|scheduler)\.h": ["runtime/batching", "runtime/serving"],
 }
 

@@ -1,4 +1,4 @@
 add_compile_definitions(AOTISERVE_VERSION="${PROJECT_VERSION}")
-foreach(folder api grpc http cli)
+foreach(folder api net grpc http cli)
   add_subdirectory(${folder})
 endforeach()

@@ -1,54 +1,17 @@
 #include "runtime/lifecycle/checksums.h"
 
-#include <array>
-#include <cerrno>
-#include <fstream>
-#include <memory>
-
 #include <absl/status/status_macros.h>
-#include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
-#include <openssl/evp.h>
 
 #include "config/text.h"
+#include "runtime/base/hash.h"
 
 namespace aotiserve {
-namespace {
-
-namespace fs = std::filesystem;
-
-absl::StatusOr<std::string> Hash(const fs::path& file, const EVP_MD* algorithm) {
-  // A pipe or a device might never end.
-  if (std::error_code error; !fs::is_regular_file(file, error)) {
-    return absl::NotFoundError(error ? error.message() : "this is not a file");
-  }
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream) return absl::ErrnoToStatus(errno, "cannot read it");
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(),
-                                                                   EVP_MD_CTX_free);
-  bool hashed = context != nullptr && EVP_DigestInit_ex(context.get(), algorithm, nullptr) == 1;
-  std::string block(1 << 16, '\0');
-  while (hashed && stream.read(block.data(), std::ssize(block)).gcount() > 0) {
-    hashed = EVP_DigestUpdate(context.get(), block.data(), stream.gcount()) == 1;
-  }
-  if (stream.bad()) return absl::DataLossError("cannot read it to its end");
-  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
-  unsigned size = 0;
-  if (!hashed || EVP_DigestFinal_ex(context.get(), digest.data(), &size) != 1) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("OpenSSL refuses to compute ", EVP_MD_get0_name(algorithm)));
-  }
-  return absl::BytesToHexString({reinterpret_cast<const char*>(digest.data()), size});
-}
-
-}  // namespace
-
-absl::StatusOr<std::string> Sha256Of(const fs::path& file) { return Hash(file, EVP_sha256()); }
 
 absl::Status VerifyChecksums(const ModelConfig& config) {
   for (const auto& [file, wanted] : config.md5_checksums) {
     ASSIGN_OR_RETURN(
-        const std::string found, Hash(file, EVP_md5()),
+        const std::string found, Md5OfFile(file),
         WithContext(absl::StrCat(file.string(), " has a checksum in config.pbtxt"), _));
     if (found == wanted) continue;
     return absl::DataLossError(absl::StrCat(

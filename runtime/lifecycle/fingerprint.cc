@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "runtime/lifecycle/checksums.h"
+#include "runtime/base/hash.h"
 
 namespace aotiserve {
 namespace {
@@ -26,7 +26,7 @@ int64_t SizeIn(const FileStamp& stamp) { return stamp[0]; }
 // Empty for a file that cannot be read.
 std::vector<std::string> Digests(const ModelConfig& config) {
   std::vector<std::string> digests;
-  for (const fs::path& file : FilesOf(config)) digests.push_back(Sha256Of(file).value_or(""));
+  for (const fs::path& file : FilesOf(config)) digests.push_back(Sha256OfFile(file).value_or(""));
   return digests;
 }
 

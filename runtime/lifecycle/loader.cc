@@ -76,7 +76,7 @@ void Loader::Join() {
 }
 
 void Loader::Run() {
-  const absl::Status started = reconciler_.Start();
+  const absl::Status started = reconciler_.Start(options_.first_loads_at_once);
   {
     const MutexLock lock(mutex_);
     started_ = started;

@@ -23,6 +23,7 @@ class Loader {
     ServableFactory factory;
     bool skip_failed = false;
     bool watch = false;
+    int first_loads_at_once = 1;
   };
   struct Reloads {
     int64_t succeeded = 0;

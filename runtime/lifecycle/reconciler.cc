@@ -8,6 +8,7 @@
 
 #include "config/text.h"
 #include "runtime/base/resources.h"
+#include "runtime/lifecycle/side_by_side.h"
 #include "runtime/lifecycle/signature_change.h"
 
 namespace aotiserve {
@@ -52,14 +53,26 @@ Reconciler::Reconciler(Manifest first, Registry& registry, ServableFactory facto
   }
 }
 
-absl::Status Reconciler::Start() {
-  for (const ModelConfig& config : first_.models) {
-    absl::Status status = LoadVersion(config);
-    if (stop_.stop_requested() || (!status.ok() && !skip_failed_)) return status;
-    if (status.ok()) continue;
-    LOG(ERROR) << status.message();
-    skipped_.emplace(config.name, config.version);
-  }
+absl::Status Reconciler::Start(int threads) {
+  std::stop_source give_up;
+  const std::stop_callback with_the_server(stop_, [&] { give_up.request_stop(); });
+  Mutex mutex;
+  absl::Status failure;
+  LoadSideBySide(first_.models, threads, [&](size_t i) {
+    const ModelConfig& config = first_.models[i];
+    Attempt attempt = Build(config, give_up.get_token());
+    const MutexLock lock(mutex);
+    const absl::Status status = Install(std::move(attempt));
+    if (!status.ok() && skip_failed_ && !give_up.stop_requested()) {
+      LOG(ERROR) << status.message();
+      skipped_.emplace(config.name, config.version);
+    } else if (!status.ok()) {
+      failure.Update(status);
+      give_up.request_stop();
+    }
+    return !give_up.stop_requested();
+  });
+  if (give_up.stop_requested()) return failure;
   ReturnFreeMemory();  // Probes take hundreds of megabytes.
   return served_.empty() ? absl::FailedPreconditionError("no model could be loaded")
                          : absl::OkStatus();
@@ -148,15 +161,20 @@ absl::Status Reconciler::Refresh(const ModelConfig& config) {
   }
   ModelConfig checked = config;
   checked.problem.Update(CheckRoom(config));
-  return LoadVersion(checked);
+  return Install(Build(checked, stop_));
 }
 
-absl::Status Reconciler::LoadVersion(const ModelConfig& config) {
+Reconciler::Attempt Reconciler::Build(const ModelConfig& config, std::stop_token stop) const {
   // Taken first, so that a write during the load shows as a change.
   Origin origin = {config, Fingerprint(config.problem.ok() ? config : ModelConfig())};
   const std::shared_ptr<ModelMetrics> metrics =
       registry_.Mark(config.name, config.version, ModelState::kLoading);
-  absl::StatusOr<LoadedModel> model = factory_(config, metrics, stop_);
+  return {std::move(origin), metrics, factory_(config, metrics, std::move(stop))};
+}
+
+absl::Status Reconciler::Install(Attempt attempt) {
+  auto& [origin, metrics, model] = attempt;
+  const ModelConfig config = origin.config;
   const absl::Status status =
       model.ok() ? CheckReplacement(*model, origin) : WithContext(config.name, model.status());
   const ServableInfo info = status.ok() ? model->info : ServableInfo();

@@ -22,8 +22,9 @@ class Reconciler {
   Reconciler(Manifest first, Registry& registry, ServableFactory factory, bool skip_failed,
              std::stop_token stop);
 
-  // Loads those models. This ends at the first failure, unless failures are skipped.
-  absl::Status Start();
+  // Loads those models, up to `threads` at once. This ends at the first failure, unless failures
+  // are skipped. Later loads come one at a time, since they share the cores with requests.
+  absl::Status Start(int threads = 1);
 
   // Loads what is new or changed, and removes what is gone. Every failure is logged, and the result
   // says whether there was one.
@@ -49,10 +50,17 @@ class Reconciler {
     absl::Status refusal;
   };
 
+  struct Attempt {
+    Origin origin;
+    std::shared_ptr<ModelMetrics> metrics;
+    absl::StatusOr<LoadedModel> model;
+  };
+
   // Gives the failures, by version.
   std::map<int64_t, absl::Status> ApplyName(const Manifest& manifest, const std::string& name);
   absl::Status Refresh(const ModelConfig& config);
-  absl::Status LoadVersion(const ModelConfig& config);
+  Attempt Build(const ModelConfig& config, std::stop_token stop) const;  // Thread-safe.
+  absl::Status Install(Attempt attempt);
   // Fails if `model` would break the callers of the one that it is to replace.
   absl::Status CheckReplacement(const LoadedModel& model, const Origin& origin);
   std::vector<int64_t> ListedVersions(const std::string& name) const;

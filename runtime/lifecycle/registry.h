@@ -26,7 +26,8 @@ struct ModelStatus {
   absl::Status CheckReady() const;
 };
 
-// Any thread may read the registry, and a load never stalls a reader. One thread changes it.
+// Any thread may read the registry, and a load never stalls a reader. One thread at a time
+// changes it, except that any may Mark.
 class Registry {
  public:
   struct Listing : ModelStatus {

@@ -1,3 +1,3 @@
 aotiserve_library(serving
-  SOURCES analysis.cc compiled_model.cc
-  USES aotiserve_probing aotiserve_worker)
+  SOURCES analysis.cc compiled_model.cc probe_cache.cc
+  USES aotiserve_probing aotiserve_worker Boost::headers)

@@ -10,6 +10,7 @@
 #include "runtime/batching/gather.h"
 #include "runtime/executor/gpus.h"
 #include "runtime/executor/worker/worker.h"
+#include "runtime/serving/probe_cache.h"
 #include "runtime/signature/inputs.h"
 #include "runtime/signature/widen.h"
 
@@ -105,13 +106,15 @@ using StartedWorker = absl::StatusOr<std::shared_ptr<Worker>>;
 
 StartedWorker StartProbeWorker(const ModelConfig& config, const Package& package, Device device,
                                std::stop_token stop) {
-  WorkerProcess::Options process;
+  // Other models may be loading too, and threads that spin would take their cores.
+  WorkerProcess::Options process = {.environment = {"OMP_WAIT_POLICY=PASSIVE"}};
   // With this, the model compares its inputs with what it was exported for.
-  if (!package.wrapper) process.environment = {"AOTI_RUNTIME_CHECK_INPUTS=1"};
+  if (!package.wrapper) process.environment.emplace_back("AOTI_RUNTIME_CHECK_INPUTS=1");
   return Worker::Start({.executor = {.library = package.library, .device = device, .probing = true},
                         .process = std::move(process),
                         .time_limit = std::max(config.max_run_time, kLeastTimeForAProbe),
-                        .stop = std::move(stop)});
+                        .stop = std::move(stop),
+                        .files = package.folder.get()});
 }
 
 // A library without its source must be loaded before it tells the structure of its call.
@@ -168,27 +171,52 @@ absl::StatusOr<ProbeVerdict> RunProbes(const ModelConfig& config, const Package&
                       {*executor, device.kind, InstancesOn(device, config)});
 }
 
-absl::StatusOr<Analysis> ReadAndProbe(const ModelConfig& config, std::stop_token stop) {
-  ASSIGN_OR_RETURN(Package package, Open(config));
+// Sets the inputs, the verdict and its cost.
+absl::Status ProbeOrRecall(const ModelConfig& config, Device device,
+                           const std::filesystem::path& cache, std::stop_token stop,
+                           Analysis& analysis) {
+  const Package& package = analysis.package;
+  const ProbeCacheEntry entry(cache, config, package, device);
+  if (std::optional<ProbeFindings> cached = entry.Find()) {
+    analysis.inputs = std::move(cached->inputs);
+    analysis.verdict = std::move(cached->verdict);
+    return absl::OkStatus();
+  }
+  const StartedWorker worker = StartProbeWorker(config, package, device, stop);
+  ASSIGN_OR_RETURN(analysis.inputs, ReadSignature(config, package, worker));
+  analysis.verdict =
+      RunProbes(config, package, analysis.inputs, device, worker, analysis.probe_cost);
+  if (!analysis.verdict.ok()) {
+    analysis.verdict = WithContext(config.path.string(), analysis.verdict.status());
+  } else if (!(*worker)->was_disturbed() && !stop.stop_requested()) {
+    entry.Store({analysis.inputs, *analysis.verdict});
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Analysis> ReadAndProbe(const ModelConfig& config, const std::filesystem::path& cache,
+                                      std::stop_token stop,
+                                      std::unique_lock<std::mutex>& gpu_turn) {
+  Analysis analysis;
+  ASSIGN_OR_RETURN(analysis.package, Open(config));
+  const Package& package = analysis.package;
   ASSIGN_OR_RETURN(const auto devices, PickDevices(config, package.library.built_for));
   if (config.isolation == Isolation::kNone && NamesAnotherGpu(package.library, devices)) {
     return absl::InvalidArgumentError(absl::StrCat(
         "its code names cuda:", package.library.fixed_gpu,
         ", the GPU that exported it, so another GPU takes a worker; remove `isolation: none`"));
   }
-  const StartedWorker worker = StartProbeWorker(config, package, devices[0], std::move(stop));
-  ASSIGN_OR_RETURN(const Signature inputs, ReadSignature(config, package, worker));
-  ProbeCost cost;
-  auto verdict = RunProbes(config, package, inputs, devices[0], worker, cost);
-  if (!verdict.ok()) verdict = WithContext(config.path.string(), verdict.status());
+  static std::mutex gpus;
+  if (devices[0].kind == Device::Kind::kCuda) gpu_turn = std::unique_lock(gpus);
+  RETURN_IF_ERROR(ProbeOrRecall(config, devices[0], cache, std::move(stop), analysis));
 
   // A model that is not repeatable has one instance, so that its runs happen in one order.
-  const bool single = verdict.ok() && !verdict->repeatable;
-  const auto [isolated, reason] = ChooseIsolation(config, package, devices, inputs);
-  const Deployment deployment = {single ? std::vector{devices[0]} : devices,
-                                 single ? 1 : InstancesOn(devices[0], config), isolated, reason};
-  const Tolerance tolerance = ToleranceOf(config, package, devices[0]);
-  return Analysis{std::move(package), inputs, std::move(verdict), tolerance, cost, deployment};
+  const bool single = analysis.verdict.ok() && !analysis.verdict->repeatable;
+  const auto [isolated, reason] = ChooseIsolation(config, package, devices, analysis.inputs);
+  analysis.deployment = {single ? std::vector{devices[0]} : devices,
+                         single ? 1 : InstancesOn(devices[0], config), isolated, reason};
+  analysis.tolerance = ToleranceOf(config, package, devices[0]);
+  return analysis;
 }
 
 }  // namespace
@@ -236,9 +264,10 @@ std::string Analysis::DescribeMerging() const {
   return text;
 }
 
-absl::StatusOr<Analysis> Analyse(const ModelConfig& config, std::stop_token stop) {
+absl::StatusOr<Analysis> Analyse(const ModelConfig& config, const std::filesystem::path& cache,
+                                 std::stop_token stop, std::unique_lock<std::mutex>& gpu_turn) {
   RETURN_IF_ERROR(config.problem);
-  absl::StatusOr<Analysis> analysis = ReadAndProbe(config, std::move(stop));
+  absl::StatusOr<Analysis> analysis = ReadAndProbe(config, cache, std::move(stop), gpu_turn);
   RETURN_IF_ERROR(WithContext(config.path.string(), analysis.status()));
   return analysis;
 }

@@ -2,6 +2,8 @@
 // value, which never changes afterwards: Package -> Signature -> ProbeVerdict -> Deployment.
 #pragma once
 
+#include <filesystem>
+#include <mutex>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -29,7 +31,7 @@ struct Analysis {
   Signature inputs;                      // It has no outputs, since only a run shows those.
   absl::StatusOr<ProbeVerdict> verdict;  // Or why the model cannot run on this machine.
   Tolerance tolerance;
-  ProbeCost probe_cost;
+  ProbeCost probe_cost;  // Nothing, if the verdict came from the cache.
   Deployment deployment;
 
   std::vector<std::string> Warnings() const;
@@ -39,7 +41,11 @@ struct Analysis {
 };
 
 // Reads the package, and probes it in a worker process, so none of its code runs in this one. Every
-// error names the file.
-absl::StatusOr<Analysis> Analyse(const ModelConfig& config, std::stop_token stop = {});
+// error names the file. `cache` is the folder of the probes' results, or empty.
+//
+// The warm-up is planned for the GPU memory that is free, so CUDA models load one at a time. For
+// such a model this waits for its turn, and sets `gpu_turn`. Keep that until the model has started.
+absl::StatusOr<Analysis> Analyse(const ModelConfig& config, const std::filesystem::path& cache,
+                                 std::stop_token stop, std::unique_lock<std::mutex>& gpu_turn);
 
 }  // namespace aotiserve

@@ -76,7 +76,8 @@ class CompiledModel final : public Servable {
                                                        .warm_up = verdict_.warm_up,
                                                        .process = {.core_files = config.core_files},
                                                        .time_limit = config.max_run_time,
-                                                       .faults = &faults_}));
+                                                       .faults = &faults_,
+                                                       .files = analysis_.package.folder.get()}));
     return worker->MakeExecutors();
   }
 
@@ -105,17 +106,18 @@ ServableInfo Describe(const Analysis& analysis) {
 
 }  // namespace
 
-absl::StatusOr<LoadedModel> LoadCompiledModel(const ModelConfig& config, const Limits& limits,
+absl::StatusOr<LoadedModel> LoadCompiledModel(const ModelConfig& config, const ServerConfig& server,
                                               std::shared_ptr<ModelMetrics> metrics,
                                               Dispatch dispatch, std::stop_token stop) {
-  ASSIGN_OR_RETURN(Analysis analysis, Analyse(config, stop));
+  std::unique_lock<std::mutex> gpu_turn;
+  ASSIGN_OR_RETURN(Analysis analysis, Analyse(config, server.CacheFolder(), stop, gpu_turn));
   // Stopping fails the remaining probes, so the verdict is worthless.
   if (stop.stop_requested()) return ShuttingDown();
   RETURN_IF_ERROR(analysis.verdict.status());
   ServableInfo info = Describe(analysis);
   auto model = std::make_unique<CompiledModel>(std::move(analysis), config.name, *metrics);
   RETURN_IF_ERROR(
-      WithContext(config.path.string(), model->Start(config, limits, std::move(dispatch))));
+      WithContext(config.path.string(), model->Start(config, server.limits, std::move(dispatch))));
   return LoadedModel{config, std::move(metrics), std::move(info), std::move(model)};
 }
 

@@ -25,7 +25,10 @@ class Formula {
     int64_t At(int64_t value) const { return scale * value + offset; }
   };
 
+  using Terms = std::map<std::vector<int>, double>;  // From a sorted product of symbols. No zeros.
+
   explicit Formula(double constant = 0);
+  explicit Formula(Terms terms) : terms_(std::move(terms)) {}
   static Formula Symbol(int symbol);
 
   friend Formula operator+(Formula a, const Formula& b);
@@ -33,6 +36,7 @@ class Formula {
   friend Formula operator-(const Formula& a, const Formula& b) { return a + Formula(-1) * b; }
   bool operator==(const Formula&) const = default;
 
+  const Terms& terms() const { return terms_; }
   std::optional<int64_t> AsConstant() const;
   std::optional<Affine> AsAffine() const;
   std::optional<int> AsSymbol() const;
@@ -49,7 +53,7 @@ class Formula {
  private:
   void Add(const std::vector<int>& symbols, double coefficient);
 
-  std::map<std::vector<int>, double> terms_;  // From a sorted product of symbols. No zeros.
+  Terms terms_;
 };
 
 // Reads arithmetic as people, the wrapper's C++ and sympy write it. `symbol` numbers each name.

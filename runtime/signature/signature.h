@@ -94,6 +94,7 @@ class TensorSpecs {
   void Substitute(int dim, const Formula& replacement);
 
   const TensorSpec& operator[](size_t i) const { return specs_[i]; }
+  const std::string& role() const { return role_; }
   size_t size() const { return specs_.size(); }
   auto begin() const { return specs_.begin(); }
   auto end() const { return specs_.end(); }

@@ -1,1 +1,1 @@
-aotiserve_library(api SOURCES api.cc triton_shapes.cc USES aotiserve_lifecycle)
+aotiserve_library(api SOURCES account.cc api.cc triton_shapes.cc USES aotiserve_lifecycle)

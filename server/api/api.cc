@@ -30,38 +30,51 @@ double PredictOutputSize(const Signature& signature, const ValidInputs& inputs) 
   return bytes;
 }
 
-// One call to a listed model, from its arrival to its reply.
-struct Exchange {
-  Registry::Listing listing;  // Its handle keeps the model alive.
+}  // namespace
+
+// One inference call, from its arrival to its reply.
+struct Api::Exchange {
   const Limits& limits;
   InferCall call;
   ReplyCallback callback;
   absl::Time arrival = MonotonicNow();
+  Registry::Listing listing;     // Its handle keeps the model alive.
   std::vector<size_t> selected;  // The outputs that the call wants.
+  Account::Charge place = {call.account, Account::kRequests};
+  Account::Charge request_room = {call.account, Account::kRequestBytes};
+  std::optional<Account::Charge> reply_room;
 
+  // It leaves the call as it is, since that may have to wait and then meet another model.
   absl::StatusOr<ValidInputs> Validate() {
     if (listing.state == ModelState::kStopping) listing.metrics->OnRefusal(Refusal::kStopping);
     RETURN_IF_ERROR(listing.CheckReady());
-    RETURN_IF_ERROR(call.inputs.status());
+    ASSIGN_OR_RETURN(std::vector<NamedTensor> given, call.inputs);
     const Signature& signature = listing.handle->servable->signature();
     if (call.triton_shapes) {
-      TritonShapes(listing.handle->config.inputs, signature.inputs).ToModel(*call.inputs);
+      TritonShapes(listing.handle->config.inputs, signature.inputs).ToModel(given);
     }
-    ASSIGN_OR_RETURN(ValidInputs inputs, ValidateInputs(signature, *std::move(call.inputs)));
+    ASSIGN_OR_RETURN(ValidInputs inputs, ValidateInputs(signature, std::move(given)));
     ASSIGN_OR_RETURN(selected, SelectOutputs(signature, call.outputs));
-    const double bytes = PredictOutputSize(signature, inputs);
-    RETURN_IF_ERROR(CheckOutputSize(bytes, limits.max_output_size).status());
     return inputs;
   }
 
-  absl::StatusOr<InferReply> MakeReply(Result result) const {
+  absl::Status Admit(const ValidInputs& inputs, double reply_bytes) {
+    RETURN_IF_ERROR(CheckOutputSize(reply_bytes, limits.max_output_size).status());
+    absl::Status room = place.Resize(1);
+    if (room.ok()) room = request_room.Resize(std::max(call.message_bytes, BytesOf(inputs)));
+    if (!room.ok()) listing.metrics->OnRefusal(Refusal::kServerFull);
+    return room;
+  }
+
+  absl::StatusOr<InferReply> MakeReply(Result result) {
     RETURN_IF_ERROR(result.status());
     double bytes = 0;
     for (const Tensor& output : *result) bytes += static_cast<double>(output.bytes.size());
     RETURN_IF_ERROR(CheckOutputSize(bytes, limits.max_output_size).status());
     const Signature& signature = listing.handle->servable->signature();
     const TritonShapes shapes(listing.handle->config.outputs, signature.outputs);
-    InferReply reply = {.version = listing.version, .signature = &signature};
+    InferReply reply = {
+        .version = listing.version, .signature = &signature, .room = *std::move(reply_room)};
     for (const size_t i : selected) {
       const std::string& name =
           call.outputs.empty() ? signature.outputs[i].name : call.outputs[reply.outputs.size()];
@@ -73,67 +86,94 @@ struct Exchange {
   }
 
   void Reply(Result result) {
+    // Now, since the client may send its next request as soon as it has this reply.
+    place.Resize(0).IgnoreError();
+    request_room.Resize(0).IgnoreError();
     absl::StatusOr<InferReply> reply = MakeReply(std::move(result));
     listing.metrics->OnReply(reply.status().code(), MonotonicNow() - arrival);
-    if (!reply.ok()) reply = WithContext(listing.name, reply.status());
-    if (!reply.ok()) LogFailedRequest(listing.name, reply.status(), call.trace);
-    callback(reply);
+    if (reply.ok()) return callback(std::move(reply));
+    const absl::Status failure = WithContext(listing.name, reply.status());
+    LogFailedRequest(listing.name, failure, call.trace);
+    callback(failure);
   }
 };
 
-}  // namespace
-
 PendingCall Api::Infer(InferCall call, ReplyCallback reply) {
+  return Start({limits_, std::move(call), std::move(reply)});
+}
+
+PendingCall Api::Start(Exchange exchange) {
+  const InferCall& call = exchange.call;
   absl::StatusOr<Registry::Listing> listing =
       call.decoded.ok() ? registry_.Lookup(call.model, call.version) : call.decoded;
   if (!listing.ok()) {  // An unknown name makes no metric series and no throttle.
     LogFailedRequest("", listing.status(), call.trace);
-    reply(listing.status());
+    exchange.callback(listing.status());
     return {};
   }
-  const ServableHandle model = listing->handle;
-  Exchange exchange = {*std::move(listing), limits_, std::move(call), std::move(reply)};
+  exchange.listing = *std::move(listing);
+  const ServableHandle model = exchange.listing.handle;
   absl::StatusOr<ValidInputs> inputs = exchange.Validate();
-  if (!inputs.ok()) {
-    exchange.Reply(inputs.status());
+  const double reply_bytes =
+      inputs.ok() ? PredictOutputSize(model->servable->signature(), *inputs) : 0;
+  if (const absl::Status admitted =
+          inputs.ok() ? exchange.Admit(*inputs, reply_bytes) : inputs.status();
+      !admitted.ok()) {
+    exchange.Reply(admitted);
     return {};
   }
-  const int64_t bytes = std::max(exchange.call.message_bytes, BytesOf(*inputs));
-  if (const absl::Status room = AcquireRoom(bytes); !room.ok()) {
-    model->metrics->OnRefusal(Refusal::kServerFull);
-    exchange.Reply(room);
-    return {};
+  if (!exchange.reply_room) {
+    const auto bytes = static_cast<int64_t>(reply_bytes);
+    std::optional<Account::Charge> room = call.account->ReserveReply(bytes);
+    if (!room) return StartWhenThereIsRoom(std::move(exchange), bytes);
+    exchange.reply_room.emplace(*std::move(room));
   }
-  Request request = {
-      *std::move(inputs), exchange.arrival, exchange.call.urgency, exchange.call.trace,
-      Completion([this, bytes, exchange = std::move(exchange)](Result result) mutable {
-        ReleaseRoom(bytes);
-        exchange.Reply(std::move(result));
-      })};
+  const CallerId caller = call.account->caller();
+  Request request = {*std::move(inputs),
+                     exchange.arrival,
+                     call.urgency,
+                     call.trace,
+                     Completion([exchange = std::move(exchange)](Result result) mutable {
+                       exchange.Reply(std::move(result));
+                     }),
+                     caller};
   return {model, model->servable->Submit(std::move(request)), model->config.batching.max_queue};
 }
 
-absl::Status Api::AcquireRoom(int64_t bytes) {
-  const MutexLock lock(mutex_);
-  if (requests_ >= limits_.max_concurrent_streams) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the server is full, at max_concurrent_streams of ",
-                     limits_.max_concurrent_streams, "; retry later"));
-  }
-  if (bytes > limits_.max_queue_bytes - bytes_) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the server has no room for it within its max_queue_bytes of ",
-                     limits_.max_queue_bytes, "; retry later"));
-  }
-  ++requests_;
-  bytes_ += bytes;
-  return absl::OkStatus();
-}
-
-void Api::ReleaseRoom(int64_t bytes) {
-  const MutexLock lock(mutex_);
-  --requests_;
-  bytes_ -= bytes;
+PendingCall Api::StartWhenThereIsRoom(Exchange exchange, int64_t reply_bytes) {
+  struct Shared {
+    Mutex mutex;
+    bool cancelled ABSL_GUARDED_BY(mutex) = false;
+    PendingCall started ABSL_GUARDED_BY(mutex);
+  };
+  const auto shared = std::make_shared<Shared>();
+  const std::shared_ptr<Account::Call> account = exchange.call.account;
+  // Without its handle, so that a reload never waits for a client.
+  const int64_t max_queue =
+      std::exchange(exchange.listing.handle, nullptr)->config.batching.max_queue;
+  const uint64_t id = account->WaitForReplyRoom(
+      reply_bytes,
+      [this, shared, exchange = std::move(exchange)](absl::StatusOr<Account::Charge> room) mutable {
+        if (!room.ok()) return exchange.Reply(room.status());
+        exchange.reply_room.emplace(*std::move(room));
+        const PendingCall started = Start(std::move(exchange));
+        {
+          const MutexLock lock(shared->mutex);
+          shared->started = started;
+          if (!shared->cancelled) return;
+        }
+        started.Cancel();
+      });
+  return {.max_queue = max_queue, .stop_waiting = [shared, account, id] {
+            account->StopWaiting(id);
+            PendingCall started;
+            {
+              const MutexLock lock(shared->mutex);
+              shared->cancelled = true;
+              started = shared->started;
+            }
+            started.Cancel();
+          }};
 }
 
 ServerDescription Api::DescribeServer() {
@@ -217,14 +257,14 @@ void Api::UnloadModel(const std::string& name, Loader::Done done) {
   control_->Disable(name, std::move(done));
 }
 
-ServableFactory MakeFactory(const Limits& limits, Dispatch dispatch) {
-  return [limits, dispatch = std::move(dispatch)](
+ServableFactory MakeFactory(const ServerConfig& server, Dispatch dispatch) {
+  return [server, dispatch = std::move(dispatch)](
              const ModelConfig& config, auto metrics,
              std::stop_token stop) -> absl::StatusOr<LoadedModel> {
     RETURN_IF_ERROR(config.problem);
     RETURN_IF_ERROR(VerifyChecksums(config));
     absl::StatusOr<LoadedModel> model =
-        LoadCompiledModel(config, limits, std::move(metrics), dispatch, std::move(stop));
+        LoadCompiledModel(config, server, std::move(metrics), dispatch, std::move(stop));
     if (!model.ok()) return model;
     const Signature& signature = model->servable->signature();
     TritonShapes(config.inputs, signature.inputs).Warn(model->info.warnings);

@@ -46,8 +46,10 @@ class Api {
   bool draining() const { return registry_.draining(); }
 
  private:
-  absl::Status AcquireRoom(int64_t bytes);  // For one request. Each success needs a release.
-  void ReleaseRoom(int64_t bytes);
+  struct Exchange;
+
+  PendingCall Start(Exchange exchange);
+  PendingCall StartWhenThereIsRoom(Exchange exchange, int64_t reply_bytes);
   absl::StatusOr<ServableHandle> FindReady(std::string_view name,
                                            std::optional<int64_t> version) const;
   // An empty name stands for all, and so does no version.
@@ -59,12 +61,9 @@ class Api {
   Registry& registry_;
   Loader* const control_;
   std::atomic<Health> health_ = Health::kDown;
-  Mutex mutex_;
-  int64_t requests_ ABSL_GUARDED_BY(mutex_) = 0;  // That wait or run, over all models.
-  int64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 // Chooses the kind of servable for each manifest entry. Replies go through `dispatch`.
-ServableFactory MakeFactory(const Limits& limits, Dispatch dispatch);
+ServableFactory MakeFactory(const ServerConfig& server, Dispatch dispatch);
 
 }  // namespace aotiserve

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/serving/servable.h"
+#include "server/api/account.h"
 
 namespace aotiserve {
 
@@ -23,25 +24,29 @@ struct InferCall {
   int64_t message_bytes = 0;   // The memory that the transport holds until the reply.
   bool triton_shapes = false;  // Tensors have the shapes that a Triton config shows clients.
   absl::Status decoded;        // An error if even the model is unknown. Only `trace` counts then.
+  std::shared_ptr<Account::Call> account;
 };
 
 struct InferReply {
   int64_t version = 0;
   std::vector<NamedTensor> outputs;      // Under the names that were asked for.
   const Signature* signature = nullptr;  // Valid during the callback.
+  Account::Charge room;  // Resize it to the encoded reply, and keep it until the client has that.
 };
 
-using ReplyCallback = absl::AnyInvocable<void(const absl::StatusOr<InferReply>&)>;
+using ReplyCallback = absl::AnyInvocable<void(absl::StatusOr<InferReply>)>;
 
 // A call that may still wait in a queue.
 struct PendingCall {
   std::weak_ptr<const LoadedModel> model;
   Ticket ticket = 0;
-  int64_t max_queue = INT64_MAX;  // How many requests that queue holds.
+  int64_t max_queue = INT64_MAX;       // How many requests that queue holds.
+  std::function<void()> stop_waiting;  // Only for a call that had to wait for room for its reply.
 
   // Gives up the call's place. Any thread may do this, even after the reply.
   void Cancel() const {
     if (const ServableHandle alive = model.lock()) alive->servable->Cancel(ticket);
+    if (stop_waiting) stop_waiting();
   }
 };
 

@@ -147,7 +147,8 @@ std::string ReportAsJson(const Analysis& analysis) {
 }  // namespace
 
 int Inspect(const ModelConfig& model, bool as_json) {
-  const absl::StatusOr<Analysis> analysis = Analyse(model);
+  std::unique_lock<std::mutex> gpu_turn;
+  const absl::StatusOr<Analysis> analysis = Analyse(model, /*cache=*/{}, /*stop=*/{}, gpu_turn);
   if (!analysis.ok()) return Fail(analysis.status().message());
   std::cout << (as_json ? ReportAsJson(*analysis) : ReportAsText(*analysis));
   if (!analysis->verdict.ok()) {

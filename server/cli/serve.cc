@@ -5,12 +5,15 @@
 #include <csignal>
 #include <future>
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/log/log.h>
 
+#include "runtime/base/resources.h"
 #include "runtime/package/scratch_folder.h"
 #include "runtime/telemetry/log.h"
 #include "server/cli/commands.h"
 #include "server/grpc/ports.h"
+#include "server/grpc/threads.h"
 #include "server/http/metrics_port.h"
 
 namespace aotiserve {
@@ -39,7 +42,7 @@ class Signals {
 
 bool Stops(int signal) { return signal == SIGINT || signal == SIGTERM; }
 
-// At the usual 1024, connections would use up the descriptors that a restart needs.
+// Connections may take half of them, and the usual limit is 1024.
 void AllowAllDescriptors() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
@@ -50,12 +53,14 @@ void AllowAllDescriptors() {
 // A run cannot be interrupted, so no destructor may wait for one. Workers end by themselves.
 [[noreturn]] void Quit(int status) {
   ScratchFolder::RemoveAll();
+  FlushLog();
   _exit(status);
 }
 
 // Until a signal stops it or the first loads fail. Gives whether the server has been ready.
 absl::StatusOr<bool> Run(const Signals& signals, Registry& registry, Loader& loader,
                          absl::FunctionRef<void(Health)> set_health) {
+  absl::Time trimmed_at = MonotonicNow();
   for (bool ready = false;;) {
     const int signal = signals.Await(absl::Milliseconds(ready ? 100 : 10));
     if (Stops(signal)) return ready;
@@ -65,6 +70,9 @@ absl::StatusOr<bool> Run(const Signals& signals, Registry& registry, Loader& loa
     if (!started->ok()) return *started;
     set_health(registry.CheckHealth());
     LOG_IF(INFO, !std::exchange(ready, true)) << "ready";
+    if (MonotonicNow() - trimmed_at < kTrimInterval) continue;
+    ReturnFreeMemory(kKeptHeap);
+    trimmed_at = MonotonicNow();
   }
 }
 
@@ -84,6 +92,8 @@ bool WaitToStop(const Signals& signals, absl::Duration limit, absl::FunctionRef<
 
 int Serve(Loader::Options options, bool model_control) {
   const Signals signals;
+  StopWaitingForLogReader();
+  const absl::Cleanup flush = FlushLog;
   const Manifest manifest = options.read();
   for (const std::string& problem : manifest.problems) Fail(problem);
   if (!manifest.problems.empty()) return 1;
@@ -91,16 +101,19 @@ int Serve(Loader::Options options, bool model_control) {
 
   AllowAllDescriptors();
   Registry registry;
-  options.factory = MakeFactory(config.limits, OnGrpcThreads());
+  options.factory = MakeFactory(config, OnGrpcThreads());
+  options.first_loads_at_once = UsableCores();
   Loader loader(std::move(options), manifest, registry);
   Api api(config.limits, registry, model_control ? &loader : nullptr);
-  auto opened = GrpcPorts::Open(config, api);
+  const auto account = std::make_shared<Account>(config.limits, OnGrpcThreads());
+  auto opened = GrpcPorts::Open(config, api, account);
   if (!opened.ok()) return Fail(opened.status().message());
-  std::unique_ptr<GrpcPorts> ports = *std::move(opened);
-  absl::StatusOr<MetricsPort> metrics = MetricsPort::Open(config, registry, loader);
+  const std::unique_ptr<GrpcPorts> ports = *std::move(opened);
+  auto metrics = MetricsPort::Open(
+      config, {registry, loader, *account, [&] { return ports->CountConnections(); }});
   if (!metrics.ok()) return Fail(metrics.status().message());
   LOG(INFO) << "listening: gRPC on " << ports->grpc_address() << ", metrics on http://"
-            << metrics->address << "/metrics";
+            << (*metrics)->address() << "/metrics";
   LOG_IF(INFO, config.health_port) << "listening: health on " << ports->health_address();
   const auto set_health = [&](Health health) {
     if (api.SetHealth(health)) ports->PublishHealth();
@@ -121,8 +134,8 @@ int Serve(Loader::Options options, bool model_control) {
     ports->SendClientsAway();
     loader.Join();
     registry.Drain();
-    ports.reset();
-    metrics->exposer.reset();
+    ports->Close();
+    metrics->reset();
   });
   const auto drained = [&] {
     return drain.wait_for(std::chrono::seconds(0)) == std::future_status::ready;

@@ -1,4 +1,4 @@
 aotiserve_library(grpc
-  SOURCES credentials.cc infer_stream.cc native_service.cc open_inference_codec.cc
-          open_inference_service.cc ports.cc wire.cc
-  USES aotiserve_api aotiserve_triton gRPC::grpc++_reflection OpenSSL::SSL utf8_range::utf8_validity)
+  SOURCES call_tracker.cc connection.cc frames.cc infer_stream.cc native_service.cc
+          open_inference_codec.cc open_inference_service.cc ports.cc reflection.cc threads.cc wire.cc
+  USES aotiserve_api aotiserve_net aotiserve_triton utf8_range::utf8_validity)

@@ -10,10 +10,11 @@ namespace {
 
 constexpr int64_t kMostRequestsHeld = 256;
 
-class InferStream final : public grpc::ServerBidiReactor<Bytes, Bytes> {
+class InferStream final : public Stream {
  public:
-  InferStream(const Context& context, Api& api)
+  InferStream(const Context& context, std::shared_ptr<OpenCall> call, Api& api)
       : context_(context),
+        call_(std::move(call)),
         api_(api),
         traceparent_(TraceparentOf(context)),
         window_(std::min<int64_t>(kMostRequestsHeld, api.limits().max_concurrent_streams)) {}
@@ -27,6 +28,7 @@ class InferStream final : public grpc::ServerBidiReactor<Bytes, Bytes> {
   void OnReadDone(bool ok) override {
     const bool refused = ok && api_.draining();
     if (ok && !refused) Submit();
+    incoming_.Clear();
     const MutexLock lock(mutex_);
     reading_ = false;
     if (!ok) end_ = grpc::Status::OK;
@@ -67,6 +69,7 @@ class InferStream final : public grpc::ServerBidiReactor<Bytes, Bytes> {
     PendingCall pending;
     int64_t bytes = 0;  // Of the request and the reply.
     std::optional<Bytes> reply;
+    std::optional<Account::Charge> room;
   };
 
   void Submit() {
@@ -77,14 +80,14 @@ class InferStream final : public grpc::ServerBidiReactor<Bytes, Bytes> {
       turns_.push_back(turn);
     }
     turn->pending =
-        api_.Infer(ReadCall<OpenInferenceCodec>(context_, traceparent_, incoming_, api_.limits(),
-                                                turn->request),
-                   [self = self_, turn](const auto& reply) { self->Reply(*turn, reply); });
+        api_.Infer(ReadCall<OpenInferenceCodec>(context_, *call_, traceparent_, incoming_,
+                                                api_.limits(), turn->request),
+                   [self = self_, turn](auto reply) { self->Reply(*turn, std::move(reply)); });
     const MutexLock lock(mutex_);
     window_ = std::min(window_, turn->pending.max_queue);  // So a stream never overfills a queue.
   }
 
-  void Reply(Turn& turn, const absl::StatusOr<InferReply>& reply) {
+  void Reply(Turn& turn, absl::StatusOr<InferReply> reply) {
     inference::ModelStreamInferResponse response;
     inference::ModelInferResponse& inner = *response.mutable_infer_response();
     if (reply.ok()) {
@@ -94,11 +97,17 @@ class InferStream final : public grpc::ServerBidiReactor<Bytes, Bytes> {
       inner.set_id(turn.request.id());
     }
     (*inner.mutable_parameters())["triton_final_response"].set_bool_param(true);
+    // It is no longer counted, and the client may take its time.
+    inference::ModelInferRequest().Swap(&turn.request);
+    Account::Charge room =
+        reply.ok() ? std::move(reply->room) : Account::Charge(call_->account, Account::kReplyBytes);
     Bytes bytes;
-    const bool serialized = Serialize(response, bytes).ok();
+    const absl::Status serialized = Serialize(response, room, bytes);
 
     const MutexLock lock(mutex_);
-    broken_ |= !serialized;
+    if (!serialized.ok()) failure_ = ToGrpc(serialized);
+    broken_ |= !serialized.ok();
+    turn.room.emplace(std::move(room));
     turn.bytes += static_cast<int64_t>(bytes.Length());
     bytes_held_ += static_cast<int64_t>(bytes.Length());
     turn.reply = std::move(bytes);
@@ -110,7 +119,7 @@ class InferStream final : public grpc::ServerBidiReactor<Bytes, Bytes> {
     if (finished_) return;
     if (broken_ || (end_ && turns_.empty())) {
       finished_ = !writing_;
-      if (finished_) Finish(broken_ || !end_ ? grpc::Status::CANCELLED : *end_);
+      if (finished_) Finish(broken_ || !end_ ? failure_ : *end_);
       return;
     }
     if (!writing_ && !turns_.empty()) {
@@ -124,9 +133,12 @@ class InferStream final : public grpc::ServerBidiReactor<Bytes, Bytes> {
       reading_ = true;
       StartRead(&incoming_);
     }
+    call_->reading = reading_;
+    call_->writing = writing_;
   }
 
   const Context& context_;
+  const std::shared_ptr<OpenCall> call_;
   Api& api_;
   const std::string traceparent_;
   std::shared_ptr<InferStream> self_;  // Until OnDone. Pending replies hold others.
@@ -137,6 +149,7 @@ class InferStream final : public grpc::ServerBidiReactor<Bytes, Bytes> {
   int64_t window_ ABSL_GUARDED_BY(mutex_);
   int64_t bytes_held_ ABSL_GUARDED_BY(mutex_) = 0;
   std::optional<grpc::Status> end_ ABSL_GUARDED_BY(mutex_);  // Set when reading is over.
+  grpc::Status failure_ ABSL_GUARDED_BY(mutex_) = grpc::Status::CANCELLED;  // If it is broken.
   bool reading_ ABSL_GUARDED_BY(mutex_) = false;
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
   bool broken_ ABSL_GUARDED_BY(mutex_) = false;
@@ -145,8 +158,8 @@ class InferStream final : public grpc::ServerBidiReactor<Bytes, Bytes> {
 
 }  // namespace
 
-grpc::ServerBidiReactor<Bytes, Bytes>* StartInferStream(const Context& context, Api& api) {
-  const auto stream = std::make_shared<InferStream>(context, api);
+Stream* StartInferStream(const Context& context, std::shared_ptr<OpenCall> call, Api& api) {
+  const auto stream = std::make_shared<InferStream>(context, std::move(call), api);
   stream->Start(stream);
   return stream.get();
 }

@@ -114,7 +114,7 @@ class NativeService final : public Base {
   explicit NativeService(Api& api) : api_(api) {}
 
   Reactor* Infer(Context* context, const Bytes* in, Bytes* out) override {
-    return new InferReactor<NativeCodec>(*context, *in, *out, api_);
+    return InferReactor<NativeCodec>::Start(*context, *in, *out, api_);
   }
 
   Reactor* ListModels(Context* context, const Bytes* in, Bytes* out) override {

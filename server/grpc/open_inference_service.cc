@@ -66,11 +66,12 @@ class OpenInferenceService final : public Base {
   }
 
   Reactor* ModelInfer(Context* context, const Bytes* in, Bytes* out) override {
-    return new InferReactor<OpenInferenceCodec>(*context, *in, *out, api_);
+    return InferReactor<OpenInferenceCodec>::Start(*context, *in, *out, api_);
   }
 
-  grpc::ServerBidiReactor<Bytes, Bytes>* ModelStreamInfer(Context* context) override {
-    return StartInferStream(*context, api_);
+  Stream* ModelStreamInfer(Context* context) override {
+    std::shared_ptr<OpenCall> call = ClaimCall(*context);
+    return call != nullptr ? StartInferStream(*context, std::move(call), api_) : Ended<Stream>();
   }
 
   Reactor* ModelConfig(Context* context, const Bytes* in, Bytes* out) override {

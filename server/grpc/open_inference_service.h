@@ -14,6 +14,6 @@ std::unique_ptr<grpc::Service> MakeOpenInferenceService(Api& api);
 
 // Serves one call of ModelStreamInfer, and deletes itself. The call's requests may share batches,
 // and are answered in order. A client that sends fast or reads slowly is made to wait.
-grpc::ServerBidiReactor<Bytes, Bytes>* StartInferStream(const Context& context, Api& api);
+Stream* StartInferStream(const Context& context, std::shared_ptr<OpenCall> call, Api& api);
 
 }  // namespace aotiserve

@@ -1,121 +1,155 @@
 #include "server/grpc/ports.h"
 
-#include <grpc/event_engine/event_engine.h>
 #include <grpc/grpc.h>
 
 #include <chrono>
 
 #include <absl/status/status_macros.h>
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include "server/grpc/connection.h"
 #include "server/grpc/native_service.h"
 #include "server/grpc/open_inference_service.h"
+#include "server/grpc/reflection.h"
+#include "server/grpc/threads.h"
+#include "server/net/listener.h"
 
 namespace aotiserve {
 namespace {
 
+using Services = std::vector<std::unique_ptr<grpc::Service>>;
+
 // A health watch or an idle stream never ends by itself, so there has to be a limit.
 constexpr std::chrono::seconds kTimeToTakeReplies(5);
+constexpr int kWindow = 4 << 20;  // How far a client may send ahead of what the server has read.
 
-// What gRPC holds before a request reaches us.
-void ApplyLimits(const Limits& limits, grpc::ServerBuilder& builder) {
-  constexpr int64_t kForConnections = 256 << 20;
+void Configure(const Limits& limits, absl::Duration max_connection_age,
+               grpc::ServerBuilder& builder) {
+  const auto set = [&](const char* name, int64_t value) {
+    builder.AddChannelArgument(name, static_cast<int>(value));
+  };
   builder.SetMaxReceiveMessageSize(limits.max_message_size);
   // At this limit clients wait in silence, so it leaves room for refusals and health checks.
-  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS,
-                             2 * limits.max_concurrent_streams + 100);
-  builder.SetResourceQuota(grpc::ResourceQuota().Resize(
-      limits.max_queue_bytes + int64_t{2} * limits.max_message_size + kForConnections));
+  set(GRPC_ARG_MAX_CONCURRENT_STREAMS, 2 * limits.max_concurrent_streams + 100);
+  set(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, absl::ToInt64Milliseconds(limits.stall_timeout));
+  // gRPC's own tuning would also raise the size of frames, which the CallTracker has to buffer.
+  set(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  set(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kWindow);
+  // Otherwise clients that shorten their keepalive are cut off with too_many_pings.
+  set(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  set(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  if (max_connection_age > absl::ZeroDuration()) {
+    set(GRPC_ARG_MAX_CONNECTION_AGE_MS, absl::ToInt64Milliseconds(max_connection_age));
+  }
 }
 
 }  // namespace
 
-Dispatch OnGrpcThreads() {
-  return [engine = grpc_event_engine::experimental::GetDefaultEventEngine()](auto task) {
-    engine->Run(std::move(task));
-  };
-}
+// A gRPC server, and the listener that gives it its connections.
+class GrpcPorts::Port {
+ public:
+  Port(const ServerConfig& config, Services services, std::vector<std::string> names)
+      : limits_(config.limits), services_(std::move(services)) {
+    GrpcLoop();
+    grpc::EnableDefaultHealthCheckService(true);
+    std::ranges::move(MakeReflectionServices(std::move(names)), std::back_inserter(services_));
+    grpc::ServerBuilder builder;
+    builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), entrance_);
+    for (const auto& service : services_) builder.RegisterService(service.get());
+    Configure(limits_, config.max_connection_age, builder);
+    server_ = builder.BuildAndStart();
+  }
+  ~Port() {
+    StopListening();
+    server_->Shutdown(std::chrono::system_clock::now());
+  }
 
-GrpcPorts::GrpcPorts(Api& api)
-    : api_(api), native_(MakeNativeService(api)), open_inference_(MakeOpenInferenceService(api)) {}
+  bool Listen(Listener::Options options, const std::shared_ptr<Account>& account) {
+    listener_ = Listener::Open(GrpcLoop(), std::move(options), [this, account](auto socket) {
+      entrance_->AcceptConnectedEndpoint(MakeEndpoint(std::move(socket), account, limits_))
+          .IgnoreError();
+    });
+    return listener_ != nullptr;
+  }
+  void StopListening() {
+    if (listener_ != nullptr) listener_->Close();
+  }
 
-absl::StatusOr<std::unique_ptr<GrpcPorts>> GrpcPorts::Open(const ServerConfig& config, Api& api) {
+  grpc::Server& server() { return *server_; }
+  Listener& listener() { return *listener_; }
+
+ private:
+  const Limits limits_;
+  Services services_;
+  std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::experimental::PassiveListener> entrance_;
+  std::shared_ptr<Listener> listener_;
+};
+
+GrpcPorts::GrpcPorts(Api& api) : api_(api) {}
+
+GrpcPorts::~GrpcPorts() = default;
+
+absl::StatusOr<std::unique_ptr<GrpcPorts>> GrpcPorts::Open(
+    const ServerConfig& config, Api& api, const std::shared_ptr<Account>& account) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<Tls> tls, Tls::Load(config.tls));
   std::unique_ptr<GrpcPorts> ports(new GrpcPorts(api));
-  RETURN_IF_ERROR(ports->OpenGrpc(config));
-  RETURN_IF_ERROR(ports->OpenHealth(config));
+  Services services;
+  services.push_back(MakeNativeService(api));
+  services.push_back(MakeOpenInferenceService(api));
+  ports->main_ = std::make_unique<Port>(
+      config, std::move(services),
+      std::vector<std::string>{"aotiserve.v1.Inference", "inference.GRPCInferenceService"});
+  const ServerConfig small = {.limits = {.max_message_size = 4096,
+                                         .max_output_size = 1 << 20,
+                                         .max_queue_bytes = 0,
+                                         .max_concurrent_streams = 64,
+                                         .stall_timeout = config.limits.stall_timeout}};
+  if (config.health_port) {
+    ports->health_ = std::make_unique<Port>(small, Services(), std::vector<std::string>());
+  }
+  ports->PublishHealth();  // Before any client can ask, since gRPC starts as SERVING.
+
+  if (!ports->main_->Listen({config.host, config.grpc_port, config.limits.max_connections,
+                             /*descriptor_share=*/0.5, tls, config.limits.stall_timeout},
+                            account)) {
+    return config.CannotListen(config.grpc_port, "--grpc-port");
+  }
+  ports->grpc_address_ = config.Address(ports->main_->listener().port());
+  if (!config.health_port) return ports;
+  if (!ports->health_->Listen(
+          {config.host, *config.health_port, Listener::kFewConnections, Listener::kSmallShare},
+          std::make_shared<Account>(small.limits, OnGrpcThreads()))) {
+    return config.CannotListen(*config.health_port, "--health-port");
+  }
+  ports->health_address_ = config.Address(ports->health_->listener().port());
   return ports;
 }
 
-absl::Status GrpcPorts::OpenGrpc(const ServerConfig& config) {
-  grpc::EnableDefaultHealthCheckService(true);
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  ASSIGN_OR_RETURN(const auto credentials, MakeCredentials(config.tls));
-
-  grpc::ServerBuilder builder;
-  int port = 0;
-  builder.AddListeningPort(config.Address(config.grpc_port), credentials, &port);
-  builder.RegisterService(native_.get());
-  builder.RegisterService(open_inference_.get());
-  ApplyLimits(config.limits, builder);
-  // Otherwise a second server on the same port would silently take half of the calls.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  // Otherwise clients that shorten their keepalive are cut off with too_many_pings.
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-  if (config.max_connection_age > absl::ZeroDuration()) {
-    builder.AddChannelArgument(
-        GRPC_ARG_MAX_CONNECTION_AGE_MS,
-        static_cast<int>(absl::ToInt64Milliseconds(config.max_connection_age)));
-  }
-  server_ = builder.BuildAndStart();
-  if (server_ == nullptr) return config.CannotListen(config.grpc_port, "--grpc-port");
-  PublishHealth();  // At once, since gRPC starts as SERVING.
-  grpc_address_ = config.Address(port);
-  return absl::OkStatus();
-}
-
-// Kubernetes's gRPC probes cannot speak TLS.
-absl::Status GrpcPorts::OpenHealth(const ServerConfig& config) {
-  if (!config.health_port) return absl::OkStatus();
-  grpc::ServerBuilder builder;
-  int port = 0;
-  builder.AddListeningPort(config.Address(*config.health_port), grpc::InsecureServerCredentials(),
-                           &port);
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  ApplyLimits({.max_message_size = 4096, .max_queue_bytes = 0, .max_concurrent_streams = 64},
-              builder);
-  health_server_ = builder.BuildAndStart();
-  if (health_server_ == nullptr) return config.CannotListen(*config.health_port, "--health-port");
-  PublishHealth();
-  health_address_ = config.Address(port);
-  return absl::OkStatus();
-}
-
 void GrpcPorts::SendClientsAway() {
-  calls_over_ = std::async(std::launch::async, [this] { server_->Shutdown(); });
+  main_->StopListening();
+  calls_over_ = std::async(std::launch::async, [this] { main_->server().Shutdown(); });
 }
 
-GrpcPorts::~GrpcPorts() {
-  if (server_ != nullptr) {
-    if (!calls_over_.valid()) SendClientsAway();
-    if (calls_over_.wait_for(kTimeToTakeReplies) == std::future_status::timeout) {
-      grpc_server_cancel_all_calls(server_->c_server());
-    }
-    calls_over_.wait();
+void GrpcPorts::Close() {
+  if (!calls_over_.valid()) SendClientsAway();
+  if (calls_over_.wait_for(kTimeToTakeReplies) == std::future_status::timeout) {
+    grpc_server_cancel_all_calls(main_->server().c_server());
   }
-  if (health_server_ != nullptr) health_server_->Shutdown(std::chrono::system_clock::now());
+  calls_over_.wait();
+  health_.reset();
 }
+
+int64_t GrpcPorts::CountConnections() const { return main_->listener().CountConnections(); }
 
 void GrpcPorts::PublishHealth() {
-  for (grpc::Server* server : {server_.get(), health_server_.get()}) {
-    if (server == nullptr) continue;
-    server->GetHealthCheckService()->SetServingStatus("", api_.IsReady());
-    server->GetHealthCheckService()->SetServingStatus("liveness", api_.IsLive());
+  for (Port* port : {main_.get(), health_.get()}) {
+    if (port == nullptr) continue;
+    port->server().GetHealthCheckService()->SetServingStatus("", api_.IsReady());
+    port->server().GetHealthCheckService()->SetServingStatus("liveness", api_.IsLive());
   }
 }
 

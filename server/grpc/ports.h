@@ -7,46 +7,35 @@
 
 #include "server/api/api.h"
 
-namespace grpc {
-class Server;
-class ServerCredentials;
-class Service;
-}  // namespace grpc
-
 namespace aotiserve {
-
-// Plain text if `tls` names no file. The files are read again as they change.
-absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> MakeCredentials(const TlsConfig& tls);
-
-// A reply that starts on one of gRPC's own threads costs fewer switches between threads.
-Dispatch OnGrpcThreads();
 
 class GrpcPorts {
  public:
-  // `api` must outlive this.
-  static absl::StatusOr<std::unique_ptr<GrpcPorts>> Open(const ServerConfig& config, Api& api);
-  // Gives clients a few seconds to take their replies, then hangs up. Drain the registry first.
+  // `api` must outlive this. The calls on the main port are charged to `account`.
+  static absl::StatusOr<std::unique_ptr<GrpcPorts>> Open(const ServerConfig& config, Api& api,
+                                                         const std::shared_ptr<Account>& account);
   ~GrpcPorts();
 
   // Call this when the API's health has changed. One caller at a time.
   void PublishHealth();
   // Closes the main port, and asks clients to take their next calls elsewhere. Open calls go on.
   void SendClientsAway();
+  // Gives clients a few seconds to take their replies, then hangs up. Drain the registry first.
+  void Close();
 
   // "host:port", with the port that the system chose for 0.
   const std::string& grpc_address() const { return grpc_address_; }
   const std::string& health_address() const { return health_address_; }
+  int64_t CountConnections() const;  // Of the main port. Thread-safe.
 
  private:
+  class Port;
+
   explicit GrpcPorts(Api& api);
-  absl::Status OpenGrpc(const ServerConfig& config);
-  absl::Status OpenHealth(const ServerConfig& config);
 
   Api& api_;
-  const std::unique_ptr<grpc::Service> native_;
-  const std::unique_ptr<grpc::Service> open_inference_;
-  std::unique_ptr<grpc::Server> server_;
-  std::unique_ptr<grpc::Server> health_server_;
+  std::unique_ptr<Port> main_;
+  std::unique_ptr<Port> health_;  // Kubernetes's gRPC probes cannot speak TLS.
   std::future<void> calls_over_;
   std::string grpc_address_;
   std::string health_address_;

@@ -1,6 +1,7 @@
-// What both services do to answer a call. They take requests as bytes, to check the limits first.
+// What the services do to answer a call. They take requests as bytes, to check the limits first.
 #pragma once
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/status/status.h>
 #include <absl/status/status_macros.h>
 #include <absl/time/clock.h>
@@ -9,6 +10,7 @@
 #include <grpcpp/support/server_callback.h>
 
 #include "server/api/api.h"
+#include "server/grpc/connection.h"
 #include "server/grpc/wire.h"
 
 namespace aotiserve {
@@ -16,6 +18,7 @@ namespace aotiserve {
 using Bytes = grpc::ByteBuffer;
 using Context = grpc::CallbackServerContext;
 using Reactor = grpc::ServerUnaryReactor;
+using Stream = grpc::ServerBidiReactor<Bytes, Bytes>;
 
 // The two libraries number their codes alike.
 inline grpc::Status ToGrpc(const absl::Status& status) {
@@ -27,6 +30,7 @@ template <typename Request>
 absl::Status Parse(const Bytes& in, const Limits& limits, Request& request) {
   auto* bytes = const_cast<Bytes*>(&in);
   if (!bytes->Valid()) return absl::InvalidArgumentError("the call has no request");
+  const absl::Cleanup empty = [bytes] { bytes->Clear(); };
   {
     grpc::ProtoBufferReader reader(bytes);
     RETURN_IF_ERROR(CheckWire(reader, *Request::descriptor(), limits));
@@ -35,21 +39,59 @@ absl::Status Parse(const Bytes& in, const Limits& limits, Request& request) {
   return parsed ? absl::OkStatus() : Malformed();
 }
 
+// Resizes `room` to the reply, and fails if the account has none for it.
 template <typename Response>
-grpc::Status Serialize(const Response& response, Bytes& out) {
+absl::Status Serialize(const Response& response, Account::Charge& room, Bytes& out) {
+  const auto size = static_cast<int64_t>(response.ByteSizeLong());
+  RETURN_IF_ERROR(room.Resize(std::max<int64_t>(size - Account::kOverhead, 0)));
   bool owned = false;
-  return grpc::SerializationTraits<Response>::Serialize(response, &out, &owned);
+  const grpc::Status status =
+      grpc::SerializationTraits<Response>::Serialize(response, &out, &owned);
+  return status.ok() ? absl::OkStatus() : absl::InternalError(status.error_message());
 }
+
+// The Reactor or Stream for a call that has ended before its handler started.
+template <typename Base>
+Base* Ended() {
+  struct Finished final : Base {
+    Finished() { this->Finish(grpc::Status::CANCELLED); }
+    void OnDone() override { delete this; }
+  };
+  return new Finished;
+}
+
+// Sends one reply, and holds its room until the client has taken it. It deletes itself.
+class ReplyReactor : public Reactor {
+ public:
+  ReplyReactor(std::shared_ptr<OpenCall> call, Bytes& out) : call_(std::move(call)), out_(out) {}
+
+  const OpenCall& call() const { return *call_; }
+  void OnDone() override { delete this; }
+
+  template <typename Response>
+  void Send(const Response& response, Account::Charge room) {
+    call_->writing = true;
+    Finish(ToGrpc(Serialize(response, room_.emplace(std::move(room)), out_)));
+  }
+
+ private:
+  const std::shared_ptr<OpenCall> call_;
+  Bytes& out_;
+  std::optional<Account::Charge> room_;
+};
 
 // Answers a call at once. `answer` takes the request and a response to fill, and gives a status.
 template <typename Request, typename Response>
 Reactor* Answer(Context* context, const Bytes* in, Bytes* out, const Api& api, auto answer) {
+  const std::shared_ptr<OpenCall> call = ClaimCall(*context);
+  if (call == nullptr) return Ended<Reactor>();
   Request request;
   Response response;
   absl::Status status = Parse(*in, api.limits(), request);
   if (status.ok()) status = answer(std::as_const(request), response);
-  Reactor* reactor = context->DefaultReactor();
-  reactor->Finish(status.ok() ? Serialize(response, *out) : ToGrpc(status));
+  auto* reactor = new ReplyReactor(call, *out);
+  status.ok() ? reactor->Send(response, {call->account, Account::kReplyBytes})
+              : reactor->Finish(ToGrpc(status));
   return reactor;
 }
 
@@ -62,13 +104,14 @@ inline std::string_view TraceparentOf(const Context& context) {
 
 // Parses `in` into `request`, and gives the call, which borrows from `request` and `traceparent`.
 template <typename Codec>
-InferCall ReadCall(const Context& context, std::string_view traceparent, const Bytes& in,
-                   const Limits& limits, typename Codec::Request& request) {
+InferCall ReadCall(const Context& context, const OpenCall& open, std::string_view traceparent,
+                   const Bytes& in, const Limits& limits, typename Codec::Request& request) {
   const auto message_bytes = static_cast<int64_t>(in.Length());
   const absl::Status parsed = Parse(in, limits, request);
   InferCall call = parsed.ok() ? Codec::Decode(request) : InferCall{.decoded = parsed};
   call.trace = {request.id(), traceparent};
   call.message_bytes = message_bytes;
+  call.account = open.account;
   if (context.deadline() != std::chrono::system_clock::time_point::max()) {
     call.urgency.deadline = MonotonicNow() + (absl::FromChrono(context.deadline()) - absl::Now());
   }
@@ -87,31 +130,39 @@ class InArena {
   Message* message_ = google::protobuf::Arena::Create<Message>(&arena_);
 };
 
-// Answers one inference RPC, and takes it out of the queue if its caller leaves. It deletes itself.
-// A Codec names a service's two messages, and translates them: see NativeCodec.
+// Answers one inference RPC, and takes it out of the queue if its caller leaves. A Codec names a
+// service's two messages, and translates them: see NativeCodec.
 template <typename Codec>
-class InferReactor final : public Reactor {
+class InferReactor final : public ReplyReactor {
  public:
-  // gRPC calls OnCancel and OnDone only once the handler has returned.
-  InferReactor(const Context& context, const Bytes& in, Bytes& out, Api& api) : out_(out) {
-    pending_ =
-        api.Infer(ReadCall<Codec>(context, TraceparentOf(context), in, api.limits(), *request_),
-                  [this](const auto& reply) { Reply(reply); });
+  static Reactor* Start(const Context& context, const Bytes& in, Bytes& out, Api& api) {
+    std::shared_ptr<OpenCall> call = ClaimCall(context);
+    if (call == nullptr) return Ended<Reactor>();
+    return new InferReactor(context, std::move(call), in, out, api);
   }
 
   void OnCancel() override { pending_.Cancel(); }
-  void OnDone() override { delete this; }
 
  private:
-  void Reply(const absl::StatusOr<InferReply>& reply) {
-    if (!reply.ok()) return Finish(ToGrpc(reply.status()));
-    InArena<typename Codec::Response> response;
-    Codec::Encode(*request_, *reply, *response);
-    Finish(Serialize(*response, out_));
+  // gRPC calls OnCancel and OnDone only once the handler has returned.
+  InferReactor(const Context& context, std::shared_ptr<OpenCall> open, const Bytes& in, Bytes& out,
+               Api& api)
+      : ReplyReactor(std::move(open), out) {
+    pending_ = api.Infer(ReadCall<Codec>(context, call(), TraceparentOf(context), in, api.limits(),
+                                         *request_.emplace()),
+                         [this](absl::StatusOr<InferReply> reply) { Reply(std::move(reply)); });
   }
 
-  Bytes& out_;
-  InArena<typename Codec::Request> request_;
+  void Reply(absl::StatusOr<InferReply> reply) {
+    InArena<typename Codec::Response> response;
+    if (reply.ok()) Codec::Encode(**request_, *reply, *response);
+    request_.reset();  // It is no longer counted, and the client may take its time.
+    if (!reply.ok()) return Finish(ToGrpc(reply.status()));
+    reply->outputs.clear();
+    Send(*response, std::move(reply->room));
+  }
+
+  std::optional<InArena<typename Codec::Request>> request_;
   PendingCall pending_;
 };
 

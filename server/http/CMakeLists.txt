@@ -1,1 +1,3 @@
-aotiserve_library(http SOURCES metrics_port.cc USES aotiserve_api prometheus-cpp::pull)
+aotiserve_library(http
+  SOURCES exchange.cc metrics_page.cc metrics_port.cc
+  USES aotiserve_api aotiserve_net ZLIB::ZLIB)

@@ -1,139 +1,57 @@
 #include "server/http/metrics_port.h"
 
-#include <sys/resource.h>
-#include <unistd.h>
-
-#include <fstream>
-
-#include <absl/time/clock.h>
 #include <prometheus/counter.h>
-#include <prometheus/gauge.h>
-
-#include "config/target.h"
-#include "runtime/base/resources.h"
-#include "runtime/executor/gpus.h"
-#include "runtime/executor/load.h"
+#include <prometheus/summary.h>
+#include <prometheus/text_serializer.h>
 
 namespace aotiserve {
-namespace {
 
-using Families = std::vector<prometheus::MetricFamily>;
+MetricsPort::MetricsPort(MetricsPage page)
+    : page_(std::move(page)),
+      scrapes_(prometheus::BuildCounter()
+                   .Name("exposer_scrapes_total")
+                   .Help("Scrapes.")
+                   .Register(own_series_)
+                   .Add({})),
+      bytes_(prometheus::BuildCounter()
+                 .Name("exposer_transferred_bytes_total")
+                 .Help("Bytes of their pages.")
+                 .Register(own_series_)
+                 .Add({})),
+      microseconds_(
+          prometheus::BuildSummary()
+              .Name("exposer_request_latencies")
+              .Help("Microseconds that making a page took.")
+              .Register(own_series_)
+              .Add({}, prometheus::Summary::Quantiles{{0.5, 0.05}, {0.9, 0.01}, {0.99, 0.001}})) {}
 
-// Series whose values are read at each scrape.
-class Readings {
- public:
-  void Gauge(const char* name, const char* help, auto value,
-             const prometheus::Labels& labels = {}) {
-    prometheus::BuildGauge().Name(name).Help(help).Register(registry_).Add(labels).Set(
-        static_cast<double>(value));
-  }
-  void Counter(const char* name, const char* help, auto value,
-               const prometheus::Labels& labels = {}) {
-    prometheus::BuildCounter().Name(name).Help(help).Register(registry_).Add(labels).Increment(
-        static_cast<double>(value));
-  }
-  Families Collect() const { return registry_.Collect(); }
-
- private:
-  prometheus::Registry registry_;
-};
-
-size_t CountEntries(const char* folder) {
-  const auto entries = ListFolder(folder);
-  return entries.ok() ? entries->size() : 0;
-}
-
-void ReadProcess(absl::Time start, Readings& page) {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  rlimit descriptors{};
-  getrlimit(RLIMIT_NOFILE, &descriptors);
-  int64_t mapped_pages = 0;
-  int64_t resident_pages = 0;
-  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
-
-  page.Counter("process_cpu_seconds_total", "CPU time, without the workers'.",
-               absl::ToDoubleSeconds(absl::DurationFromTimeval(usage.ru_utime) +
-                                     absl::DurationFromTimeval(usage.ru_stime)));
-  page.Gauge("process_resident_memory_bytes", "Resident memory, without the workers'.",
-             resident_pages * getpagesize());
-  page.Gauge("process_virtual_memory_bytes", "Mapped memory.", mapped_pages * getpagesize());
-  page.Gauge("process_open_fds", "Open file descriptors.", CountEntries("/proc/self/fd"));
-  page.Gauge("process_max_fds", "The limit on them.", descriptors.rlim_cur);
-  page.Gauge("process_threads", "Threads.", CountEntries("/proc/self/task"));
-  page.Gauge("process_start_time_seconds", "When the server started, since 1970.",
-             absl::ToUnixSeconds(start));
-}
-
-void ReadDevices(Readings& page) {
-  const auto add = [&](Device device, MemoryUse memory) {
-    const prometheus::Labels labels = {{"device", device.ToString()}};
-    page.Gauge("aotiserve_device_memory_used_bytes", "Memory in use, by any process.", memory.used,
-               labels);
-    page.Gauge("aotiserve_device_memory_total_bytes", "All memory, or the container's limit.",
-               memory.total, labels);
+absl::StatusOr<std::unique_ptr<MetricsPort>> MetricsPort::Open(const ServerConfig& config,
+                                                               MetricsPage page) {
+  std::unique_ptr<MetricsPort> port(new MetricsPort(std::move(page)));
+  const auto serve = [self = port.get(), limit = config.limits.stall_timeout](auto socket) {
+    ServeOnePage(self->loop_, std::move(socket), limit,
+                 [self](std::string_view path) { return self->Scrape(path); });
   };
-  add({}, HostMemory());
-  for (int index = 0; index < CountGpus(); ++index) {
-    if (const auto memory = GpuMemory(index)) add({Device::Kind::kCuda, index}, *memory);
-  }
+  const std::shared_ptr<Listener> listener = Listener::Open(
+      port->loop_,
+      {config.host, config.metrics_port, Listener::kFewConnections, Listener::kSmallShare}, serve);
+  if (listener == nullptr) return config.CannotListen(config.metrics_port, "--metrics-port");
+  port->address_ = config.Address(listener->port());
+  return port;
 }
 
-void ReadReloads(const Loader::Reloads& reloads, Readings& page) {
-  for (const auto& [result, count] :
-       {std::pair("ok", reloads.succeeded), {"failed", reloads.failed}}) {
-    page.Counter("aotiserve_reloads_total", "Reloads by SIGHUP or --watch, by result.", count,
-                 {{"result", result}});
+Page MetricsPort::Scrape(std::string_view path) {
+  if (path != "/metrics" && !path.starts_with("/metrics/")) {
+    return {404, "text/plain", "the metrics are at /metrics\n"};
   }
-  page.Gauge("aotiserve_last_reload_successful",
-             "0 while what is served is not what was asked for.", reloads.last_succeeded);
-}
-
-class ServerMetrics final : public prometheus::Collectable {
- public:
-  ServerMetrics(const Registry& registry, const Loader& loader)
-      : registry_(registry), loader_(loader) {}
-
-  Families Collect() const override {
-    Readings page;
-    page.Gauge("aotiserve_build_info", "Always 1.", 1,
-               {{"version", AOTISERVE_VERSION}, {"torch_version", TorchVersion()}});
-    ReadProcess(start_, page);
-    ReadDevices(page);
-    ReadReloads(loader_.reloads(), page);
-
-    // The format wants all series of a name together.
-    Families families = page.Collect();
-    for (const Registry::Listing& listing : registry_.List()) {
-      for (prometheus::MetricFamily& family : listing.metrics->Collect()) {
-        const auto same = std::ranges::find(families, family.name, &prometheus::MetricFamily::name);
-        if (same == families.end()) {
-          families.push_back(std::move(family));
-        } else {
-          std::ranges::move(family.metric, std::back_inserter(same->metric));
-        }
-      }
-    }
-    return families;
-  }
-
- private:
-  const Registry& registry_;
-  const Loader& loader_;
-  const absl::Time start_ = absl::Now();
-};
-
-}  // namespace
-
-absl::StatusOr<MetricsPort> MetricsPort::Open(const ServerConfig& config, const Registry& registry,
-                                              const Loader& loader) try {
-  const auto page = std::make_shared<ServerMetrics>(registry, loader);
-  auto exposer = std::make_unique<prometheus::Exposer>(config.Address(config.metrics_port));
-  exposer->RegisterCollectable(page);
-  const int port = exposer->GetListeningPorts().at(0);
-  return MetricsPort{page, std::move(exposer), config.Address(port)};
-} catch (const std::exception&) {
-  return config.CannotListen(config.metrics_port, "--metrics-port");
+  const absl::Time start = MonotonicNow();
+  std::vector<prometheus::MetricFamily> families = page_.Collect();
+  std::ranges::move(own_series_.Collect(), std::back_inserter(families));
+  std::string text = prometheus::TextSerializer().Serialize(families);
+  scrapes_.Increment();
+  bytes_.Increment(static_cast<double>(text.size()));
+  microseconds_.Observe(absl::ToDoubleMicroseconds(MonotonicNow() - start));
+  return {200, "text/plain; version=0.0.4; charset=utf-8", std::move(text)};
 }
 
 }  // namespace aotiserve

@@ -1,24 +1,38 @@
-// Serves /metrics: every model's series, and those of the process. docs/metrics.md lists them.
+// Serves /metrics, from a thread of its own, so that scrapes and requests never wait for each
+// other.
 #pragma once
 
 #include <memory>
 #include <string>
 
-#include <prometheus/exposer.h>
+#include <prometheus/registry.h>
 
-#include "runtime/lifecycle/loader.h"
+#include "server/http/exchange.h"
+#include "server/http/metrics_page.h"
+#include "server/net/listener.h"
 
 namespace aotiserve {
 
 // The port is open for the life of this.
-struct MetricsPort {
-  // `registry` and `loader` must outlive the result.
-  static absl::StatusOr<MetricsPort> Open(const ServerConfig& config, const Registry& registry,
-                                          const Loader& loader);
+class MetricsPort {
+ public:
+  static absl::StatusOr<std::unique_ptr<MetricsPort>> Open(const ServerConfig& config,
+                                                           MetricsPage page);
 
-  std::shared_ptr<prometheus::Collectable> page;
-  std::unique_ptr<prometheus::Exposer> exposer;
-  std::string address;  // "host:port", with the port that the system chose for 0.
+  // "host:port", with the port that the system chose for 0.
+  const std::string& address() const { return address_; }
+
+ private:
+  explicit MetricsPort(MetricsPage page);
+  Page Scrape(std::string_view path);
+
+  const MetricsPage page_;
+  prometheus::Registry own_series_;
+  prometheus::Counter& scrapes_;
+  prometheus::Counter& bytes_;
+  prometheus::Summary& microseconds_;
+  std::string address_;
+  EventLoop loop_{1};  // Last, so that its thread ends first. It owns the listener.
 };
 
 }  // namespace aotiserve

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import os
 import re
+import resource
 import signal
 import subprocess
 import tempfile
@@ -25,6 +26,8 @@ from tests.models.case import ROOT, Call, eager, expected, package
 
 BINARY = os.environ.get("AOTISERVE_BINARY", str(ROOT / "build/aotiserve"))
 PATIENCE = 120  # Seconds. It only keeps a broken test from hanging.
+# What one test or benchmark has probed must not spare the next its probes.
+os.environ["AOTISERVE_CACHE"] = "off"
 
 
 def entry(case, device="cpu", **settings):
@@ -120,6 +123,18 @@ def traffic(send, callers=4):
         done.result()
 
 
+@contextlib.contextmanager
+def memory_cap(server, megabytes):
+    """The server dies if it asks for this much more than it has now."""
+    pid = server.process.pid
+    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[5])
+    before = resource.prlimit(pid, resource.RLIMIT_DATA)
+    cap = pages * resource.getpagesize() + (megabytes << 20)
+    resource.prlimit(pid, resource.RLIMIT_DATA, (cap, before[1]))
+    yield
+    resource.prlimit(pid, resource.RLIMIT_DATA, before)
+
+
 class Server:
     """`aotiserve serve` on free ports. As a context, it is ready at first and exits 0 at last."""
 
@@ -173,6 +188,11 @@ class Server:
             check = channel.unary_unary("/grpc.health.v1.Health/Check")
             serving = b"\x08\x01"
             return check(b"\x0a\x08liveness") == serving, check(b"") == serving
+
+    def usage(self, field):
+        """The sum of a line of /proc's status, such as Threads or RssAnon, with the workers'."""
+        texts = (Path(f"/proc/{p}/status").read_text() for p in (self.process.pid, *self.workers()))
+        return sum(int(re.search(rf"{field}:\s+(\d+)", text)[1]) for text in texts)
 
     def workers(self):
         children = []

@@ -1,16 +1,12 @@
 """What is past a limit is refused, at a cost in memory that is in proportion to its size."""
 
-import contextlib
-import resource
-from pathlib import Path
-
 import grpc
 import pytest
 import torch
 
 from aotiserve._call import Call
 from aotiserve._messages import method
-from tests.e2e.harness import PATIENCE, entry, refusal, wait_until
+from tests.e2e.harness import PATIENCE, entry, memory_cap, refusal, wait_until
 from tests.models.basic import Mlp, SinCos
 from tests.models.case import eager
 from tests.models.faults import Count
@@ -38,18 +34,6 @@ def send(server, rpc, data, **options):
 
 def models():
     return [entry(Mlp)]
-
-
-@contextlib.contextmanager
-def memory_cap(server, megabytes):
-    """The server dies if it asks for this much more than it has now."""
-    pid = server.process.pid
-    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[5])
-    before = resource.prlimit(pid, resource.RLIMIT_DATA)
-    cap = pages * resource.getpagesize() + (megabytes << 20)
-    resource.prlimit(pid, resource.RLIMIT_DATA, (cap, before[1]))
-    yield
-    resource.prlimit(pid, resource.RLIMIT_DATA, before)
 
 
 @pytest.mark.parametrize("compression", [None, grpc.Compression.Gzip])

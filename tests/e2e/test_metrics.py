@@ -1,5 +1,7 @@
 """/metrics, as Prometheus reads it."""
 
+import gzip
+import http.client
 import re
 import shutil
 import subprocess
@@ -36,6 +38,24 @@ def test_the_memory_of_a_model_s_worker_is_counted_through_a_restart(serve):
     resident = int(Path(f"/proc/{worker}/statm").read_text().split()[1]) * 4096
     assert server.metric("worker_resident_memory_bytes", Mlp) == pytest.approx(resident, rel=0.1)
     assert server.metric("worker_resident_memory_bytes", "inside") == 0
+
+
+@pytest.mark.sanitized
+def test_the_port_speaks_http(serve):
+    address = serve(entry(Mlp)).metrics_url.split("/")[2]
+
+    def ask(verb, path, headers=()):
+        connection = http.client.HTTPConnection(address)
+        connection.request(verb, path, headers=dict(headers))
+        with connection.getresponse() as response:
+            return response.status, response.read()
+
+    packed = ask("GET", "/metrics?a=b", {"Accept-Encoding": "zstd, gzip"})[1]
+    assert b"aotiserve_model_ready" in gzip.decompress(packed)
+    assert ask("HEAD", "/metrics") == (200, b"")
+    assert ask("GET", "/") == (404, b"the metrics are at /metrics\n")
+    assert ask("DELETE", "/metrics")[0] == 405
+    assert ask("GET", "/metrics", {"Long": "x" * 9000})[0] == 400
 
 
 def test_an_unknown_model_makes_no_series(serve):

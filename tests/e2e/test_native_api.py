@@ -111,6 +111,11 @@ def test_grpcurl_lists_the_services(server):
     assert services <= set(grpcurl(server.address, "list").split())
 
 
+def test_grpcurl_describes_every_service_and_checks_health(server):
+    assert "rpc ModelStreamInfer" in grpcurl(server.address, "describe")
+    assert "SERVING" in grpcurl(server.address, "grpc.health.v1.Health/Check")
+
+
 def test_grpcurl_calls_infer(server):
     request = {"model": "Mlp", "inputs": [ROW | {"data": base64.b64encode(ROW["data"]).decode()}]}
     reply = grpcurl("-d", json.dumps(request), server.address, "aotiserve.v1.Inference/Infer")

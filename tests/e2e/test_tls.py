@@ -1,6 +1,7 @@
 """TLS and mutual TLS, with certificates made for the test."""
 
 import shutil
+import ssl
 import subprocess
 
 import grpc
@@ -8,9 +9,10 @@ import pytest
 import torch
 
 import aotiserve
-from tests.e2e.harness import PATIENCE, entry, refusal, run, wait_until
+from tests.e2e.harness import PATIENCE, assert_same, entry, refusal, run, wait_until
+from tests.e2e.raw_client import INFER, RawClient, framed, silent_connections
 from tests.models.basic import Mlp
-from tests.models.case import package
+from tests.models.case import eager, expected, package
 
 X = torch.ones(1, 500)
 SERVER = {"certificate": "server.pem", "key": "server.key"}
@@ -46,6 +48,25 @@ def test_tls_refuses_plain_text_and_follows_a_renewal(serve, tmp_path):
     for suffix in ("pem", "key"):
         shutil.copy(tmp_path / f"stranger.{suffix}", tmp_path / f"server.{suffix}")
     wait_until(lambda: answers(server, tmp_path, trusting="stranger"))
+
+
+@pytest.mark.sanitized
+def test_tls_carries_large_messages_and_drops_what_stalls(serve, tmp_path):
+    server = serve(entry(Mlp), server={"tls": SERVER, "stall_timeout": "2s"})
+    trusted = tmp_path / "server.pem"
+    credentials = grpc.ssl_channel_credentials(trusted.read_bytes())
+    with aotiserve.Client(server.address, credentials=credentials) as client:
+        call = eager(Mlp).call(10_000)
+        assert_same(client.model("Mlp", timeout=PATIENCE)(*call.args), expected(Mlp, call))
+
+    context = ssl.create_default_context(cafile=trusted)
+    with (
+        silent_connections(server.address, 1) as (no_handshake,),
+        RawClient(server.address, tls=context) as stalled,
+    ):
+        stalled.send(upload := stalled.start(INFER), framed(bytes(100_000))[:-1])
+        assert "stall_timeout" in stalled.why_ended(upload)[1]
+        assert no_handshake.recv(1) == b""
 
 
 def test_mutual_tls_admits_only_known_clients_and_logs_few_of_the_rest(serve, tmp_path):

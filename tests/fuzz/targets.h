@@ -10,6 +10,8 @@ namespace aotiserve::fuzz {
 
 // A request of either inference RPC.
 bool Request(std::string_view bytes);
+// What a client sends over HTTP/2, after its preface.
+bool Frames(std::string_view bytes);
 // A wrapper's source, a helper's metadata, an exported program and a manifest, between "\n---\n".
 bool Package(std::string_view text);
 // A manifest, whose models have two inputs.

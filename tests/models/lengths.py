@@ -59,6 +59,18 @@ class Widening(Case):
         return Call((torch.randn(rows),))
 
 
+class Outer(Case):
+    """It cannot be split, and its result grows with the square of its input."""
+
+    dynamic_shapes = ({0: torch.export.Dim("length", max=10_000)},)
+
+    def forward(self, x):
+        return torch.outer(x, x)
+
+    def call(self, rows):
+        return Call((torch.randn(rows),))
+
+
 class ConvFrom16(Case):
     """Declared for 1..64 rows, and compiled for 16..64."""
 

@@ -7,10 +7,12 @@ add_executable(unit_tests
   config/triton/repository_test.cc
   main.cc
   runtime/base/cpu_quota_test.cc
+  runtime/base/disk_cache_test.cc
   runtime/base/memory_test.cc
   runtime/base/throttle_test.cc
   runtime/batching/audit_test.cc
   runtime/batching/batcher_test.cc
+  runtime/batching/crash_screen_test.cc
   runtime/batching/run_batch_test.cc
   runtime/batching/run_times_test.cc
   runtime/batching/schedule_property_test.cc
@@ -22,6 +24,7 @@ add_executable(unit_tests
   runtime/lifecycle/loader_test.cc
   runtime/lifecycle/reconciler_test.cc
   runtime/lifecycle/registry_test.cc
+  runtime/lifecycle/side_by_side_test.cc
   runtime/lifecycle/signature_change_test.cc
   runtime/package/call_spec_test.cc
   runtime/package/gpu_code_test.cc
@@ -35,11 +38,15 @@ add_executable(unit_tests
   runtime/signature/naming_test.cc
   runtime/signature/ties_test.cc
   runtime/signature/widen_test.cc
+  runtime/telemetry/line_writer_test.cc
   runtime/tensor/compare_test.cc
   runtime/tensor/tensor_test.cc
+  server/api/account_test.cc
   server/api/api_test.cc
   server/api/triton_shapes_test.cc
+  server/grpc/call_tracker_test.cc
   server/grpc/infer_stream_test.cc
-  server/grpc/open_inference_codec_test.cc)
+  server/grpc/open_inference_codec_test.cc
+  server/net/listener_test.cc)
 target_link_libraries(unit_tests PRIVATE aotiserve_grpc GTest::gmock)
 add_test(NAME unit_tests COMMAND unit_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests import stand_in
-from tests.e2e.harness import entry, refusal, write_manifest
+from tests.e2e.harness import entry, refusal, wait_until, write_manifest
 from tests.models import basic, cuda
 
 pytestmark = pytest.mark.gpu
@@ -54,6 +54,17 @@ def test_an_output_over_the_limit_is_refused_before_memory_is_taken(serve, recor
     error = refusal(server.model(cuda.Spread), torch.ones(1, 8), torch.tensor(2**22))
     assert "over max_output_size" in error
     assert record.calls("malloc", "pin", since=ready) == []
+    server.assert_matches_eager(cuda.Spread)
+
+
+@stand_in.only
+def test_the_pinned_memory_of_a_large_reply_is_given_back(serve, record, isolation):
+    server = serve(entry(cuda.Spread, "cuda", isolation=isolation))
+    (pid,) = server.workers() or [server.process.pid]
+    before = record.held(pid)[1]
+    assert len(server.model(cuda.Spread)(torch.ones(1, 8), torch.tensor(600_000))) == 600_000
+    assert any(int(call.detail[-1]) > 19e6 for call in record.calls("pin"))
+    wait_until(lambda: record.held(pid)[1] <= before)
     server.assert_matches_eager(cuda.Spread)
 
 

@@ -31,7 +31,8 @@ ValidInputs Ids(int64_t value, int64_t rows = 1) {
 
 class RunBatchTest : public testing::Test {
  protected:
-  // Runs one request for each id through the identity, which fails as `failure` says.
+  // Runs one request for each id through the identity, which fails as `failure` says. As the
+  // scheduler does, it runs those that come back again, each alone.
   BatchOutcome Run(const std::vector<int64_t>& ids,
                    const std::function<FailureOr<>(const Tensor&)>& failure, int64_t rows = 1) {
     sizes.clear();
@@ -49,9 +50,18 @@ class RunBatchTest : public testing::Test {
       const FailureOr<> ran = failure(x);
       if (ran.ok()) return x;
       ++failures;
+      for (const size_t i : leavers) batch.pieces[i].job()->abandoned = true;
       return ran.failure();
     });
     BatchOutcome outcome = RunBatch(executor, {metrics_, faults_, stateful}, batch);
+    for (const Crash& crash : outcome.crashes) {
+      if (crash.proven) continue;
+      Piece& piece = batch.pieces[crash.piece];
+      piece.Undo();
+      piece.job()->retry_alone = true;
+      const Batch alone = {.pieces = {Piece(piece.job(), rows)}};
+      outcome.results[crash.piece] = RunBatch(executor, {metrics_, faults_}, alone).results[0];
+    }
     EXPECT_FALSE(executor.exclusive);
     return outcome;
   }
@@ -61,7 +71,8 @@ class RunBatchTest : public testing::Test {
   }
 
   bool stateful = false;
-  std::vector<int64_t> sizes;  // Of each run.
+  std::vector<size_t> leavers;  // Their callers leave during the first failure.
+  std::vector<int64_t> sizes;   // Of each run.
   std::vector<bool> exclusive;
   int failures = 0;
 
@@ -95,6 +106,16 @@ TEST_F(RunBatchTest, BlamesExactlyTheOffendersAndSpendsOneRestartOnEachAndOneMor
 TEST_F(RunBatchTest, HalvesAfterAnException) {
   Run({1, 2, 3, 4, 5, 6, 7, 100}, From100({kModelError, "no"}));
   EXPECT_THAT(sizes, ElementsAre(8, 4, 4, 2, 2, 1, 1));
+}
+
+TEST_F(RunBatchTest, RunsNothingAgainForACallerWhoHasLeft) {
+  leavers = {0, 3};
+  const BatchOutcome outcome = Run({100, 2, 3, 100}, From100({kModelError, "no"}));
+  EXPECT_THAT(sizes, ElementsAre(4, 1, 1));
+  EXPECT_THAT(Outcome(outcome.results[0]), StartsWith("CANCELLED"));
+  leavers = {0};
+  Run({100}, From100({kWorkerLost, "killed"}), /*rows=*/8);
+  EXPECT_THAT(sizes, ElementsAre(8));
 }
 
 TEST_F(RunBatchTest, KeepsTheOthersMergedWhenAnErrorNamesItsBound) {

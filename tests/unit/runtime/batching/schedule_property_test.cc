@@ -67,6 +67,9 @@ TEST_P(AnySchedule, AnswersEachRequestOnceWithItsOwnRowsAndWithinEveryLimit) {
   Simulation sim(signature, limits, instances,
                  [&](int64_t, int64_t) { return Milliseconds(Between(1, 6)); });
 
+  if (GetParam() % 3 == 0) sim.on_poison.kind = Failure::Kind::kCrashed;
+  const bool crashes = sim.on_poison.kind == Failure::Kind::kCrashed;
+
   std::set<Ticket> cancelled;
   const int64_t longest_gap = Between(1, 12);
   for (int64_t i = 0; i < 400; ++i) {
@@ -82,13 +85,15 @@ TEST_P(AnySchedule, AnswersEachRequestOnceWithItsOwnRowsAndWithinEveryLimit) {
       ASSERT_EQ(call.replies, 0) << call.result.status();
     }
     const QueueState load = sim.queue_state();
-    ASSERT_LE(load.queued, limits.max_queue);
-    ASSERT_LE(load.queued_bytes, limits.max_queue_bytes);
+    // Suspects have limits of their own, and a job that is retried never loses its place.
+    ASSERT_TRUE(crashes || load.queued <= limits.max_queue);
+    ASSERT_TRUE(crashes || load.queued_bytes <= limits.max_queue_bytes);
     ASSERT_EQ(load.in_flight, std::ranges::count(sim.calls, 0, &Simulation::Call::replies));
     if (OneIn(6)) sim.Cancel(*cancelled.insert(Between(std::max<int64_t>(i - 10, 0), i)).first);
     sim.Advance(Milliseconds(Between(0, longest_gap)));
     // It never idles while work waits, unless it was asked to.
-    ASSERT_TRUE(sim.queue_state().queued == 0 || sim.queue_state().busy_instances == instances ||
+    ASSERT_TRUE(sim.queue_state().queued == sim.queue_state().suspects ||
+                sim.queue_state().busy_instances == instances ||
                 limits.max_delay > absl::ZeroDuration());
   }
   // Without a drain, so that nothing but the policy gets the last ones out.

@@ -68,6 +68,77 @@ TEST(Scheduler, RunsNoMoreOfASplitRequestThatHasFailed) {
   EXPECT_EQ(sim.runs.size(), 1);
 }
 
+TEST(Scheduler, LetsOthersInBetweenThePiecesOfASplitRequest) {
+  Simulation sim = Simulate({.max_batch_size = 8});
+  const auto& large = sim.Submit(8000);
+  for (int i = 0; i < 50; ++i) {
+    sim.Advance(Milliseconds(95));
+    sim.Submit(1, 2, Within(sim, 50));
+  }
+  sim.Drain();
+  EXPECT_TRUE(std::ranges::all_of(sim.calls, &Simulation::Call::InTime));
+  EXPECT_EQ(Values(large.result->at(0)), Values(large.sent));
+}
+
+TEST(Scheduler, RefusesASplitRequestOnlyOnceFullBatchesHaveBeenTimed) {
+  Simulation sim = Simulate({.max_batch_size = 64});
+  WarmUp(sim);
+  sim.Submit(1);
+  const auto& feasible = sim.Submit(6400, 1, Within(sim, 2000));
+  sim.Advance(absl::Seconds(2));
+  EXPECT_TRUE(feasible.InTime());
+  sim.Submit(1);
+  sim.Advance();
+  EXPECT_THAT(Outcome(sim.Submit(6400, 1, Within(sim, 900)).result), HasSubstr("cannot finish"));
+}
+
+TEST(Scheduler, TakesAPlaceInAFullQueueFromTheCallerWhoHasTheMost) {
+  for (const BatchLimits limits : {BatchLimits{.max_queue = 4}, {.max_queue_bytes = 16}}) {
+    Simulation sim = Simulate(limits);
+    for (int i = 0; i < 4; ++i) sim.Submit(1);
+    sim.caller = 1;
+    for (int i = 0; i < 3; ++i) sim.Submit(1);
+    sim.Drain();
+    std::string served;
+    for (const auto& call : sim.calls) served += call.result.ok() ? 'y' : 'n';
+    EXPECT_EQ(served, "yynnyyn");
+  }
+}
+
+TEST(Scheduler, KeepsMostOfAModelForOthersWhileACallerKeepsCrashingIt) {
+  for (const bool varies : {false, true}) {
+    Simulation sim = Simulate({.max_batch_size = 8}, RowsSignature(kRows, kPadded));
+    sim.on_poison.kind = Failure::Kind::kCrashed;
+    sim.restart_time = Milliseconds(500);
+    const Simulation::Call* good = &sim.Submit(1, 50);
+    int served = 0;
+    for (int step = 0; step < 6000; ++step) {
+      sim.caller = 1;
+      if (step % 10 == 0) sim.Submit(1, varies ? 40 + step / 10 % 30 : 50, {}, /*poisoned=*/true);
+      sim.Advance(Milliseconds(10));
+      if (good->replies == 0) continue;
+      ASSERT_EQ(Outcome(good->result), "OK");
+      ++served;
+      sim.caller = 0;
+      good = &sim.Submit(1, 50);
+    }
+    EXPECT_GT(served, 4000);
+    EXPECT_GT(sim.failures, 10);  // The offender still hears what is wrong.
+  }
+}
+
+TEST(Scheduler, RetriesNothingForACallerWhoLeftDuringACrash) {
+  Simulation sim = Simulate({.max_batch_size = 8});
+  sim.on_poison.kind = Failure::Kind::kCrashed;
+  for (int i = 0; i < 7; ++i) sim.Submit(1, 1, {}, /*poisoned=*/true);
+  const auto& good = sim.Submit(1);
+  sim.Advance();
+  for (Ticket ticket = 0; ticket < 7; ++ticket) sim.Cancel(ticket);
+  sim.Drain();
+  EXPECT_TRUE(good.InTime());
+  EXPECT_EQ(sim.failures, 1);
+}
+
 TEST(Scheduler, PadsAnyLengthsWithinHalfOfEachOtherAndNoOthers) {
   for (int64_t length = 2; length <= 60; ++length) {
     Simulation sim = Simulate({.max_batch_size = 8}, RowsSignature(kRows, kPadded));

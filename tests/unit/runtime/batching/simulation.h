@@ -47,7 +47,8 @@ class Simulation {
       call.result = std::move(result);
       call.replied = now;
     });
-    scheduler_.Submit({{{call.sent}, {rows, length}}, now, urgency, {}, std::move(done)}, now);
+    scheduler_.Submit({{{call.sent}, {rows, length}}, now, urgency, {}, std::move(done), caller},
+                      now);
     Reply();
     return call;
   }
@@ -72,7 +73,11 @@ class Simulation {
   QueueState queue_state() const { return scheduler_.queue_state(); }
 
   absl::Time now = absl::UnixEpoch();
+  CallerId caller = 0;  // Of the next calls.
+  Failure on_poison = {.message = "poison"};
+  absl::Duration restart_time;  // After each failed run.
   std::deque<Call> calls;
+  int failures = 0;
   std::vector<Shape> runs;  // What the model saw, in order.
 
  private:
@@ -85,7 +90,9 @@ class Simulation {
   absl::Time Step() {
     while (!running_.empty() && running_.begin()->first <= now) {
       auto [batch, outcome] = std::move(running_.extract(running_.begin()).mapped());
-      scheduler_.Finish(std::move(batch), std::move(outcome.results), outcome.took);
+      const bool crashed = !outcome.crashes.empty();
+      scheduler_.Finish(std::move(batch), std::move(outcome));
+      if (crashed) scheduler_.OnRestarted(now);
     }
     scheduler_.Expire(now);
     absl::Time next = absl::InfiniteFuture();
@@ -107,8 +114,10 @@ class Simulation {
     FakeExecutor executor([&](const Tensor& x) -> FailureOr<Tensor> {
       runs.push_back(x.shape);
       took += run_time_(x.shape[0], x.shape[1]);
-      if (std::ranges::count(Values(x), kPoison) > 0) return Failure{.message = "poison"};
-      return x;
+      if (std::ranges::count(Values(x), kPoison) == 0) return x;
+      took += restart_time;
+      ++failures;
+      return on_poison;
     });
     BatchOutcome outcome = RunBatch(executor, {metrics_, faults_}, batch);
     if (outcome.took) outcome.took = took;

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "tests/unit/fake_servable.h"
+#include "tests/unit/server/api/queued_tasks.h"
 
 namespace aotiserve {
 namespace {
@@ -13,12 +14,18 @@ using testing::StartsWith;
 
 class ApiTest : public testing::Test {
  protected:
-  ApiTest() { InstallFake(registry, {.name = "m"}, &model); }
+  explicit ApiTest(const Limits& limits = {.max_output_size = 1000,
+                                           .max_queue_bytes = 1000,
+                                           .max_concurrent_streams = 2})
+      : api(limits, registry, nullptr) {
+    InstallFake(registry, {.name = "m"}, &model);
+  }
 
   PendingCall Infer(std::string_view name = "m", int64_t rows = 1) {
     return api.Infer({.model = name,
                       .inputs = std::vector<NamedTensor>{{"x", Rows(rows, 100).tensors[0]}},
-                      .trace = {.traceparent = "00-trace"}},
+                      .trace = {.traceparent = "00-trace"},
+                      .account = account->Open(1, [](const absl::Status&) { FAIL(); })},
                      [this](const auto& reply) { replies.push_back(Outcome(reply)); });
   }
 
@@ -28,11 +35,44 @@ class ApiTest : public testing::Test {
 
   Backstage model;
   Registry registry;
-  Api api{{.max_output_size = 1000, .max_queue_bytes = 1000, .max_concurrent_streams = 2},
-          registry,
-          nullptr};
+  Api api;
+  QueuedTasks tasks;
+  const std::shared_ptr<Account> account =
+      std::make_shared<Account>(api.limits(), tasks.dispatch());
   std::vector<std::string> replies;
 };
+
+// A reply of 10 rows takes 4,000 bytes, and one caller has room for one.
+class ApiWithLittleRoomTest : public ApiTest {
+ protected:
+  ApiWithLittleRoomTest() : ApiTest({.max_output_size = 4000, .max_queue_bytes = 10'000}) {}
+};
+
+TEST_F(ApiWithLittleRoomTest, RunsARequestOnlyOnceItsReplyHasRoomAndCanStillCancelIt) {
+  Infer("m", 10);
+  const PendingCall second = Infer("m", 10);
+  EXPECT_EQ(model.CountWaiting(), 1);
+  model.Answer(0);
+  tasks.RunAll();
+  EXPECT_EQ(model.CountWaiting(), 1);
+  const PendingCall third = Infer("m", 10);
+  third.Cancel();
+  second.Cancel();
+  tasks.RunAll();
+  EXPECT_THAT(replies, ElementsAre("OK", StartsWith("CANCELLED"), StartsWith("CANCELLED")));
+  EXPECT_EQ(account->totals().held, Account::Amounts{});
+}
+
+TEST_F(ApiWithLittleRoomTest, LetsAReloadPassARequestThatWaitsForRoom) {
+  Infer("m", 10);
+  Infer("m", 10);
+  std::jthread loader([&] { InstallFake(registry, {.name = "m"}); });
+  model.AwaitDrain();
+  model.Answer(0);
+  loader.join();
+  tasks.RunAll();
+  EXPECT_THAT(replies, ElementsAre("OK", "OK"));
+}
 
 TEST_F(ApiTest, HandsTheTraceContextToTheModelAndCountsTheReply) {
   Infer();

@@ -12,7 +12,9 @@ namespace {
 // Plays gRPC's part in one call. The prebuilt library hides its own locking from TSan.
 class FakeCall final : public grpc::ServerCallbackReaderWriter<Bytes, Bytes> {
  public:
-  explicit FakeCall(Api& api) : stream_(StartInferStream(context_, api)) { BindReactor(stream_); }
+  explicit FakeCall(Api& api) : stream_(StartInferStream(context_, open_, api)) {
+    BindReactor(stream_);
+  }
   ~FakeCall() override { stream_->OnDone(); }
 
   // Each of these three waits until the stream is ready for it.
@@ -25,7 +27,8 @@ class FakeCall final : public grpc::ServerCallbackReaderWriter<Bytes, Bytes> {
     input.set_datatype("FP32");
     for (const int size : {1, 1}) input.add_shape(size);
     input.mutable_contents()->add_fp32_contents(static_cast<float>(id));
-    ASSERT_TRUE(Serialize(request, *Take(read_)).ok());
+    Account::Charge room(open_->account, Account::kReplyBytes);
+    ASSERT_TRUE(Serialize(request, room, *Take(read_)).ok());
     stream_->OnReadDone(true);
   }
 
@@ -43,8 +46,8 @@ class FakeCall final : public grpc::ServerCallbackReaderWriter<Bytes, Bytes> {
   }
 
   void Cancel() { stream_->OnCancel(); }
-  bool IsReading() { return Get(read_) != nullptr; }
-  bool IsWriting() { return Get(write_) != nullptr; }
+  bool IsReading() { return Get(read_) != nullptr && open_->reading; }
+  bool IsWriting() { return Get(write_) != nullptr || open_->writing; }
   std::optional<grpc::StatusCode> end() { return Get(end_); }
 
  private:
@@ -84,6 +87,8 @@ class FakeCall final : public grpc::ServerCallbackReaderWriter<Bytes, Bytes> {
   const Bytes* write_ = nullptr;
   std::optional<grpc::StatusCode> end_;
   const Context context_;
+  const std::shared_ptr<OpenCall> open_ =
+      std::make_shared<OpenCall>(std::make_shared<Account>(Limits(), nullptr)->Open(1, nullptr));
   grpc::ServerBidiReactor<Bytes, Bytes>* const stream_;
 };
 

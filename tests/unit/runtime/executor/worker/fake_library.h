@@ -13,12 +13,14 @@
 namespace aotiserve {
 
 // The model returns its input, unless the first element is one of these.
-inline constexpr double kThrow = -1, kAbort = -2, kGetKilled = -3, kHang = -4, kLoseGpu = -5;
+inline constexpr double kThrow = -1, kAbort = -2, kGetKilled = -3, kHang = -4, kLoseGpu = -5,
+                        kGetStopped = -6;
 
 inline FailureOr<Tensor> Misbehave(const Tensor& x, const std::string& library) {
   if (x.At(0) == kThrow) return ExplainRunError("index out of bounds: 0 <= tmp4 < 100L");
   if (x.At(0) == kAbort) std::abort();
   if (x.At(0) == kGetKilled) raise(SIGKILL);
+  if (x.At(0) == kGetStopped) raise(SIGSTOP);
   if (x.At(0) == kHang) {
     std::ofstream(library + ".hangs").close();  // A test may wait for this at a FIFO.
     pause();

@@ -85,6 +85,20 @@ TEST_F(WorkerTest, KillsARunAtItsTimeLimit) {
   EXPECT_THAT(failure.message, HasSubstr("time limit of 20ms"));
 }
 
+TEST_F(WorkerTest, DoesNotBlameARunForTheTimeThatItsProcessWasStopped) {
+  ASSERT_EQ(Outcome(Start(1, absl::Milliseconds(500))), "OK");
+  EXPECT_EQ(Run(kGetStopped).failure().kind, kWorkerLost);
+}
+
+TEST_F(WorkerTest, CarriesTensorsAfterItHasGivenItsMemoryBack) {
+  ASSERT_EQ(Outcome(Start()), "OK");
+  ASSERT_TRUE(executors[0]->Reserve(4 * kKeptStaging).ok());
+  EXPECT_TRUE(Run(1).ok());
+  executors[0]->Shrink();
+  EXPECT_EQ(Run(2, 64).value(), std::vector<double>(6400, 2));
+  EXPECT_EQ(Restarts(), 0);
+}
+
 TEST_F(WorkerTest, SaysWhyItCannotStartOrRestartAndTriesAgain) {
   ASSERT_EQ(Outcome(Start()), "OK");
   std::filesystem::remove(library);

@@ -1,0 +1,53 @@
+#include "runtime/lifecycle/side_by_side.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace aotiserve {
+namespace {
+
+// A worker with torch and the probes' tensors, the unpacked files, and the weights in two
+// processes.
+int64_t GuessBytesToLoad(const ModelConfig& config) {
+  std::error_code missing;
+  const auto size = static_cast<int64_t>(std::filesystem::file_size(config.path, missing));
+  return (int64_t{1} << 30) + (missing ? 0 : 3 * size);
+}
+
+}  // namespace
+
+void LoadSideBySide(std::span<const ModelConfig> models, int threads,
+                    absl::FunctionRef<bool(size_t)> load,
+                    const std::function<MemoryUse()>& memory) {
+  std::mutex mutex;
+  std::condition_variable load_ended;
+  size_t next = 0;
+  int64_t promised = 0;  // To the loads in progress.
+  const auto work = [&] {
+    std::unique_lock lock(mutex);
+    while (next < models.size()) {
+      const int64_t bytes = GuessBytesToLoad(models[next]);
+      if (const MemoryUse now = memory(); promised > 0 && promised + bytes > now.total - now.used) {
+        load_ended.wait(lock);
+        continue;
+      }
+      promised += bytes;
+      const size_t position = next++;
+      lock.unlock();
+      const bool goes_on = load(position);
+      lock.lock();
+      promised -= bytes;
+      if (!goes_on) next = models.size();
+      load_ended.notify_all();
+    }
+  };
+  std::vector<std::jthread> others;
+  for (int i = 1; i < std::min<int64_t>(threads, std::ssize(models)); ++i)
+    others.emplace_back(work);
+  work();
+}
+
+}  // namespace aotiserve

@@ -1,0 +1,25 @@
+// Every model's series, and those of the process. docs/metrics.md lists them.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include <prometheus/metric_family.h>
+
+#include "runtime/lifecycle/loader.h"
+#include "server/api/account.h"
+
+namespace aotiserve {
+
+// What it refers to must outlive it. Thread-safe.
+struct MetricsPage {
+  const Registry& registry;
+  const Loader& loader;
+  const Account& account;
+  std::function<int64_t()> count_connections;
+  absl::Time start = absl::Now();
+
+  std::vector<prometheus::MetricFamily> Collect() const;
+};
+
+}  // namespace aotiserve
