@@ -161,6 +161,7 @@ bench-features: bench-programs
 	PYTHONPATH=build/python:. $(PYTHON) bench/batching.py $(OUT)/load_generator
 	PYTHONPATH=build/python:. $(PYTHON) bench/faults.py $(OUT)/load_generator
 	PYTHONPATH=build/python:. $(PYTHON) bench/load_time.py
+	PYTHONPATH=build/python:. $(PYTHON) bench/start_time.py
 
 package: build
 	$(PYTHON) scripts/package.py $(FLAVOUR) $(OUT)/aotiserve

@@ -1,13 +1,15 @@
 """Sends a server a long mix of good and bad traffic, and kills its worker now and then.
 
-It fails on any wrong or missing reply, or if memory, threads or descriptors grow after warm-up.
-Threads alone may grow under load, if a rest ends them.
+It fails on any wrong or missing reply to a good caller, if memory, threads or descriptors ever pass
+the bounds in docs/limits.md, or if they grow after the warm-up.
 """
 
 import argparse
 import asyncio
 import collections
+import contextlib
 import dataclasses
+import os
 import random
 import re
 import sys
@@ -18,19 +20,28 @@ from typing import Any
 import grpc
 import numpy as np
 
-from aotiserve._call import Call
 from aotiserve._messages import message
+from bench.bad_neighbours import encode, misbehave
 from tests.e2e.harness import PATIENCE, Server, entry, write_manifest
 from tests.models.basic import Mlp
 from tests.models.case import eager, expected
 from tests.models.faults import Lookup
+from tests.models.lengths import Widening
 
 INFER = "/aotiserve.v1.Inference/Infer"
 CALLERS = 64
-ROUNDS = 20
-WARM_UP_ROUNDS = 10
-# gRPC adds a thread whenever all of its own are busy, and ends one only after it has been idle.
-REST_SECONDS = 60
+ROUNDS = 10
+WARM_UP_ROUNDS = 5
+REST_SECONDS = 6  # The server gives freed memory back within this time.
+MB = 1_000_000
+LIMITS = {
+    "max_queue_bytes": 64 * MB,
+    "max_message_size": 16 * MB,
+    "max_output_size": 16 * MB,
+    "max_concurrent_streams": 2000,
+    "max_connections": 200,
+}
+INSTANCES = 4  # Of all three models.
 InferResponse = message("InferResponse")
 Code = grpc.StatusCode
 
@@ -40,10 +51,6 @@ class Exchange:
     request: bytes
     result: Any = None
     code: grpc.StatusCode = Code.OK
-
-
-def encode(model: str, *args: Any) -> bytes:
-    return bytes(Call(model, 0, (), 0, args, {}).request.SerializeToString())
 
 
 def good_exchange(case: Any, rows: int) -> Exchange:
@@ -122,40 +129,70 @@ def usage(server: Any) -> list[int]:
     """Resident MB, threads and descriptors of the server and its worker together."""
     total = np.zeros(3, int)
     for pid in (server.process.pid, *server.workers()):
-        status = Path(f"/proc/{pid}/status").read_text()
-        resident, threads = map(int, re.findall(r"(?:VmRSS|Threads):\s+(\d+)", status))
-        total += [resident // 1000, threads, len(list(Path(f"/proc/{pid}/fd").iterdir()))]
+        with contextlib.suppress(OSError, ValueError):  # A worker may die meanwhile.
+            status = Path(f"/proc/{pid}/status").read_text()
+            resident, threads = map(int, re.findall(r"(?:VmRSS|Threads):\s+(\d+)", status))
+            total += [resident * 1024 // MB, threads, len(list(Path(f"/proc/{pid}/fd").iterdir()))]
     return [int(figure) for figure in total]
+
+
+def allowed_growth() -> list[int]:
+    """What docs/limits.md lets callers add to each figure of `usage`."""
+    queue, message, output, calls, connections = LIMITS.values()
+    network_threads = min(max(len(os.sched_getaffinity(0)), 2), 16)
+    accounted = 3 * queue + 2 * message + output + 8192 * calls
+    at_work = 3 * max(message, output) * (network_threads + INSTANCES)
+    small_ports, restart = 128, 8
+    return [
+        (accounted + at_work + connections * 200_000) // MB,
+        0,
+        connections + small_ports + restart,
+    ]
 
 
 async def soak(server: Any, requests: int) -> bool:
     traffic = Traffic(server)
-    history = []
+    await traffic.round(10_000)  # Every instance starts its threads.
+    bounds = np.add(usage(server), allowed_growth())
+    peak, history = np.zeros(3, int), []
+
+    async def watch() -> None:
+        while True:
+            np.maximum(peak, await asyncio.to_thread(usage, server), out=peak)
+            await asyncio.sleep(0.1)
+
+    async def annoy(good_callers: asyncio.Task[None]) -> None:
+        while not good_callers.done():
+            turn = traffic.counts["bad neighbours"] = traffic.counts["bad neighbours"] + 1
+            await asyncio.to_thread(misbehave, server, turn)
+
+    watcher = asyncio.create_task(watch())
     for done in range(1, ROUNDS + 1):
-        await traffic.round(requests // ROUNDS)
-        for case in (Mlp, Lookup):
-            server.wait_for_metric(0, "requests_in_flight", case)
+        good_callers = asyncio.create_task(traffic.round(requests // ROUNDS))
+        await asyncio.gather(good_callers, annoy(good_callers))
+        for kind in ("transfer", "requests", "replies"):
+            server.wait_for_metric(0, "held_bytes", kind=kind)
+        await asyncio.sleep(REST_SECONDS)
         history.append(usage(server))
         print(f"round {done} of {ROUNDS}: [MB, threads, descriptors] = {history[-1]}", flush=True)
+    watcher.cancel()
     print(dict(traffic.counts), "restarts:", server.metric("worker_restarts_total", Lookup))
-    await asyncio.sleep(REST_SECONDS)
-    rested = usage(server)
-    print(f"after {REST_SECONDS} s of rest: {rested}")
-    limit = np.max(history[:WARM_UP_ROUNDS], axis=0) * 1.05
-    memory_flat, _, descriptors_flat = np.median(history[-3:], axis=0) <= limit
-    return bool(memory_flat and descriptors_flat and np.all(rested <= limit))
+    print(f"peak: {peak}, bounds: {bounds}")
+    flat = np.median(history[-3:], axis=0) <= np.max(history[:WARM_UP_ROUNDS], axis=0) * 1.05
+    return bool(np.all(flat) and np.all(peak <= bounds))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=1_000_000)
     requests = parser.parse_args().requests
+    models = entry(Mlp), entry(Lookup, instances=2), entry(Widening)
     with (
         tempfile.TemporaryDirectory() as folder,
-        Server(write_manifest(Path(folder), entry(Mlp), entry(Lookup, instances=2))) as server,
+        Server(write_manifest(Path(folder), *models, server=LIMITS)) as server,
     ):
         if not asyncio.run(soak(server, requests)):
-            sys.exit("memory, threads or descriptors grew")
+            sys.exit("memory, threads or descriptors grew, or passed their bounds")
 
 
 if __name__ == "__main__":

@@ -94,6 +94,8 @@ Account::Call* Account::FindExcess(const Call& asker, Limit limit, int64_t amoun
 void Account::Drop(Call& call, DropReason reason, absl::Status why) {
   if (std::exchange(call.dropped_, true)) return;
   ++totals_.dropped[static_cast<size_t>(reason)];
+  if (call.among_stalled_ && call.held_[kReplyBytes] > 0)
+    callers_.at(call.caller_).leaves_unread = true;
   for (const Limit limit : {kTransferBytes, kRequestBytes, kRequests, kReplyBytes}) {
     Add(call, limit, -call.held_[limit]);
   }
@@ -106,21 +108,27 @@ void Account::Drop(Call& call, DropReason reason, absl::Status why) {
 // A caller leaves as much free as it takes, so that there is room for the next one.
 bool Account::HasRoomForReply(CallerId caller, int64_t bytes) const {
   const auto own = callers_.find(caller);
-  const int64_t held = own != callers_.end() ? own->second.held[kReplyBytes] : 0;
+  int64_t held = 0;
+  // Those who do not read count as one caller who holds everything.
+  if (own != callers_.end())
+    held = (own->second.leaves_unread ? totals_.held : own->second.held)[kReplyBytes];
   const int64_t left = totals_.limits[kReplyBytes] - totals_.held[kReplyBytes] - bytes;
   return left >= (held == 0 ? 0 : held + bytes);
 }
 
-// The caller that holds the least goes first.
 void Account::WakeWaiters() {
+  const auto rank = [](const Caller& caller) {
+    return std::tuple(caller.leaves_unread, caller.held[kReplyBytes], caller.waits_since);
+  };
   while (!waiting_callers_.empty()) {
-    const Caller* next = nullptr;
+    Caller* next = nullptr;
     for (const CallerId id : waiting_callers_) {
-      const Caller& caller = callers_.at(id);
+      Caller& caller = callers_.at(id);
       if (!HasRoomForReply(id, caller.waiters.begin()->second.bytes)) continue;
-      if (next == nullptr || caller.held[kReplyBytes] < next->held[kReplyBytes]) next = &caller;
+      if (next == nullptr || rank(caller) < rank(*next)) next = &caller;
     }
     if (next == nullptr) return;
+    next->waits_since = next_serial_++;
     const auto first = next->waiters.begin();
     Waiter waiter = TakeWaiter(first->second.call->caller_, first->first);
     Charge room(waiter.call, kReplyBytes);
@@ -176,8 +184,10 @@ std::optional<Account::Charge> Account::Call::ReserveReply(int64_t bytes) {
 uint64_t Account::Call::WaitForReplyRoom(int64_t bytes, OnRoom on_room) {
   Account& account = *account_;
   const MutexLock lock(account.mutex_);
-  const uint64_t id = account.next_waiter_++;
-  account.callers_[caller_].waiters[id] = {shared_from_this(), bytes, std::move(on_room)};
+  const uint64_t id = account.next_serial_++;
+  Caller& caller = account.callers_[caller_];
+  if (caller.waiters.empty()) caller.waits_since = id;
+  caller.waiters[id] = {shared_from_this(), bytes, std::move(on_room)};
   account.waiting_callers_.insert(caller_);
   ++account.totals_.waiting;
   account.WakeWaiters();
@@ -202,6 +212,9 @@ absl::Status Account::Charge::Resize(int64_t amount) {
   if (call_->dropped_) {
     amount_ = 0;
     return more < 0 ? absl::OkStatus() : CallerHasLeft();
+  }
+  if (limit_ == kReplyBytes && amount == 0 && !call_->among_stalled_) {
+    account.callers_.at(call_->caller_).leaves_unread = false;
   }
   const int64_t replies = account.totals_.held[kReplyBytes];
   const bool fits = more < 0 || account.MakeRoom(*call_, limit_, more);

@@ -66,6 +66,8 @@ class Account : public std::enable_shared_from_this<Account> {
     Amounts held{};
     std::list<Call*> calls;  // Those that hold anything, oldest first.
     std::map<uint64_t, Waiter> waiters;
+    uint64_t waits_since = 0;    // As a serial number. Room for one waiter sets it anew.
+    bool leaves_unread = false;  // It has lost a reply that way, and has not read one since.
   };
 
   void Add(Call& call, Limit limit, int64_t amount) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -86,7 +88,7 @@ class Account : public std::enable_shared_from_this<Account> {
   absl::node_hash_map<CallerId, Caller> callers_ ABSL_GUARDED_BY(mutex_);
   std::set<CallerId> waiting_callers_ ABSL_GUARDED_BY(mutex_);
   std::list<Call*> stalled_ ABSL_GUARDED_BY(mutex_);  // Those that hold anything, longest first.
-  uint64_t next_waiter_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t next_serial_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 // One call's part of the account. A stream of requests is one call.

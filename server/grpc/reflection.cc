@@ -15,6 +15,10 @@ using Question = grpc::reflection::v1::ServerReflectionRequest;
 using Reply = grpc::reflection::v1::ServerReflectionResponse;
 using Names = std::vector<std::string>;
 
+// That file has no message of its own, so nothing else would link its description in.
+[[gnu::used]] constexpr const void* kOlderFile =
+    &descriptor_table_grpc_2freflection_2fv1alpha_2freflection_2eproto;
+
 void AddWithImports(const FileDescriptor& file, Reply& reply) {
   google::protobuf::FileDescriptorProto described;
   file.CopyTo(&described);

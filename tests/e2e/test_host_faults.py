@@ -41,7 +41,8 @@ def test_a_log_that_nobody_reads_stops_neither_requests_nor_a_shutdown(tmp_path)
     reader, writer = os.pipe()
     size = fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
     manifest = write_manifest(tmp_path, entry(Mlp), server={"grpc_port": 0, "metrics_port": 0})
-    with subprocess.Popen([BINARY, "serve", manifest], stderr=writer) as server, open(reader) as log:
+    server = subprocess.Popen([BINARY, "serve", manifest], stderr=writer)
+    with server, os.fdopen(reader) as log:
         try:
             address, page = re.search(r"gRPC on (\S+), metrics on (\S+)", log.readline()).groups()
             while not log.readline().endswith("ready\n"):

@@ -11,7 +11,7 @@ from tritonclient.grpc import service_pb2
 
 from aotiserve._call import Call
 from aotiserve._messages import method
-from tests.e2e.harness import PATIENCE, assert_same, entry, memory_cap, refusal, traffic, wait_until
+from tests.e2e.harness import PATIENCE, entry, memory_cap, refusal, traffic, wait_until
 from tests.e2e.raw_client import (
     INFER,
     REFLECTION,
@@ -21,8 +21,8 @@ from tests.e2e.raw_client import (
     silent_connections,
 )
 from tests.models.basic import Mlp
-from tests.models.case import eager, expected
-from tests.models.faults import Lookup
+from tests.models.case import eager
+from tests.models.faults import Lookup, TwoTables
 from tests.models.lengths import Gated, Outer, Widening
 
 SMALL = {
@@ -147,18 +147,24 @@ def test_one_connection_cannot_fill_a_queue_against_another(busy):
 
 
 @pytest.mark.sanitized
-def test_a_caller_who_keeps_crashing_a_model_waits_and_a_valid_suspect_is_answered(serve):
+def test_a_caller_who_keeps_crashing_a_model_waits_while_others_are_served(serve):
     server = serve(entry(Lookup))
-    model, wild = server.model(Lookup), torch.full((1, 32), -1000)
-    with traffic(lambda: server.assert_matches_eager(Lookup, rows=(1,)), callers=2):
-        assert "index out of bounds" in refusal(model, wild)
-        with ThreadPoolExecutor(2) as pool:
+    model, wild = server.model(Lookup), torch.full((1, 32), 1000)
+    with ThreadPoolExecutor(2) as pool:
+        with traffic(lambda: server.assert_matches_eager(Lookup, rows=(1,)), callers=2):
+            assert "index out of bounds" in refusal(model, wild)
             errors = [pool.submit(refusal, model, wild - i) for i in (1, 2)]
             wait_until(lambda: server.metric("queue_suspects", Lookup) > 0)
-            from_the_end = torch.full((1, 32), -1)
-            last = eager(Lookup).call(1)._replace(args=(from_the_end + 100,))
-            assert_same(model(from_the_end), expected(Lookup, last))
-    assert all("index out of bounds" in error.result() for error in errors)
+        assert all("index out of bounds" in error.result() for error in errors)
+    assert server.metric("retries_total", Lookup) <= 2  # They never shared a batch again.
+
+
+def test_a_valid_request_that_resembles_a_crash_is_answered(serve):
+    server = serve(entry(TwoTables))
+    words, kinds = eager(TwoTables).call(1).args
+    assert "index out of bounds" in refusal(server.model(TwoTables), words, kinds + 2)
+    assert server.metric("worker_crashes_total", TwoTables) == 1
+    server.assert_matches_eager(TwoTables, rows=(1, 2, 3) * 5)
 
 
 def test_open_calls_take_no_threads(serve):

@@ -34,6 +34,22 @@ class FloatLookup(Lookup):
         return Call((torch.rand(rows, 32) * 99,))
 
 
+class TwoTables(Lookup):
+    """As in BERT, most words are past the end of the table of kinds."""
+
+    dynamic_shapes = (BATCH, BATCH)
+
+    def __init__(self):
+        super().__init__()
+        self.kinds = torch.nn.Embedding(2, 256)
+
+    def forward(self, words, kinds):
+        return (self.table(words) + self.kinds(kinds)).tanh().sum(1)
+
+    def call(self, rows):
+        return Call((torch.randint(100, (rows, 32)), torch.randint(2, (rows, 32))))
+
+
 class Divide(Case):
     dynamic_shapes = (BATCH, BATCH)
 

@@ -125,6 +125,14 @@ TEST_F(AccountTest, DropsAnUnreadReplyWhoseRoomAnotherCallerWaitsFor) {
   EXPECT_TRUE(waiting.charge);
 }
 
+TEST_F(AccountTest, KeepsHalfOfTheRoomFromCallersWhoLeaveRepliesUnread) {
+  for (CallerId caller = 1; caller <= 4; ++caller) Reply(caller, 50);
+  for (CallerId caller = 1; caller <= 4; ++caller) Reply(caller, 50);
+  for (int i = 0; i < 4; ++i) calls[i].call->SetStalled(true);
+  EXPECT_THAT(Dropped(), ElementsAre(0, 1, 2, 3));
+  EXPECT_TRUE(Reply(5, 100).charge);
+}
+
 TEST_F(AccountTest, EndsAWaitOnceAndLetsTheNextOneThrough) {
   Reply(1, 60);
   const Held& large = Reply(1, 60);
