@@ -140,7 +140,7 @@ def allowed_growth() -> list[int]:
     """What docs/limits.md lets callers add to each figure of `usage`."""
     queue, message, output, calls, connections = LIMITS.values()
     network_threads = min(max(len(os.sched_getaffinity(0)), 2), 16)
-    accounted = 3 * queue + 2 * message + output + 8192 * calls
+    accounted = 3 * queue + 2 * message + output + 4096 * calls + 24_000 * (calls + connections)
     at_work = 3 * max(message, output) * (network_threads + INSTANCES)
     small_ports, restart = 128, 8
     return [

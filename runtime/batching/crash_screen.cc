@@ -74,9 +74,18 @@ void CrashScreen::LearnBound(const RequestTraits& request, Interval safe_values,
   }
 }
 
+// Otherwise a caller whose deadline is shorter than a restart would never be found out.
+void CrashScreen::LearnUncleared(const RequestTraits& request) {
+  if (Suspicion(request) > 0) return;
+  Add({Rule::Kind::kCaller, request.caller, {}, kAcquittalsOfACaller});
+  Add({Rule::Kind::kBytes, request.digest});
+}
+
 void CrashScreen::LearnCulprit(const RequestTraits& request, Interval safe_values,
                                absl::Time start) {
-  const bool was_suspect = Suspicion(request) > 0;
+  const bool was_suspect = std::ranges::any_of(rules_, [&](const Rule& rule) {
+    return rule.kind != Rule::Kind::kCaller && rule.Matches(request);
+  });
   LearnBound(request, safe_values, start);
   // Guesses would slow many good requests, which one stray crash is not worth.
   if (!was_suspect && start - last_culprit_ < kMemory) {

@@ -33,6 +33,8 @@ class CrashScreen {
 
   // A crash has named `safe_values`, and this request was in the batch.
   void LearnBound(const RequestTraits& request, Interval safe_values, absl::Time now);
+  // This request was in a batch that crashed, and has left before it could run alone.
+  void LearnUncleared(const RequestTraits& request);
   // This request has crashed the model alone, in a run that began at `start`.
   void LearnCulprit(const RequestTraits& request, Interval safe_values, absl::Time start);
   // The model can run again after that crash.

@@ -120,6 +120,7 @@ void Scheduler::Expire(absl::Time now) {
 
 std::variant<Batch, absl::Time> Scheduler::Next(absl::Time now) {
   Expire(now);
+  if (std::exchange(rules_changed_, false)) ScreenAgain();
   const absl::Time release = ReleaseTime(now);
   absl::Time hold_until = absl::InfiniteFuture();
   while (!queue_.empty()) {
@@ -138,7 +139,7 @@ std::variant<Batch, absl::Time> Scheduler::Next(absl::Time now) {
 void Scheduler::Finish(Batch batch, BatchOutcome outcome) {
   const Running running = std::move(running_.extract(batch.id).mapped());
   if (outcome.took) run_times_.Record(running.size, *outcome.took);
-  bool rules_changed = !outcome.crashes.empty();
+  rules_changed_ |= !outcome.crashes.empty();
   for (size_t i = 0; i < batch.pieces.size(); ++i) {
     const std::shared_ptr<Job>& job = batch.pieces[i].job();
     const auto crash = std::ranges::find(outcome.crashes, i, &Crash::piece);
@@ -154,10 +155,9 @@ void Scheduler::Finish(Batch batch, BatchOutcome outcome) {
     batch.pieces[i].Finish(std::move(outcome.results[i]));
     if (!job->status.ok()) Dequeue(job->ticket);  // It fails whole, so the rest need not run.
     if (FinishIfOver(job) && job->status.ok() && job->suspicion > 0) {
-      rules_changed |= screen_.Acquit(TraitsOf(*job));
+      rules_changed_ |= screen_.Acquit(TraitsOf(*job));
     }
   }
-  if (rules_changed) ScreenAgain();
 }
 
 void Scheduler::SetInstances(int count) {
@@ -196,8 +196,8 @@ void Scheduler::ScreenAgain() {
 }
 
 void Scheduler::RetryAlone(const std::shared_ptr<Job>& job) {
-  if (job->abandoned) return Refuse(job, Refusal::kCancelled);
   job->retry_alone = true;
+  if (job->abandoned) return Refuse(job, Refusal::kCancelled);
   job->merges = false;
   Forecast(*job);
   Enqueue(job);
@@ -371,6 +371,10 @@ Batch Scheduler::Form(const Job& first, absl::Time now) {
 
 void Scheduler::Refuse(const std::shared_ptr<Job>& job, Refusal why) {
   metrics_.OnRefusal(why);
+  if (job->retry_alone) {
+    screen_.LearnUncleared(TraitsOf(*job));
+    rules_changed_ = true;
+  }
   job->status = StatusOf(why, limits_);
   FinishIfOver(job);
 }

@@ -101,6 +101,7 @@ class Scheduler {
   JobQueue queue_;
   JobQueue suspects_;  // They have limits of their own, so that they crowd out no other job.
   CrashScreen screen_;
+  bool rules_changed_ = false;                   // Since the waiting jobs were screened.
   absl::Time wanted_at_ = absl::InfinitePast();  // The last time that `queue_` held a job.
   std::deque<Ticket> arrivals_;  // Those that may have completed a batch during a delay.
   std::map<uint64_t, Running> running_;

@@ -8,6 +8,10 @@
 namespace aotiserve {
 namespace {
 
+// A caller's only call gives way to nothing larger, since a size is only what a client has
+// declared.
+constexpr int64_t kSmallRequest = 256 << 10;
+
 absl::Status StalledWhileWanted() {
   return absl::ResourceExhaustedError(
       "the call had stalled, and others needed its room; send requests and read replies promptly");
@@ -17,11 +21,15 @@ absl::Status StalledWhileWanted() {
 
 Account::Account(const Limits& limits, Dispatch dispatch)
     : limits_(limits), dispatch_(std::move(dispatch)) {
-  // Both sums are wider than max_queue_bytes, so that the largest message always fits.
-  totals_.limits = {limits.max_queue_bytes + int64_t{2} * limits.max_message_size +
-                        2 * kOverhead * std::max(limits.max_concurrent_streams, 1024),
-                    limits.max_queue_bytes, limits.max_concurrent_streams,
-                    limits.max_queue_bytes + limits.max_output_size};
+  // The transport's limits are the wider ones, so that a request that is refused reaches the API,
+  // which can name its model.
+  Amounts& most = totals_.limits;
+  most[kOpenCalls] = limits.max_concurrent_streams + limits.max_connections;
+  most[kTransferBytes] = limits.max_queue_bytes + int64_t{2} * limits.max_message_size +
+                         kOverhead * std::max(limits.max_concurrent_streams, 1024);
+  most[kRequestBytes] = limits.max_queue_bytes;
+  most[kRequests] = limits.max_concurrent_streams;
+  most[kReplyBytes] = limits.max_queue_bytes + limits.max_output_size;
 }
 
 std::shared_ptr<Account::Call> Account::Open(CallerId caller, OnDrop on_drop) {
@@ -35,7 +43,7 @@ Account::Totals Account::totals() const {
 
 absl::Status Account::NoRoom(Limit limit) const {
   return absl::ResourceExhaustedError(
-      limit == kRequests
+      limit == kRequests || limit == kOpenCalls
           ? absl::StrCat("the server is full, at max_concurrent_streams of ",
                          limits_.max_concurrent_streams, "; retry later")
           : absl::StrCat("the server has no room for ", limit == kReplyBytes ? "its reply" : "it",
@@ -82,7 +90,8 @@ Account::Call* Account::FindExcess(const Call& asker, Limit limit, int64_t amoun
   int64_t most = amount + (own != callers_.end() ? own->second.held[limit] : 0);
   const Caller* largest = nullptr;
   for (const auto& [id, caller] : callers_) {
-    if (caller.held[limit] <= most) continue;
+    if (caller.held[limit] <= most || (caller.calls.size() == 1 && amount > kSmallRequest))
+      continue;
     most = caller.held[limit];
     largest = &caller;
   }
@@ -96,7 +105,7 @@ void Account::Drop(Call& call, DropReason reason, absl::Status why) {
   ++totals_.dropped[static_cast<size_t>(reason)];
   if (call.among_stalled_ && call.held_[kReplyBytes] > 0)
     callers_.at(call.caller_).leaves_unread = true;
-  for (const Limit limit : {kTransferBytes, kRequestBytes, kRequests, kReplyBytes}) {
+  for (const Limit limit : {kOpenCalls, kTransferBytes, kRequestBytes, kRequests, kReplyBytes}) {
     Add(call, limit, -call.held_[limit]);
   }
   dispatch_([on_drop = std::move(call.on_drop_), why = std::move(why)]() mutable {
@@ -113,7 +122,12 @@ bool Account::HasRoomForReply(CallerId caller, int64_t bytes) const {
   if (own != callers_.end())
     held = (own->second.leaves_unread ? totals_.held : own->second.held)[kReplyBytes];
   const int64_t left = totals_.limits[kReplyBytes] - totals_.held[kReplyBytes] - bytes;
-  return left >= (held == 0 ? 0 : held + bytes);
+  if (held == 0) return left >= 0;
+  // Or busy callers would never leave enough at once for a large reply.
+  const auto has_nothing = [&](CallerId id) {
+    return callers_.at(id).held[kReplyBytes] == 0 && !callers_.at(id).leaves_unread;
+  };
+  return left >= held + bytes && std::ranges::none_of(waiting_callers_, has_nothing);
 }
 
 void Account::WakeWaiters() {

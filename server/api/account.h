@@ -25,12 +25,13 @@ namespace aotiserve {
 class Account : public std::enable_shared_from_this<Account> {
  public:
   enum Limit : uint8_t {
-    kTransferBytes,  // Requests as they were sent, until they are answered, and the calls' state.
+    kOpenCalls,      // Of any kind, be they idle or not.
+    kTransferBytes,  // Requests as they were sent, until they are answered.
     kRequestBytes,   // Decoded requests that wait or run.
     kRequests,       // Their number.
     kReplyBytes,     // Replies, from before they are computed until they are read.
   };
-  using Amounts = std::array<int64_t, 4>;  // By Limit.
+  using Amounts = std::array<int64_t, 5>;  // By Limit.
 
   enum class DropReason : uint8_t { kTooLarge, kNoRoom, kOverShare, kStalled, kTimedOut };
   struct Totals {
@@ -40,8 +41,8 @@ class Account : public std::enable_shared_from_this<Account> {
     std::array<int64_t, 5> dropped{};  // By DropReason.
   };
 
-  // A call is charged this much of kTransferBytes, and so is each of its requests. That covers the
-  // transport's own state, and a reply of up to this size.
+  // Each request is charged this much of kTransferBytes beside its own, which covers a reply of up
+  // to this size.
   static constexpr int64_t kOverhead = 4096;
 
   class Call;

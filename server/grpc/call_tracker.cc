@@ -13,6 +13,9 @@ using Reason = Account::DropReason;
 constexpr size_t kLongestFrame = 16 << 10;  // HTTP/2's default, which the server never raises.
 constexpr size_t kLongestHeaders = 128 << 10;
 constexpr int64_t kSlowBytesPerTick = 32 << 10;
+constexpr int64_t kTrickleBytesPerTick = 1 << 10;
+// A stream's handler takes up no more requests at once. The others lie in gRPC's buffer.
+constexpr size_t kMostRequestsTakenUp = 256;
 // gRPC keeps a record of each frame, which outweighs a short one.
 constexpr size_t kShortFrame = 1024;
 constexpr int64_t kCostOfAFrame = 128;
@@ -25,10 +28,15 @@ size_t SizeOfFrame(std::string_view bytes) {
 
 }  // namespace
 
-void Pace::Tick(bool waiting) {
-  slow_ticks = waiting && moved < kSlowBytesPerTick ? slow_ticks + 1 : 0;
-  silent_ticks = waiting && moved == 0 ? silent_ticks + 1 : 0;
+void Pace::Tick(bool waiting, int64_t backlog_moved) {
+  slow_ticks = waiting && moved < kSlowBytesPerTick
+                   ? slow_ticks + static_cast<int>(backlog_moved < kSlowBytesPerTick)
+                   : 0;
+  silent_ticks = waiting && moved == 0
+                     ? silent_ticks + static_cast<int>(backlog_moved < kTrickleBytesPerTick)
+                     : 0;
   moved = 0;
+  was_waiting = waiting;
 }
 
 std::optional<std::pair<CallerId, StreamId>> CallTracker::ParseHeader(std::string_view value) {
@@ -78,7 +86,7 @@ bool CallTracker::OnFrame(std::string_view frame) {
     Stream& stream = found->second;
     if (header.type == kReset) {
       streams_.erase(found);
-    } else if (header.type == kData && stream.dropped.ok()) {
+    } else if (header.type == kData && stream.dropped.ok() && !stream.finished) {
       std::string_view data = frame.substr(FrameHeader::kSize);
       if (header.Has(kPadded)) {
         if (data.empty() || static_cast<uint8_t>(data[0]) >= data.size()) return false;
@@ -117,10 +125,13 @@ bool CallTracker::OnHeaders(const FrameHeader& header, std::string_view frame) {
       account_->Open(caller_, [ask = ask_for_drop_, id](const absl::Status& why) { ask(id, why); });
   Stream& stream = streams_
                        .emplace(id, Stream{std::make_shared<OpenCall>(account),
+                                           {account, Account::kOpenCalls},
                                            {account, Account::kTransferBytes}})
                        .first->second;
   stream.client_done = first.Has(kEndStream);
-  Charge(id, stream, Account::kOverhead + header_bytes);
+  if (const absl::Status room = stream.place.Resize(1); !room.ok())
+    Refuse(id, stream, Reason::kNoRoom, room);
+  if (header_bytes > Account::kOverhead) Charge(id, stream, header_bytes);
   return true;
 }
 
@@ -128,6 +139,7 @@ bool CallTracker::OnHeaders(const FrameHeader& header, std::string_view frame) {
 bool CallTracker::OnData(StreamId id, Stream& stream, std::string_view data) {
   bool inflates = false;
   stream.upload.moved += std::ssize(data);
+  if (stream.upload.was_waiting) backlog_received_ += std::ssize(data);
   const auto on_header = [&](std::string_view header) {
     const int64_t length = ReadBigEndian(header.substr(1));
     stream.compressed = header[0] != 0;
@@ -138,7 +150,8 @@ bool CallTracker::OnData(StreamId id, Stream& stream, std::string_view data) {
                  limits_.max_message_size)));
     }
     stream.unanswered.push_back(0);
-    Charge(id, stream, Account::kOverhead + length);
+    const bool taken_up = stream.unanswered.size() <= kMostRequestsTakenUp;
+    Charge(id, stream, length + (taken_up ? Account::kOverhead : kCostOfAFrame));
     return length;
   };
   stream.requests.Feed(data, on_header, [&](std::string_view /*chunk*/, bool last) {
@@ -167,6 +180,7 @@ void CallTracker::Drop(StreamId stream, const absl::Status& why) {
   const auto found = streams_.find(stream);
   if (found == streams_.end() || !found->second.dropped.ok()) return;
   found->second.dropped = why;
+  if (found->second.finished) return;
   Pass(CancelFrame(stream));
   farewells_.push_back(stream);
 }
@@ -180,13 +194,14 @@ void CallTracker::OnSending(std::string_view bytes) {
     const FrameHeader& frame = outgoing_frame_;
     const auto found = streams_.find(frame.stream);
     if (found == streams_.end()) return;
-    if (frame.type == kReset || (frame.type == kHeaders && frame.Has(kEndStream))) {
-      return streams_.erase(found);
-    }
     Stream& stream = found->second;
+    if (frame.type == kReset || (frame.type == kHeaders && frame.Has(kEndStream))) {
+      if (!std::exchange(stream.finished, true)) finished_.push_back(frame.stream);
+    }
     stream.reply_started |= frame.type == kHeaders;
     if (frame.type != kData) return;
     stream.download.moved += std::ssize(body);
+    if (stream.download.was_waiting) backlog_sent_ += std::ssize(body);
     // Each of our calls answers its requests one for one, and in order.
     stream.replies.Feed(
         body, [](std::string_view header) { return ReadBigEndian(header.substr(1)); },
@@ -200,13 +215,20 @@ void CallTracker::OnSending(std::string_view bytes) {
   });
 }
 
-bool CallTracker::Tick() {
+void CallTracker::OnSent() {
+  for (const StreamId id : finished_) streams_.erase(id);
+  finished_.clear();
+}
+
+bool CallTracker::Tick(int64_t slowly_sent) {
+  const int64_t received = std::exchange(backlog_received_, 0);
+  const int64_t sent = std::exchange(backlog_sent_, 0) + slowly_sent;
   bool in_use = false;
   for (auto& [id, stream] : streams_) {
     const OpenCall& call = *stream.call;
     const bool uploads = stream.requests.mid_record() || (!call.has_handler && !stream.client_done);
-    stream.upload.Tick(uploads && call.reading);
-    stream.download.Tick(call.writing);
+    stream.upload.Tick(uploads && call.reading && !stream.finished, received);
+    stream.download.Tick(call.writing || stream.finished, sent);
     const bool stalled = stream.upload.IsStalled() || stream.download.IsStalled();
     if (std::exchange(stream.stalled, stalled) || stalled) call.account->SetStalled(stalled);
     in_use |= !stalled && !stream.unanswered.empty();
@@ -239,7 +261,7 @@ std::string CallTracker::TakeFarewells() {
   std::string frames;
   for (const StreamId id : std::exchange(farewells_, {})) {
     const auto stream = streams_.extract(id);
-    if (!stream) continue;  // It has ended meanwhile.
+    if (!stream || stream.mapped().finished) continue;  // It has ended meanwhile.
     frames += FinalStatusFrames(id, stream.mapped().dropped, stream.mapped().reply_started);
   }
   return frames;

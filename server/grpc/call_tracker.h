@@ -26,11 +26,14 @@ namespace aotiserve {
 struct Pace {
   static constexpr absl::Duration kTick = absl::Milliseconds(500);
 
-  void Tick(bool waiting);
+  // A flow that is waiting its turn behind others is not at fault. `backlog_moved` is what the
+  // connection has moved of the flows that were already waiting at the last tick.
+  void Tick(bool waiting, int64_t backlog_moved = 0);
   bool IsStalled() const { return slow_ticks >= 3; }
   bool IsSilentFor(absl::Duration time) const { return silent_ticks * kTick > time; }
 
   int64_t moved = 0;  // In bytes, since the last tick.
+  bool was_waiting = false;
   int slow_ticks = 0;
   int silent_ticks = 0;
 };
@@ -57,8 +60,12 @@ class CallTracker {
   bool OnReceived(std::string_view bytes);
   // Looks at gRPC's bytes, on their way to the client.
   void OnSending(std::string_view bytes);
-  // Call it every Pace::kTick. Gives whether any call is being worked on, by either side.
-  bool Tick();
+  // All of those bytes have left.
+  void OnSent();
+  // Call it every Pace::kTick, with the bytes that a write which had to wait has sent since. Gives
+  // whether any call is being worked on, by either side.
+  bool Tick(int64_t slowly_sent = 0);
+  bool HasCalls() const { return !streams_.empty(); }
   // Cancels a call for gRPC, and later tells its client why.
   void Drop(StreamId stream, const absl::Status& why);
   // Null if that call has ended.
@@ -75,6 +82,7 @@ class CallTracker {
  private:
   struct Stream {
     std::shared_ptr<OpenCall> call;
+    Account::Charge place;
     Account::Charge charge;
     std::list<int64_t> unanswered;  // The charge of each request.
     MessageScanner requests;
@@ -84,6 +92,7 @@ class CallTracker {
     bool compressed = false;  // The request that is arriving.
     bool client_done = false;
     bool reply_started = false;
+    bool finished = false;  // Its last frame is on its way.
     bool stalled = false;
     absl::Status dropped;
   };
@@ -105,6 +114,9 @@ class CallTracker {
   StreamId last_stream_ = 0;
   uint64_t requests_ = 0;
   std::vector<StreamId> farewells_;
+  std::vector<StreamId> finished_;
+  int64_t backlog_received_ = 0;  // Both since the last tick.
+  int64_t backlog_sent_ = 0;
 
   // gRPC gets only whole frames and whole blocks of headers, so that a reset can go in at any time.
   size_t preface_left_ = 24;

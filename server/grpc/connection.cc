@@ -33,7 +33,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     on_read_ = std::move(done);
     read_into_ = &buffer;
     if (tracker_.HasInput() || ended_) {
-      return GrpcLoop().Post([self = shared_from_this()] { self->Deliver(); });
+      return GrpcLoop().PostLast([self = shared_from_this()] { self->Deliver(); });
     }
     farewells_ += tracker_.TakeFarewells();
     if (farewells_.size() > kMostFarewellBytes) socket_->Close();
@@ -72,9 +72,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void Tick() {
     {
       const MutexLock lock(mutex_);
-      if (tracker_.Tick()) socket_->Touch();
       const int64_t written = socket_->bytes_written();
       sent_.moved = written - std::exchange(written_at_tick_, written);
+      if (tracker_.Tick(sent_.was_waiting ? sent_.moved : 0)) socket_->Touch();
+      socket_->SetHasOpenCalls(tracker_.HasCalls());
       sent_.Tick(sending_);
       // gRPC frees a dropped call's reply only once the write that is under way has ended.
       if (sent_.IsSilentFor(stall_timeout_) || (sent_.IsStalled() && has_dropped_))
@@ -149,6 +150,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   Done ClearSent() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (in_flight_.Count() > 0) tracker_.OnSent();
     in_flight_.Clear();
     farewells_in_flight_ = std::string();
     has_dropped_ = false;

@@ -5,12 +5,12 @@
 #include <chrono>
 
 #include <absl/status/status_macros.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
 #include "server/grpc/connection.h"
+#include "server/grpc/health_service.h"
 #include "server/grpc/native_service.h"
 #include "server/grpc/open_inference_service.h"
 #include "server/grpc/reflection.h"
@@ -51,14 +51,16 @@ void Configure(const Limits& limits, absl::Duration max_connection_age,
 // A gRPC server, and the listener that gives it its connections.
 class GrpcPorts::Port {
  public:
-  Port(const ServerConfig& config, Services services, std::vector<std::string> names)
-      : limits_(config.limits), services_(std::move(services)) {
+  Port(const ServerConfig& config, const Api& api, Services services,
+       std::vector<std::string> names)
+      : limits_(config.limits), health_(api), services_(std::move(services)) {
     GrpcLoop();
-    grpc::EnableDefaultHealthCheckService(true);
+    names.emplace_back(grpc::health::v1::Health::service_full_name());
     std::ranges::move(MakeReflectionServices(std::move(names)), std::back_inserter(services_));
     grpc::ServerBuilder builder;
     builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), entrance_);
     for (const auto& service : services_) builder.RegisterService(service.get());
+    builder.RegisterService(&health_);
     Configure(limits_, config.max_connection_age, builder);
     server_ = builder.BuildAndStart();
   }
@@ -79,39 +81,41 @@ class GrpcPorts::Port {
   }
 
   grpc::Server& server() { return *server_; }
+  HealthService& health() { return health_; }
   Listener& listener() { return *listener_; }
 
  private:
   const Limits limits_;
+  HealthService health_;
   Services services_;
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<grpc::experimental::PassiveListener> entrance_;
   std::shared_ptr<Listener> listener_;
 };
 
-GrpcPorts::GrpcPorts(Api& api) : api_(api) {}
+GrpcPorts::GrpcPorts() = default;
 
 GrpcPorts::~GrpcPorts() = default;
 
 absl::StatusOr<std::unique_ptr<GrpcPorts>> GrpcPorts::Open(
     const ServerConfig& config, Api& api, const std::shared_ptr<Account>& account) {
   ASSIGN_OR_RETURN(const std::shared_ptr<Tls> tls, Tls::Load(config.tls));
-  std::unique_ptr<GrpcPorts> ports(new GrpcPorts(api));
+  std::unique_ptr<GrpcPorts> ports(new GrpcPorts);
   Services services;
   services.push_back(MakeNativeService(api));
   services.push_back(MakeOpenInferenceService(api));
   ports->main_ = std::make_unique<Port>(
-      config, std::move(services),
+      config, api, std::move(services),
       std::vector<std::string>{"aotiserve.v1.Inference", "inference.GRPCInferenceService"});
   const ServerConfig small = {.limits = {.max_message_size = 4096,
                                          .max_output_size = 1 << 20,
                                          .max_queue_bytes = 0,
                                          .max_concurrent_streams = 64,
+                                         .max_connections = Listener::kFewConnections,
                                          .stall_timeout = config.limits.stall_timeout}};
   if (config.health_port) {
-    ports->health_ = std::make_unique<Port>(small, Services(), std::vector<std::string>());
+    ports->health_ = std::make_unique<Port>(small, api, Services(), std::vector<std::string>());
   }
-  ports->PublishHealth();  // Before any client can ask, since gRPC starts as SERVING.
 
   if (!ports->main_->Listen({config.host, config.grpc_port, config.limits.max_connections,
                              /*descriptor_share=*/0.5, tls, config.limits.stall_timeout},
@@ -146,11 +150,8 @@ void GrpcPorts::Close() {
 int64_t GrpcPorts::CountConnections() const { return main_->listener().CountConnections(); }
 
 void GrpcPorts::PublishHealth() {
-  for (Port* port : {main_.get(), health_.get()}) {
-    if (port == nullptr) continue;
-    port->server().GetHealthCheckService()->SetServingStatus("", api_.IsReady());
-    port->server().GetHealthCheckService()->SetServingStatus("liveness", api_.IsLive());
-  }
+  main_->health().Publish();
+  if (health_ != nullptr) health_->health().Publish();
 }
 
 }  // namespace aotiserve

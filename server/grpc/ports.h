@@ -31,9 +31,8 @@ class GrpcPorts {
  private:
   class Port;
 
-  explicit GrpcPorts(Api& api);
+  GrpcPorts();
 
-  Api& api_;
   std::unique_ptr<Port> main_;
   std::unique_ptr<Port> health_;  // Kubernetes's gRPC probes cannot speak TLS.
   std::future<void> calls_over_;

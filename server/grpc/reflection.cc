@@ -2,7 +2,6 @@
 
 #include <google/protobuf/descriptor.pb.h>
 
-#include "grpc/health/v1/health.pb.h"
 #include "grpc/reflection/v1/reflection.grpc.pb.h"
 #include "grpc/reflection/v1alpha/reflection.grpc.pb.h"
 #include "server/grpc/rpc.h"
@@ -108,8 +107,6 @@ class Reflection final
 std::vector<std::unique_ptr<grpc::Service>> MakeReflectionServices(Names services) {
   using Current = grpc::reflection::v1::ServerReflection;
   using Older = grpc::reflection::v1alpha::ServerReflection;
-  const FileDescriptor& health = *grpc::health::v1::HealthCheckRequest::descriptor()->file();
-  services.emplace_back(health.service(0)->full_name());
   services.insert(services.end(), {Current::service_full_name(), Older::service_full_name()});
   std::vector<std::unique_ptr<grpc::Service>> both;
   both.push_back(std::make_unique<Reflection<Current>>(services));

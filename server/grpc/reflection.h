@@ -9,7 +9,7 @@
 
 namespace aotiserve {
 
-// One for each version of the protocol. They list `services`, the health service and themselves.
+// One for each version of the protocol. They list `services` and themselves.
 std::vector<std::unique_ptr<grpc::Service>> MakeReflectionServices(
     std::vector<std::string> services);
 

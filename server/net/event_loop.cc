@@ -19,18 +19,31 @@ namespace asio = boost::asio;
 using Clock = std::chrono::steady_clock;
 using Task = EventLoop::Task;
 
-thread_local const EventLoop* own_loop = nullptr;
+thread_local EventLoop* own_loop = nullptr;
 thread_local std::deque<Task> follow_ups;
+
+// Tasks that keep posting each other give way to the other work after both of these.
+constexpr int kFollowUpsInATurn = 16;
+constexpr std::chrono::milliseconds kTurn(1);
+
+void RunFollowUps() {
+  const Clock::time_point end_of_turn = Clock::now() + kTurn;
+  for (int ran = 0; !follow_ups.empty(); ++ran) {
+    if (ran >= kFollowUpsInATurn && Clock::now() > end_of_turn) {
+      return own_loop->PostLast(
+          [rest = std::exchange(follow_ups, {})]() mutable { follow_ups.swap(rest); });
+    }
+    Task next = std::move(follow_ups.front());
+    follow_ups.pop_front();
+    next();
+  }
+}
 
 // An Asio handler that runs `task`, and then whatever that has posted.
 auto WithFollowUps(Task task) {
   return [task = std::move(task)](const auto&... /*error*/) mutable {
     std::exchange(task, nullptr)();
-    while (!follow_ups.empty()) {
-      Task next = std::move(follow_ups.front());
-      follow_ups.pop_front();
-      next();
-    }
+    RunFollowUps();
   };
 }
 

@@ -20,7 +20,7 @@ class EventLoop {
   ~EventLoop();  // The tasks that have not started are destroyed.
 
   // What one of the loop's tasks posts runs next on the same thread. That wakes no other thread,
-  // and finishes the work that has begun before any more is taken on.
+  // and finishes the work that has begun before any more is taken on, unless it is long.
   void Post(Task task);
   // This task waits behind all other work.
   void PostLast(Task task);

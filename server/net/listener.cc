@@ -18,8 +18,6 @@
 namespace aotiserve {
 namespace {
 
-// A connection that has never been used counts as idle for this much longer than it has been open.
-constexpr absl::Duration kUnusedPenalty = absl::Seconds(10);
 constexpr absl::Duration kInUse = absl::Seconds(1);
 constexpr std::chrono::milliseconds kPauseAfterError(50);
 
@@ -51,6 +49,16 @@ std::vector<int> ListenOn(const std::string& host, int& port) {
   }
   freeaddrinfo(found);
   return listening;
+}
+
+// From the least harm in closing it to the most.
+enum class Worth : uint8_t { kSilent, kIdle, kJustOpened, kHasQuietCalls, kBusy };
+
+Worth WorthOf(const Socket& socket, absl::Time now) {
+  const bool recent = now - socket.idle_since() < kInUse;
+  if (!socket.was_used()) return recent ? Worth::kJustOpened : Worth::kSilent;
+  if (recent) return Worth::kBusy;
+  return socket.has_open_calls() ? Worth::kHasQuietCalls : Worth::kIdle;
 }
 
 void Warn(const std::string& topic, std::string_view detail = "") {
@@ -110,7 +118,6 @@ void Listener::AcceptOne(EventLoop::Descriptor& address) {
 }
 
 void Listener::Admit(const std::shared_ptr<Socket>& socket) {
-  socket->Touch(MonotonicNow() - kUnusedPenalty);
   sockets_.push_back(socket);
   if (options_.tls == nullptr) return accept_(socket);
   const EventLoop::TimerId timer = loop_.PostAfter(
@@ -134,10 +141,13 @@ bool Listener::MakeRoom() {
   if (sockets_.size() < most) return true;
 
   std::shared_ptr<Socket> idlest;
-  absl::Time since = MonotonicNow() - kInUse;
+  std::pair least(Worth::kBusy, absl::InfinitePast());
+  const absl::Time now = MonotonicNow();
   for (const std::weak_ptr<Socket>& known : sockets_) {
-    if (std::shared_ptr<Socket> socket = known.lock(); socket && socket->used_at() < since) {
-      since = socket->used_at();
+    std::shared_ptr<Socket> socket = known.lock();
+    if (socket == nullptr) return true;
+    if (const std::pair worth(WorthOf(*socket, now), socket->idle_since()); worth < least) {
+      least = worth;
       idlest = std::move(socket);
     }
   }

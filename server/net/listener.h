@@ -11,7 +11,7 @@
 
 namespace aotiserve {
 
-// At the limit, the connection that has been idle for longest is closed to make room. If all are in
+// At the limit, an idle connection is closed to make room. If all are in
 // use, the new one is. Thread-safe.
 class Listener : public std::enable_shared_from_this<Listener> {
  public:

@@ -40,9 +40,16 @@ class Socket : public std::enable_shared_from_this<Socket> {
   bool Write(std::vector<std::string_view> parts, absl::AnyInvocable<void(bool)> done);
   void Close();
 
-  // Says that the connection is in use, which keeps the Listener from closing it.
-  void Touch(absl::Time time = MonotonicNow()) { used_at_ = absl::ToUnixNanos(time); }
-  absl::Time used_at() const { return absl::FromUnixNanos(used_at_); }
+  // The Listener judges from these which connection it can best close.
+  void Touch(absl::Time time = MonotonicNow()) {  // A request has come, or is being served.
+    idle_since_ = absl::ToUnixNanos(time);
+    was_used_ = true;
+  }
+  void SetHasOpenCalls(bool has) { has_open_calls_ = has; }
+  absl::Time idle_since() const { return absl::FromUnixNanos(idle_since_); }
+  bool was_used() const { return was_used_; }
+  bool has_open_calls() const { return has_open_calls_; }
+
   bool closed() const { return closed_; }
   int64_t bytes_written() const { return bytes_written_; }
   Address local() const { return local_; }
@@ -67,7 +74,9 @@ class Socket : public std::enable_shared_from_this<Socket> {
   Address peer_;
   std::atomic<bool> closed_ = false;
   std::atomic<int64_t> bytes_written_ = 0;
-  std::atomic<int64_t> used_at_ = 0;
+  std::atomic<int64_t> idle_since_ = absl::ToUnixNanos(MonotonicNow());
+  std::atomic<bool> was_used_ = false;
+  std::atomic<bool> has_open_calls_ = false;
 
   Mutex mutex_;
   EventLoop::Descriptor descriptor_ ABSL_GUARDED_BY(mutex_);

@@ -41,6 +41,23 @@ def test_during_the_delay_it_serves_unready_and_a_second_signal_ends_it(serve, t
     assert not list(tmp_path.glob("aotiserve-*"))
 
 
+@pytest.mark.sanitized
+def test_a_health_watch_hears_of_a_shutdown(serve):
+    server = serve(entry(Mlp), server={"shutdown_delay": "2s"})
+    serving, not_serving, unknown = (bytes([8, status]) for status in (1, 2, 3))
+    with grpc.insecure_channel(server.address) as channel:
+        watch = channel.unary_stream("/grpc.health.v1.Health/Watch")
+        assert next(watch(b"\x0a\x05other")) == unknown
+        assert channel.unary_unary("/grpc.health.v1.Health/Check").future(b"\x0a\x01x").code() == (
+            grpc.StatusCode.NOT_FOUND
+        )
+        readiness = watch(b"")
+        assert next(readiness) == serving
+        server.process.terminate()
+        assert next(readiness) == not_serving
+    assert server.process.wait(PATIENCE) == 0
+
+
 def test_a_drain_waits_for_a_run_and_sends_new_calls_away(busy):
     held = busy()
     queued = held.send()

@@ -10,6 +10,7 @@ bool Frames(std::string_view bytes) {
   constexpr Limits kLimits = {.max_message_size = 4 << 20,
                               .max_queue_bytes = 0,
                               .max_concurrent_streams = 1,
+                              .max_connections = 8,
                               .stall_timeout = absl::Seconds(2)};
   QueuedTasks tasks;
   const auto account = std::make_shared<Account>(kLimits, tasks.dispatch());
@@ -37,6 +38,7 @@ bool Frames(std::string_view bytes) {
       });
     }
     tracker->TakeFarewells();
+    if (step % 5 == 0) tracker->OnSent();
     const Account::Totals totals = account->totals();
     CHECK(Interval(0, totals.limits[Account::kTransferBytes])
               .Contains(totals.held[Account::kTransferBytes]));

@@ -127,6 +127,20 @@ TEST(Scheduler, KeepsMostOfAModelForOthersWhileACallerKeepsCrashingIt) {
   }
 }
 
+TEST(Scheduler, FindsOutACallerWhoNeverWaitsForARestart) {
+  Simulation sim = Simulate({.max_batch_size = 8});
+  sim.on_poison.kind = Failure::Kind::kCrashed;
+  sim.restart_time = Milliseconds(500);
+  for (int step = 0; step < 3000; ++step) {
+    sim.caller = 1;
+    if (step % 10 == 0) sim.Submit(1, 1, Within(sim, 100), /*poisoned=*/true);
+    sim.caller = 0;
+    sim.Submit(1);
+    sim.Advance(Milliseconds(10));
+  }
+  EXPECT_LT(sim.failures, 16);  // Of the 60 that 30 seconds hold.
+}
+
 TEST(Scheduler, RetriesNothingForACallerWhoLeftDuringACrash) {
   Simulation sim = Simulate({.max_batch_size = 8});
   sim.on_poison.kind = Failure::Kind::kCrashed;

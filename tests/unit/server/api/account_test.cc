@@ -90,6 +90,26 @@ TEST_F(AccountTest, DropsAStalledCallFirstHoweverLittleItsCallerHolds) {
   EXPECT_THAT(Dropped(), ElementsAre(1));
 }
 
+TEST_F(AccountTest, TakesACallersOnlyCallForASmallRequestAndNotForALargeOne) {
+  Request(1, 60);
+  Request(2, 40);
+  EXPECT_FALSE(Request(3, 30).status.ok());
+  EXPECT_THAT(Dropped(), IsEmpty());
+  EXPECT_TRUE(Account::Charge(Open(3).call, Account::kRequestBytes).Resize(5000).ok());
+  EXPECT_THAT(Dropped(), ElementsAre(0));
+}
+
+TEST_F(AccountTest, SavesUpRoomForALargeReplyWhileOthersKeepAsking) {
+  for (int i = 0; i < 12; ++i) Reply(i % 3, 10);
+  const Held& large = Reply(7, 100);
+  for (int i = 0; i < 3; ++i) {
+    calls[i].charge.reset();
+    Reply(i, 10);
+  }
+  tasks.RunAll();
+  EXPECT_TRUE(large.charge);
+}
+
 TEST_F(AccountTest, DropsNobodyForWhatCouldNeverFit) {
   Request(1, 10).call->SetStalled(true);
   EXPECT_FALSE(Request(2, 101).status.ok());

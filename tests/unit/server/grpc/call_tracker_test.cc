@@ -84,7 +84,9 @@ TEST_F(CallTrackerTest, ChargesARequestFromItsFirstByteToItsReplysLast) {
   tracker.OnSending(Frame(kHeaders, kEndHeaders | kEndStream, 1));
   Open(3);
   Receive(Frame(kReset, 0, 3, Number(8)));
-  EXPECT_EQ(Held(), 0);
+  EXPECT_EQ(account->totals().held[Account::kOpenCalls], 1);
+  tracker.OnSent();
+  EXPECT_EQ(account->totals().held, Account::Amounts{});
 }
 
 TEST_F(CallTrackerTest, RefusesARequestThatIsTooLargeBeforeGrpcSeesAnyOfIt) {
@@ -120,6 +122,25 @@ TEST_F(CallTrackerTest, TimesOutOnlyTheCallsThatWaitForTheirClient) {
   Tick(11);
   EXPECT_EQ(Receive(""), CancelFrame(9));
   EXPECT_THAT(tracker.TakeFarewells(), testing::Not(HasSubstr(":status")));
+}
+
+TEST_F(CallTrackerTest, DoesNotHoldItAgainstACallThatItWaitsItsTurnOnABusyLink) {
+  for (const StreamId stream : {1, 3}) {
+    Open(stream);
+    Receive(Frame(kData, 0, stream, Prefix(900'000)));
+  }
+  for (const StreamId stream : {5, 7}) {
+    Open(stream)->writing = true;
+    Receive(Frame(kData, kEndStream, stream, Prefix(0)));
+  }
+  for (int i = 0; i < 20; ++i) {
+    Receive(Frame(kData, 0, 1, std::string(16'000, 'x')));
+    tracker.OnSending(Frame(kData, 0, 5, std::string(16'000, 'x')));
+    Tick(1);
+  }
+  EXPECT_TRUE(tracker.Find(3) && tracker.Find(7));
+  Tick(11);
+  EXPECT_FALSE(tracker.Find(3) || tracker.Find(7));
 }
 
 TEST_F(CallTrackerTest, GivesTheRoomOfATrickleToACallThatNeedsIt) {

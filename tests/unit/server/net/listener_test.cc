@@ -90,8 +90,34 @@ TEST_F(ListenerTest, ClosesTheIdlestConnectionForANewOneAndNeverOneInUse) {
   EXPECT_EQ(listener->CountConnections(), 2);
 }
 
+TEST_F(ListenerTest, SparesAQuietStreamForAsLongAsThereIsAConnectionThatWasNeverUsed) {
+  const Client quiet(listener->port());
+  const std::shared_ptr<Socket> stream = Accepted();
+  stream->Touch(MonotonicNow() - absl::Hours(1));
+  stream->SetHasOpenCalls(true);
+  std::deque<Client> flood;
+  std::vector<std::shared_ptr<Socket>> sockets;
+  for (int i = 0; i < 5; ++i) {
+    flood.emplace_back(listener->port());
+    sockets.push_back(Accepted());
+  }
+  EXPECT_FALSE(stream->closed());
+}
+
 TEST_F(ListenerTest, SharesItsPortWithNoOther) {
   EXPECT_EQ(Listener::Open(loop, {"127.0.0.1", listener->port()}, nullptr), nullptr);
+}
+
+TEST(EventLoop, LetsOtherWorkInBetweenTasksThatKeepPostingEachOther) {
+  std::latch over(1);
+  bool stop = false;
+  std::function<void()> again;
+  EventLoop loop(1);
+  again = [&] { stop ? over.count_down() : loop.Post(again); };
+  loop.Post(again);
+  loop.PostAfter(std::chrono::milliseconds(5), [&] { stop = true; });
+  over.wait();
+  EXPECT_TRUE(stop);
 }
 
 TEST(EventLoop, RunsWhatATaskPostsNextAndTimersInOrderUnlessTheyAreCancelled) {
