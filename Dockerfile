@@ -22,11 +22,14 @@ FROM $BASE_IMAGE
 COPY --from=build /opt/image /opt
 # Packages are unpacked and loaded here. A volume mounted over it must allow execution.
 RUN install -d -m 1777 /var/cache/aotiserve
+# The probes' results are kept apart, so that such a volume does not hide those of a derived image.
+RUN install -d -m 700 -o 65532 -g 65532 /var/lib/aotiserve
 # GKE mounts the GPU's driver in /usr/local/nvidia, and leaves finding it to the image.
 ENV PATH=/opt/aotiserve/bin:$PATH \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     TORCH_ROOT=/opt/wheels/torch \
     TMPDIR=/var/cache/aotiserve \
+    AOTISERVE_CACHE=/var/lib/aotiserve \
     AOTISERVE_HOST=0.0.0.0 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 65532:65532
