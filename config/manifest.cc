@@ -326,10 +326,12 @@ fs::path ServerConfig::CacheFolder() const {
   const auto variable = [](const char* name) -> fs::path {
     return absl::NullSafeStringView(std::getenv(name));
   };
-  if (const fs::path own = variable("AOTISERVE_CACHE"); !own.empty())
+  if (const fs::path own = variable("AOTISERVE_CACHE"); !own.empty()) {
     return own == "off" ? "" : own;
-  if (const fs::path all = variable("XDG_CACHE_HOME"); !all.empty())
+  }
+  if (const fs::path all = variable("XDG_CACHE_HOME"); !all.empty()) {
     return all / "aotiserve/probes";
+  }
   const fs::path home = variable("HOME");
   return home.empty() ? home : home / ".cache/aotiserve/probes";
 }

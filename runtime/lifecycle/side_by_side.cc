@@ -45,8 +45,9 @@ void LoadSideBySide(std::span<const ModelConfig> models, int threads,
     }
   };
   std::vector<std::jthread> others;
-  for (int i = 1; i < std::min<int64_t>(threads, std::ssize(models)); ++i)
+  for (int i = 1; i < std::min<int64_t>(threads, std::ssize(models)); ++i) {
     others.emplace_back(work);
+  }
   work();
 }
 

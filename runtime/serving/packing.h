@@ -4,7 +4,6 @@
 #pragma once
 
 #include <boost/pfr/core.hpp>
-#include <cstring>
 #include <filesystem>
 #include <optional>
 #include <ranges>
@@ -86,8 +85,7 @@ class Unpacker {
   template <typename T>
   void Get(T& value) {
     if constexpr (Scalar<T>) {
-      std::memcpy(&value, bytes_.data(), sizeof(value));
-      bytes_.remove_prefix(sizeof(value));
+      bytes_.remove_prefix(bytes_.copy(reinterpret_cast<char*>(&value), sizeof(value)));
     } else if constexpr (std::ranges::range<T>) {
       value.resize(Take<size_t>());
       for (auto& element : value) Get(element);

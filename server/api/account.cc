@@ -90,8 +90,9 @@ Account::Call* Account::FindExcess(const Call& asker, Limit limit, int64_t amoun
   int64_t most = amount + (own != callers_.end() ? own->second.held[limit] : 0);
   const Caller* largest = nullptr;
   for (const auto& [id, caller] : callers_) {
-    if (caller.held[limit] <= most || (caller.calls.size() == 1 && amount > kSmallRequest))
+    if (caller.held[limit] <= most || (caller.calls.size() == 1 && amount > kSmallRequest)) {
       continue;
+    }
     most = caller.held[limit];
     largest = &caller;
   }
@@ -103,8 +104,9 @@ Account::Call* Account::FindExcess(const Call& asker, Limit limit, int64_t amoun
 void Account::Drop(Call& call, DropReason reason, absl::Status why) {
   if (std::exchange(call.dropped_, true)) return;
   ++totals_.dropped[static_cast<size_t>(reason)];
-  if (call.among_stalled_ && call.held_[kReplyBytes] > 0)
+  if (call.among_stalled_ && call.held_[kReplyBytes] > 0) {
     callers_.at(call.caller_).leaves_unread = true;
+  }
   for (const Limit limit : {kOpenCalls, kTransferBytes, kRequestBytes, kRequests, kReplyBytes}) {
     Add(call, limit, -call.held_[limit]);
   }
@@ -119,12 +121,15 @@ bool Account::HasRoomForReply(CallerId caller, int64_t bytes) const {
   const auto own = callers_.find(caller);
   int64_t held = 0;
   // Those who do not read count as one caller who holds everything.
-  if (own != callers_.end())
+  if (own != callers_.end()) {
     held = (own->second.leaves_unread ? totals_.held : own->second.held)[kReplyBytes];
+  }
   const int64_t left = totals_.limits[kReplyBytes] - totals_.held[kReplyBytes] - bytes;
-  if (held == 0) return left >= 0;
+  if (held == 0) {
+    return left >= 0;
+  }
   // Or busy callers would never leave enough at once for a large reply.
-  const auto has_nothing = [&](CallerId id) {
+  const auto has_nothing = [&](CallerId id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return callers_.at(id).held[kReplyBytes] == 0 && !callers_.at(id).leaves_unread;
   };
   return left >= held + bytes && std::ranges::none_of(waiting_callers_, has_nothing);
@@ -165,10 +170,15 @@ Account::Waiter Account::TakeWaiter(CallerId caller, uint64_t id) {
 void Account::Call::SetStalled(bool stalled) {
   Account& account = *account_;
   const MutexLock lock(account.mutex_);
-  if (!stalled && among_stalled_)
+  if (!stalled && among_stalled_) {
     account.stalled_.erase(*std::exchange(among_stalled_, std::nullopt));
-  if (!stalled || held_ == Amounts{}) return;
-  if (!among_stalled_) among_stalled_ = account.stalled_.insert(account.stalled_.end(), this);
+  }
+  if (!stalled || held_ == Amounts{}) {
+    return;
+  }
+  if (!among_stalled_) {
+    among_stalled_ = account.stalled_.insert(account.stalled_.end(), this);
+  }
   const bool others_wait =
       account.waiting_callers_.size() > account.waiting_callers_.count(caller_);
   if (!others_wait || held_[kReplyBytes] == 0) return;

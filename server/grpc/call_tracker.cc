@@ -129,9 +129,12 @@ bool CallTracker::OnHeaders(const FrameHeader& header, std::string_view frame) {
                                            {account, Account::kTransferBytes}})
                        .first->second;
   stream.client_done = first.Has(kEndStream);
-  if (const absl::Status room = stream.place.Resize(1); !room.ok())
+  if (const absl::Status room = stream.place.Resize(1); !room.ok()) {
     Refuse(id, stream, Reason::kNoRoom, room);
-  if (header_bytes > Account::kOverhead) Charge(id, stream, header_bytes);
+  }
+  if (header_bytes > Account::kOverhead) {
+    Charge(id, stream, header_bytes);
+  }
   return true;
 }
 

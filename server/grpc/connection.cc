@@ -78,8 +78,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
       socket_->SetHasOpenCalls(tracker_.HasCalls());
       sent_.Tick(sending_);
       // gRPC frees a dropped call's reply only once the write that is under way has ended.
-      if (sent_.IsSilentFor(stall_timeout_) || (sent_.IsStalled() && has_dropped_))
+      if (sent_.IsSilentFor(stall_timeout_) || (sent_.IsStalled() && has_dropped_)) {
         socket_->Close();
+      }
     }
     Deliver();
   }

@@ -38,8 +38,9 @@ class HealthService::Watcher final : public grpc::ServerWriteReactor<Bytes> {
     if (call_->writing || status == sent_.status()) return;
     sent_.set_status(status);
     bytes_.Clear();
-    if (const absl::Status made = Serialize(sent_, room_, bytes_); !made.ok())
+    if (const absl::Status made = Serialize(sent_, room_, bytes_); !made.ok()) {
       return End(ToGrpc(made));
+    }
     call_->writing = true;
     StartWrite(&bytes_);
   }

@@ -46,9 +46,12 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     unparsed_ += bytes;
     boost::system::error_code error;
     unparsed_.erase(0, parser_.put(boost::asio::buffer(unparsed_), error));
-    if (error && error != http::error::need_more)
+    if (error && error != http::error::need_more) {
       return Send({400, "text/plain", error.message() + "\n"});
-    if (!parser_.is_header_done()) return Read();
+    }
+    if (!parser_.is_header_done()) {
+      return Read();
+    }
 
     socket_->Touch();
     const http::verb method = parser_.get().method();

@@ -62,8 +62,9 @@ Worth WorthOf(const Socket& socket, absl::Time now) {
 }
 
 void Warn(const std::string& topic, std::string_view detail = "") {
-  if (const std::optional<std::string> note = AdmitLine(topic))
+  if (const std::optional<std::string> note = AdmitLine(topic)) {
     LOG(WARNING) << topic << detail << *note;
+  }
 }
 
 }  // namespace

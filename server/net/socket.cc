@@ -79,8 +79,9 @@ void Socket::ContinueRead(absl::AnyInvocable<void(std::string_view)> take) {
   bool ended = false;
   {
     const MutexLock lock(mutex_);
-    if (last_read_ != Progress::kFailed)
+    if (last_read_ != Progress::kFailed) {
       last_read_ = closed_ ? Progress::kFailed : Receive(buffer, size);
+    }
     ended = last_read_ == Progress::kFailed;
   }
   if (size == 0 && !ended) return Read(std::move(take));

@@ -74,6 +74,8 @@ absl::StatusOr<std::shared_ptr<Tls>> Tls::Load(const TlsConfig& files) {
   if (files.certificate.empty() || files.key.empty()) {
     return absl::InvalidArgumentError("TLS needs both --tls-certificate and --tls-key");
   }
+  // A handshake may still be under way as the process exits.
+  OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr);
   ASSIGN_OR_RETURN(auto context, ReadFiles(files));
   return std::shared_ptr<Tls>(new Tls(files, std::move(context)));
 }

@@ -86,8 +86,9 @@ void ServeLane(const LoadedLibrary& model, int index) {
 void TrimHeapUntilTheServerEnds() {
   pollfd hang_up = {.fd = WorkerSocket(0), .events = POLLRDHUP};
   const timespec interval = absl::ToTimespec(kTrimInterval);
-  while (TEMP_FAILURE_RETRY(ppoll(&hang_up, 1, &interval, nullptr)) == 0)
+  while (TEMP_FAILURE_RETRY(ppoll(&hang_up, 1, &interval, nullptr)) == 0) {
     ReturnFreeMemory(kKeptHeap);
+  }
   _exit(0);
 }
 

@@ -25,8 +25,9 @@ class Client {
   std::string ReadToEnd() const {
     std::string all;
     std::array<char, 4096> chunk{};
-    for (ssize_t got = 0; (got = read(fd_, chunk.data(), chunk.size())) > 0;)
+    for (ssize_t got = 0; (got = read(fd_, chunk.data(), chunk.size())) > 0;) {
       all.append(chunk.data(), got);
+    }
     return all;
   }
 
@@ -61,8 +62,9 @@ TEST_F(ListenerTest, CarriesAWriteThatIsLargerThanTheSystemsBuffers) {
   std::string text;
   for (int i = 0; text.size() < 20'000'000; ++i) text += std::to_string(i);
   std::vector<std::string_view> parts = {""};
-  for (size_t at = 0; at < text.size(); at += 7001)
+  for (size_t at = 0; at < text.size(); at += 7001) {
     parts.push_back(std::string_view(text).substr(at, 7001));
+  }
   socket->Read([&](std::string_view bytes) {
     EXPECT_EQ(bytes, "?");
     const auto close = [socket](bool /*sent*/) { socket->Close(); };
