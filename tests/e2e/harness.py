@@ -179,6 +179,10 @@ class Server:
         finally:
             self.process.kill()
 
+    def reconnect(self):
+        self.client.close()
+        self.client = aotiserve.Client(self.address)
+
     def model(self, case, **options):
         return self.client.model(getattr(case, "__name__", case), timeout=PATIENCE, **options)
 

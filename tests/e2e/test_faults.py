@@ -96,6 +96,7 @@ def test_a_worker_recovers_from_each_way_to_die(serve):
         Fault.HANG: "past its time limit of 2s",
         Fault.BROKEN_CONTEXT: "device-side assert",
     }.items():
+        server.reconnect()  # A connection that keeps crashing the model shares no more batches.
         before = server.metric("worker_crashes_total", Fragile)
         error = server.refusal_among_others(Fragile, fault.call())
         assert error.startswith("INVALID_ARGUMENT")

@@ -66,7 +66,8 @@ def test_stalled_uploads_give_way_even_to_a_request_as_large(serve, connections)
         clients = [stack.enter_context(RawClient(server.address)) for _ in range(connections)]
         for client in clients * (12 // connections):
             client.send(client.start(INFER), framed(bytes(7_700_000))[:-1])
-        assert server.metric("held_bytes", kind="transfer") > 35e6
+        held, most = (server.metric(f"held_bytes{x}", kind="transfer") for x in ("", "_limit"))
+        assert most - 7_800_000 < held <= most
         server.assert_matches_eager(Mlp)
         wait_until(is_served)
         assert dropped(server, "no_room") > 0

@@ -18,6 +18,12 @@ class Sinh(Case):
         return Call((torch.randn(rows, 8),))
 
 
+class Unbounded(Sinh):
+    """A request may be far larger than any that it was warmed up for."""
+
+    dynamic_shapes = ({0: torch.export.Dim("rows")},)
+
+
 class Dense(Case):
     """Weights, both of cuBLAS's APIs, and a kernel of its own."""
 
@@ -255,6 +261,7 @@ class Embedded(Sinh):
 ALL = [
     *(Sinh, Dense, Step, InnerStep, ToCpu, UnusedDerived, Lengths, Hungry, Table, Layouts, Tally),
     *(Spread, NamesItsGpu, Uncapturable, Unreplayable, PickledMixed, Embedded, LastTwo, Journal),
+    Unbounded,
 ]
 # Torch 2.11 has no graphs of its own, and cannot load pickled weights for two devices.
 NEW_TORCH = torch.__version__ >= "2.16"

@@ -58,14 +58,16 @@ def test_an_output_over_the_limit_is_refused_before_memory_is_taken(serve, recor
 
 
 @stand_in.only
-def test_the_pinned_memory_of_a_large_reply_is_given_back(serve, record, isolation):
-    server = serve(entry(cuda.Spread, "cuda", isolation=isolation))
+def test_the_pinned_memory_of_a_large_request_is_given_back(serve, record, isolation):
+    server = serve(entry(cuda.Unbounded, "cuda", isolation=isolation, instances=1, batching=False))
     (pid,) = server.workers() or [server.process.pid]
     before = record.held(pid)[1]
-    assert len(server.model(cuda.Spread)(torch.ones(1, 8), torch.tensor(600_000))) == 600_000
-    assert any(int(call.detail[-1]) > 19e6 for call in record.calls("pin"))
-    wait_until(lambda: record.held(pid)[1] <= before)
-    server.assert_matches_eager(cuda.Spread)
+    for _ in range(2):
+        start = record.mark()
+        server.assert_matches_eager(cuda.Unbounded, rows=(600_000,))
+        assert sum(int(call.detail[-1]) for call in record.calls("pin", since=start)) > 38e6
+        wait_until(lambda: record.held(pid)[1] <= before)
+        server.assert_matches_eager(cuda.Unbounded)
 
 
 @pytest.mark.alone
