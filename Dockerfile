@@ -20,6 +20,8 @@ RUN --mount=type=cache,target=/cache make image-files && mv build/image /opt/ima
 
 FROM $BASE_IMAGE
 COPY --from=build /opt/image /opt
+# For a collector of traces behind HTTPS.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 # Packages are unpacked and loaded here. A volume mounted over it must allow execution.
 RUN install -d -m 1777 /var/cache/aotiserve
 # The probes' results are kept apart, so that such a volume does not hide those of a derived image.
@@ -33,6 +35,8 @@ ENV PATH=/opt/aotiserve/bin:$PATH \
     AOTISERVE_HOST=0.0.0.0 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 65532:65532
+# For HTTP, run with `-e AOTISERVE_HTTP_PORT=8000 -p 8000:8000`. That port is not listed here, since
+# `docker run -P` would publish it unasked, and some proxies route to the lowest port listed.
 EXPOSE 8001 8002
 ENTRYPOINT ["aotiserve"]
 CMD ["serve", "/models"]

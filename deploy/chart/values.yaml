@@ -12,7 +12,12 @@ manifest: ""
 watch: true
 # More flags for `aotiserve serve`, such as --skip-failed or --log-format=json.
 extraArgs: []
+# The container's environment, such as OTEL_EXPORTER_OTLP_ENDPOINT for traces.
 env: []
+
+http:
+  # Serves HTTP on port 8000, beside gRPC and with the same TLS.
+  enabled: false
 
 replicas: 1
 # For each pod. 0 serves on the CPU.
@@ -35,6 +40,8 @@ podDisruptionBudget:
 service:
   # DNS then gives each pod's address, for clients that balance their own calls.
   headless: false
+  # ClientIP keeps each client on one pod, as a sequence needs.
+  sessionAffinity: None
 
 tls:
   # A Secret with tls.crt and tls.key.

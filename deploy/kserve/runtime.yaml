@@ -1,4 +1,4 @@
-# Lets KServe serve the model format "aoti". Set `image` first.
+# Lets KServe serve the model format "aoti" over gRPC. Set `image` first.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:

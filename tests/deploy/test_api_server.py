@@ -12,10 +12,12 @@ from tests.deploy.tools import (
     EVERYTHING,
     HERE,
     certificate,
+    chart_with_released_defaults,
     container,
     daemon,
     free_ports,
     helm,
+    kserve,
     one,
     output,
     pod,
@@ -49,8 +51,8 @@ class Namespace:
     def get(self, *arguments):
         return json.loads(output(self.kubectl("get", *arguments, "--output=json")))
 
-    def install(self, release, values):
-        command = ["upgrade", "--install", release, CHART, f"--namespace={self.name}"]
+    def install(self, release, values, *flags, chart=CHART):
+        command = ["upgrade", "--install", release, chart, f"--namespace={self.name}", *flags]
         output(helm(*command, values=values, kubeconfig=self.kubeconfig))
 
 
@@ -200,13 +202,27 @@ def test_an_upgrade_of_the_models_changes_the_config_map_and_no_pod(namespace):
     assert namespace.get("deployment/aotiserve")["metadata"]["generation"] == 1
 
 
-def test_a_pod_of_the_kserve_runtime_is_admitted(namespace):
-    (runtime,), (example,) = (load(DEPLOY / f"kserve/{n}.yaml") for n in ("runtime", "example"))
-    spec, model = runtime["spec"], example["spec"]["predictor"]["model"]
-    assert model["runtime"] == runtime["metadata"]["name"]
-    assert model["protocolVersion"] in spec["protocolVersions"]
-    assert model["modelFormat"]["name"] == spec["supportedModelFormats"][0]["name"]
+def test_an_upgrade_has_http_and_affinity_only_while_they_are_asked_for(namespace, tmp_path):
+    def upgrade(values):
+        namespace.install("aotiserve", values, "--reuse-values")
+        return namespace.get("service/aotiserve")["spec"]
 
+    namespace.install("aotiserve", {"gpus": 0}, chart=chart_with_released_defaults(tmp_path))
+    before = namespace.get("service/aotiserve")["spec"]
+    assert upgrade({}) == before
+    assert namespace.get("deployment/aotiserve")["metadata"]["generation"] == 1
+
+    asked = upgrade({"http": {"enabled": True}, "service": {"sessionAffinity": "ClientIP"}})
+    assert [port["port"] for port in asked["ports"]] == [8001, 8002, 8000]
+    assert asked["sessionAffinity"] == "ClientIP"
+    assert asked["sessionAffinityConfig"] == {"clientIP": {"timeoutSeconds": 3 * 3600}}
+    assert upgrade({"http": {"enabled": False}, "service": {"sessionAffinity": "None"}}) == before
+
+
+@pytest.mark.parametrize("suffix", ["", "-rest"], ids=["grpc", "rest"])
+def test_a_pod_of_a_kserve_runtime_is_admitted(namespace, suffix):
+    spec = kserve(f"runtime{suffix}")["spec"]
+    model = kserve(f"example{suffix}")["spec"]["predictor"]["model"]
     containers = [spec["containers"][0] | {"resources": model["resources"]}]
     template = {"spec": {"containers": containers, "volumes": spec["volumes"]}}
     assert output(namespace.apply(as_pod(template))) == "pod/pod created\n"

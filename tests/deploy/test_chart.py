@@ -1,6 +1,7 @@
 """What the chart renders, and what it refuses."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -13,8 +14,10 @@ from tests.deploy.tools import (
     DEPLOY,
     EVERYTHING,
     MANIFEST,
+    chart_with_released_defaults,
     container,
     helm,
+    kserve,
     one,
     output,
     pod,
@@ -24,6 +27,17 @@ from tests.deploy.tools import (
 from tests.models.case import ROOT
 
 DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
+HTTP = {"http": {"enabled": True}}
+
+
+def ports(objects):
+    """The ports that the server opens, that its container declares, and that the Service has."""
+    flags = (re.fullmatch(r"--(\w+)-port=(\d+)", flag) for flag in container(objects)["args"])
+    return (
+        {flag[1]: int(flag[2]) for flag in flags if flag},
+        {port["name"]: port["containerPort"] for port in container(objects)["ports"]},
+        {port["targetPort"]: port["port"] for port in one(objects, "Service")["spec"]["ports"]},
+    )
 
 
 @pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
@@ -45,8 +59,8 @@ def test_every_value_is_in_the_schema_and_the_manual():
 
 def test_every_file_names_the_same_image():
     version = yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"]
-    runtime = yaml.safe_load((DEPLOY / "kserve/runtime.yaml").read_text())
-    assert DEFAULTS["image"] == runtime["spec"]["containers"][0]["image"] == f"aotiserve:{version}"
+    images = {kserve(n)["spec"]["containers"][0]["image"] for n in ("runtime", "runtime-rest")}
+    assert {DEFAULTS["image"], *images} == {f"aotiserve:{version}"}
 
 
 @pytest.mark.parametrize(
@@ -62,12 +76,83 @@ def test_every_file_names_the_same_image():
         ({"manifest": {"models": []}}, "/manifest"),
         ({"manifest": "manifest.yaml"}, "not a YAML mapping"),
         ({"manifest": "models: [{name: mlp, path: mlp.pt2}]"}, "model mlp must be absolute"),
+        ({"http": True}, "/http"),
+        ({"http": {"port": 8080}}, "'port' not allowed"),
+        ({"manifest": MANIFEST + "server: {http_port: 8000}"}, "set http.enabled"),
+        ({"manifest": MANIFEST + "server: {http_port: 0}"}, "set http.enabled"),
+        ({"service": {"sessionAffinity": "clientIP"}}, "/service/sessionAffinity"),
+        ({"service": {"sessionAffinity": "ClientIP", "headless": True}}, "no effect on a headless"),
     ],
 )
 def test_a_wrong_value_is_an_error(values, complaint):
     done = helm("template", CHART, values=values)
     assert done.returncode != 0
     assert complaint in done.stderr
+
+
+def test_the_defaults_open_only_the_released_ports():
+    served = {"grpc": 8001, "metrics": 8002}
+    assert ports(render()) == (served | {"health": 8003}, served | {"health": 8003}, served)
+
+
+@pytest.mark.parametrize("manifest", ["", MANIFEST + "server: {http_port: 9000}"])
+def test_http_adds_port_8000_to_the_server_the_container_and_the_service(manifest):
+    wanted = tuple(found | {"http": 8000} for found in ports(render()))
+    assert ports(render(HTTP | {"manifest": manifest})) == wanted
+
+
+@pytest.mark.parametrize("server", ["server:", "server: {http_port: null}"])
+def test_a_manifest_that_names_no_http_port_needs_no_http(server):
+    assert ports(render({"manifest": MANIFEST + server})) == ports(render())
+
+
+@pytest.mark.parametrize(("secret", "protocol"), [("", "http"), ("server", "https")])
+def test_the_service_tells_proxies_whether_http_is_encrypted(secret, protocol):
+    service = one(render(HTTP | {"tls": {"secretName": secret}}), "Service")
+    (port,) = (port for port in service["spec"]["ports"] if port["name"] == "http")
+    assert port["appProtocol"] == protocol
+
+
+def test_session_affinity_is_off_unless_asked_for():
+    plain = one(render(), "Service")["spec"]
+    sticky = one(render({"service": {"sessionAffinity": "ClientIP"}}), "Service")["spec"]
+    assert "sessionAffinity" not in plain
+    assert sticky == plain | {"sessionAffinity": "ClientIP"}
+
+
+@pytest.mark.parametrize(
+    "values", [{}, {"manifest": MANIFEST, "service": {"headless": True}}, HTTP], ids=str
+)
+def test_values_reused_from_the_release_need_none_of_the_newer_ones(tmp_path, values):
+    chart = chart_with_released_defaults(tmp_path)
+    reused = output(helm("template", "aotiserve", chart, values=values))
+    assert list(yaml.safe_load_all(reused)) == render(values)
+
+
+def test_the_manuals_variables_for_traces_reach_the_container_in_order():
+    manual = (ROOT / "docs/kubernetes.md").read_text()
+    values = yaml.safe_load(re.search(r"## Traces\n.*?```yaml\n(.*?)```", manual, re.S)[1])
+    assert "OTEL_EXPORTER_OTLP_ENDPOINT" in [variable["name"] for variable in values["env"]]
+    assert container(render(values))["env"] == values["env"]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "protocol", "flag", "port_name"),
+    [("", "grpc-v2", "--grpc-port", "h2c"), ("-rest", "v2", "--http-port", "http1")],
+    ids=["grpc", "rest"],
+)
+def test_a_kserve_runtime_has_one_protocol_and_one_port(suffix, protocol, flag, port_name):
+    runtime, example = kserve(f"runtime{suffix}"), kserve(f"example{suffix}")
+    model = example["spec"]["predictor"]["model"]
+    assert model["runtime"] == runtime["metadata"]["name"] == f"aotiserve{suffix}"
+    assert [model["protocolVersion"]] == runtime["spec"]["protocolVersions"] == [protocol]
+    assert model["modelFormat"]["name"] == runtime["spec"]["supportedModelFormats"][0]["name"]
+
+    (server,) = runtime["spec"]["containers"]
+    (port,) = server["ports"]  # Knative allows one, and takes its protocol from its name.
+    assert port["name"] == port_name
+    assert f"{flag}={port['containerPort']}" in server["args"]
+    assert any("--http-port" in argument for argument in server["args"]) == (protocol == "v2")
 
 
 def test_text_stays_text():

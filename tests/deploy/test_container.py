@@ -1,9 +1,11 @@
 """The real server, with the arguments, files and probes that a pod would give it."""
 
 import contextlib
+import json
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -54,7 +56,7 @@ class Container:
 
     def __init__(self, root, spec):
         self.root, self.spec = root, spec
-        self.ports = dict(zip((8001, 8002, 8003), free_ports(3), strict=True))
+        self.ports = dict(zip((8000, 8001, 8002, 8003), free_ports(4), strict=True))
         self.mounts = {m["name"]: root / m["mountPath"][1:] for m in spec["volumeMounts"]}
         assert not any("subPath" in mount for mount in spec["volumeMounts"])
         self.mounts["unpacked"].mkdir(parents=True)
@@ -81,6 +83,11 @@ class Container:
                 shutil.copy(package(Mlp), folder / "mlp.pt2")
 
     def probe(self, kind):
+        if aim := self.spec[f"{kind}Probe"].get("httpGet"):
+            with contextlib.suppress(OSError):  # Also for a status of 400 or more.
+                fetch(f"http://{self.address(aim['port'])}{aim['path']}")
+                return True
+            return False
         aim = self.spec[f"{kind}Probe"]["grpc"]
         service = aim.get("service", "").encode()
         with grpc.insecure_channel(self.address(aim["port"])) as channel:
@@ -94,6 +101,11 @@ class Container:
         with client, contextlib.suppress(aotiserve.Error):
             return client.model(model, timeout=PATIENCE)(X).shape == (1, 128)
         return False
+
+    def answers_over_http(self, model="mlp"):
+        x = {"name": "input_0", "datatype": "FP32", "shape": X.shape, "data": X.flatten().tolist()}
+        reply = fetch(f"http://{self.address(8000)}/v2/models/{model}/infer", {"inputs": [x]})
+        return json.loads(reply)["outputs"][0]["shape"] == [1, 128]
 
     @contextlib.contextmanager
     def running(self):
@@ -134,6 +146,23 @@ def test_the_defaults_serve_the_volume_and_keep_answering_after_sigterm(tmp_path
         assert process.wait(PATIENCE) == 0
 
 
+def test_a_pod_with_http_keeps_answering_on_both_ports_after_sigterm(tmp_path):
+    server = from_chart(tmp_path, {"http": {"enabled": True}})
+    with server.running() as process:
+        process.send_signal(signal.SIGTERM)
+        wait_until(lambda: not server.probe("readiness"))
+        assert server.answers_over_http()
+        assert server.answers()
+
+
+def test_a_service_named_aotiserve_http_neither_stops_a_pod_nor_opens_a_port(tmp_path, monkeypatch):
+    server = from_chart(tmp_path, {})
+    # The kubelet gives every pod a variable NAME_PORT for each Service in its namespace.
+    monkeypatch.setenv("AOTISERVE_HTTP_PORT", f"tcp://{server.address(8000)}")
+    with server.running(), pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", server.ports[8000]), PATIENCE).close()
+
+
 def test_a_running_pod_follows_its_config_map(tmp_path):
     server = from_chart(tmp_path, {"manifest": MANIFEST})
     with server.running():
@@ -165,10 +194,15 @@ def test_probes_pass_with_tls(tmp_path, client_ca):
             assert refusal(plain.model("mlp"), X).startswith("UNAVAILABLE")
 
 
-def test_the_kserve_runtime_names_a_lone_package_after_its_service(tmp_path):
-    runtime = (DEPLOY / "kserve/runtime.yaml").read_text().replace("{{.Name}}", "service")
+@pytest.mark.parametrize(
+    ("file", "answers"),
+    [("runtime.yaml", Container.answers), ("runtime-rest.yaml", Container.answers_over_http)],
+    ids=["grpc", "rest"],
+)
+def test_a_kserve_runtime_names_a_lone_package_after_its_service(tmp_path, file, answers):
+    runtime = (DEPLOY / "kserve" / file).read_text().replace("{{.Name}}", "service")
     server = Container(tmp_path, yaml.safe_load(runtime)["spec"]["containers"][0])
     (tmp_path / "mnt/models").mkdir(parents=True)
     shutil.copy(package(Mlp), tmp_path / "mnt/models/model.pt2")
     with server.running():
-        assert server.answers("service")
+        assert answers(server, "service")

@@ -20,13 +20,24 @@ from tests.deploy.tools import (
 )
 from tests.e2e.harness import Server, entry, wait_until, write_manifest
 from tests.models.basic import Mlp
+from tests.models.case import BATCH, Call, Case
 
 pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 BOARD = json.loads(DASHBOARD.read_text())
 PANELS = [panel for panel in BOARD["panels"] if panel["type"] != "row"]
 VARIABLES = [variable for variable in BOARD["templating"]["list"] if variable["type"] == "query"]
-CHOSEN = {"namespace": "serving", "job": "aotiserve", "model": "Mlp"}
+CHOSEN = {"namespace": "serving", "job": "aotiserve", "model": "Mlp|RunningSum"}
 ALL = {variable["name"]: variable["allValue"] for variable in VARIABLES}
+
+
+class RunningSum(Case):
+    dynamic_shapes = (BATCH, BATCH)
+
+    def forward(self, x, total):
+        return 2 * (total + x), total + x
+
+    def call(self, rows):
+        return Call((torch.randn(rows, 2), torch.randn(rows, 2)))
 
 
 def fill(text, choices):
@@ -44,7 +55,8 @@ def query(tmp_path_factory):
         url = f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
         return json.loads(fetch(url))["data"]["result"]
 
-    with Server(write_manifest(folder, entry(Mlp))) as server:
+    models = entry(Mlp), entry(RunningSum, state={"input_1": "output_1"})
+    with Server(write_manifest(folder, *models)) as server:
         target = {
             "targets": [urllib.parse.urlsplit(server.metrics_url).netloc],
             "labels": {"namespace": "serving", "pod": "aotiserve-0"},
@@ -58,9 +70,16 @@ def query(tmp_path_factory):
             f"--web.listen-address={address}",
         ]
         with daemon(command, folder / "log", ready=lambda: query("up == 1")):
-            for rows in range(1, 21):
-                server.model(Mlp)(torch.ones(rows, 500))
-            wait_until(lambda: query('aotiserve_requests_total{code="OK"} == 20'))
+            x = {"name": "input_0", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}
+            for step in range(1, 21):
+                server.model(Mlp)(torch.ones(step, 500))
+                place = {"sequence_id": 1, "sequence_start": step == 1, "sequence_end": step == 20}
+                body = {"inputs": [x], "parameters": place}
+                fetch(f"{server.http_url}/v2/models/RunningSum/infer", body)
+            wait_until(lambda: len(query('aotiserve_requests_total{code="OK"} == 20')) == 2)
+            # A rate needs two samples, and these series may have only just begun.
+            wait_until(lambda: query("rate(aotiserve_http_responses_total[10m])"))
+            wait_until(lambda: query("rate(aotiserve_sequences_ended_total[10m])"))
             yield query
 
 
@@ -81,7 +100,7 @@ def test_a_panel_has_data_and_follows_the_variables(query, panel):
 def test_a_variable_offers_its_values(query, variable):
     selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
     offered = {found["metric"][label] for found in query(fill(selector, ALL))}
-    assert offered == {CHOSEN[variable["name"]]}
+    assert offered == set(CHOSEN[variable["name"]].split("|"))
 
 
 def test_the_autoscaling_rule_finds_the_pod_and_its_queue_time(query):

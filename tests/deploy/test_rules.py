@@ -1,10 +1,12 @@
-"""The alerts and the autoscaling query, on made-up series."""
+"""The alerts, the autoscaling query and the dashboard's sums, on made-up series."""
 
 import json
+import re
 
+import pytest
 import yaml
 
-from tests.deploy.tools import ALERTS, HERE, autoscaling_query, on_path, output, run
+from tests.deploy.tools import ALERTS, DASHBOARD, HERE, autoscaling_query, on_path, output, run
 from tests.models.case import ROOT
 
 CASES = HERE / "alert_cases.yaml"
@@ -55,5 +57,36 @@ def test_the_autoscaling_query_is_each_pods_mean_wait_and_zero_when_idle(tmp_pat
         "exp_samples": [{"labels": f'{{pod="{pod}"}}', "value": means[pod]} for pod in means],
     }
     test = {"interval": "1m", "input_series": series, "promql_expr_test": [case]}
+    (tmp_path / "cases.yaml").write_text(json.dumps({"tests": [test]}))
+    assert "SUCCESS" in promtool("test", "rules", tmp_path / "cases.yaml")
+
+
+@pytest.mark.parametrize(
+    ("series", "values", "shown", "total"),
+    [
+        ('aotiserve_http_responses_total{status="400",', "0+60x5", '{status="400"}', 2),
+        ("aotiserve_connections{", "3x5", "{}", 6),
+        ("aotiserve_http_connections{", "3x5", "{}", 6),
+        ('aotiserve_sequences{model="a",', "3x5", '{model="a"}', 6),
+        ('aotiserve_sequence_bytes{model="a",', "3x5", '{model="a"}', 6),
+        (
+            'aotiserve_sequences_ended_total{model="a",reason="evicted",',
+            "0+60x5",
+            '{model="a",reason="evicted"}',
+            2,
+        ),
+    ],
+)
+def test_a_panel_adds_up_the_replicas(tmp_path, series, values, shown, total):
+    panels = json.loads(DASHBOARD.read_text())["panels"]
+    queries = (target["expr"] for panel in panels for target in panel.get("targets", []))
+    (query,) = (query for query in queries if series.partition("{")[0] + "{" in query)
+    case = {
+        "expr": re.sub(r"\$\w+", ".*", query.replace("$__rate_interval", "4m")),
+        "eval_time": "5m",
+        "exp_samples": [{"labels": shown, "value": total}],
+    }
+    replicas = [{"series": f'{series}pod="{pod}"}}', "values": values} for pod in "01"]
+    test = {"interval": "1m", "input_series": replicas, "promql_expr_test": [case]}
     (tmp_path / "cases.yaml").write_text(json.dumps({"tests": [test]}))
     assert "SUCCESS" in promtool("test", "rules", tmp_path / "cases.yaml")

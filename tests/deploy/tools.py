@@ -30,6 +30,7 @@ EVERYTHING = {
     "manifest": MANIFEST,
     "extraArgs": ["--skip-failed"],
     "env": [{"name": "OMP_NUM_THREADS", "value": "2"}],
+    "http": {"enabled": True},
     "gpus": 2,
     "resources": {"limits": {"memory": "8Gi"}},
     "rollingUpdate": {"maxSurge": "50%"},
@@ -85,6 +86,17 @@ def render(values=None, release="aotiserve"):
     return list(yaml.safe_load_all(output(helm("template", release, CHART, values=values))))
 
 
+def chart_with_released_defaults(folder):
+    """A copy of the chart whose values.yaml lacks every value that is newer than the release."""
+    chart = shutil.copytree(CHART, folder / "chart")
+    shutil.copy(HERE / "released_values.yaml", chart / "values.yaml")
+    return chart
+
+
+def kserve(name):
+    return yaml.safe_load((DEPLOY / f"kserve/{name}.yaml").read_text())
+
+
 def one(objects, kind):
     (found,) = (item for item in objects if item["kind"] == kind)
     return found
@@ -123,9 +135,14 @@ def free_ports(count):
         return [listener.getsockname()[1] for listener in held]
 
 
-def fetch(url):
+def fetch(url, body=None):
+    """Gets `url`, or posts `body` to it as JSON."""
+    request = urllib.request.Request(url)
+    if body is not None:
+        request.data = json.dumps(body).encode()
+        request.add_header("Content-Type", "application/json")
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(url, timeout=PATIENCE) as response:
+    with opener.open(request, timeout=PATIENCE) as response:
         return response.read().decode()
 
 

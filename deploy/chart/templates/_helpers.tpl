@@ -16,6 +16,11 @@ app.kubernetes.io/name: {{ include "aotiserve.name" . }}
 {{ merge (include "aotiserve.label" (first .) | fromYaml) (last . | default dict) | toYaml }}
 {{- end }}
 
+{{/* Empty for no. `helm upgrade --reuse-values` from 0.2.0 gives no `http` at all. */}}
+{{- define "aotiserve.hasHttp" -}}
+{{ if (.Values.http).enabled }}true{{ end }}
+{{- end }}
+
 {{/* The image sets the host. The ports are flags so that a manifest cannot move them. */}}
 {{- define "aotiserve.args" -}}
 - serve
@@ -23,6 +28,9 @@ app.kubernetes.io/name: {{ include "aotiserve.name" . }}
 - --grpc-port=8001
 - --metrics-port=8002
 - --health-port=8003
+{{- if include "aotiserve.hasHttp" . }}
+- --http-port=8000
+{{- end }}
 - --shutdown-delay={{ int .Values.shutdownDelaySeconds }}s
 - --drain-timeout={{ int .Values.drainTimeoutSeconds }}s
 {{- with int .Values.maxConnectionAgeSeconds }}

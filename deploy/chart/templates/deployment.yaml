@@ -51,6 +51,9 @@ spec:
             - {name: grpc, containerPort: 8001}
             - {name: metrics, containerPort: 8002}
             - {name: health, containerPort: 8003} # Always plain, since probes cannot speak TLS.
+            {{- if include "aotiserve.hasHttp" . }}
+            - {name: http, containerPort: 8000}
+            {{- end }}
           # The ports open before models load, so a slow load needs no long start-up probe.
           startupProbe:
             grpc: {port: 8003, service: liveness}

@@ -3,6 +3,11 @@
 {{- with $manifest.Error }}
 {{- fail (print "manifest is not a YAML mapping: " .) }}
 {{- end }}
+{{- if and (kindIs "map" $manifest.server) (not (include "aotiserve.hasHttp" .)) }}
+{{- if not (kindIs "invalid" $manifest.server.http_port) }}
+{{- fail "manifest: the Service would not have server.http_port; set http.enabled, or remove that key" }}
+{{- end }}
+{{- end }}
 {{- range $manifest.models }}
 {{- if not (isAbs (toString .path)) }}
 {{- fail (printf "manifest: the path of model %v must be absolute; the model volume is at /models" .name) }}

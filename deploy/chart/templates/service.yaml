@@ -8,6 +8,12 @@ spec:
   {{- if .Values.service.headless }}
   clusterIP: None
   {{- end }}
+  {{- if eq (toString .Values.service.sessionAffinity) "ClientIP" }}
+  {{- if .Values.service.headless }}
+  {{- fail "service.sessionAffinity has no effect on a headless Service; choose one of the two" }}
+  {{- end }}
+  sessionAffinity: ClientIP
+  {{- end }}
   selector:
     {{- include "aotiserve.label" . | nindent 4 }}
   ports:
@@ -16,3 +22,9 @@ spec:
       targetPort: grpc
       appProtocol: {{ if .Values.tls.secretName }}tls{{ else }}kubernetes.io/h2c{{ end }}
     - {name: metrics, port: 8002, targetPort: metrics}
+    {{- if include "aotiserve.hasHttp" . }}
+    - name: http
+      port: 8000
+      targetPort: http
+      appProtocol: {{ if .Values.tls.secretName }}https{{ else }}http{{ end }}
+    {{- end }}
