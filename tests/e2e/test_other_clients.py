@@ -1,4 +1,4 @@
-"""KServe's client and perf_analyzer, as PyPI has them."""
+"""KServe's clients and perf_analyzer, as PyPI has them."""
 
 import csv
 import json
@@ -38,18 +38,35 @@ def perf_analyzer(tmp_path_factory):
     return [*loader, folder / "perf_analyzer/bin/perf_analyzer"]
 
 
-def test_kserve_s_client_checks_health_and_sends_raw_and_typed_contents(server):
+def kserve_report(transport, where):
+    """What one of KServe's clients saw, once its health checks and replies are found right."""
     call = eager(Mlp).call(3)
     python = environment("pip", "requirements.txt") / "bin/python"
     output = subprocess.check_output(
-        [python, CLIENTS / "kserve_client.py", server.address],
+        [python, CLIENTS / "kserve_client.py", transport, where],
         input=json.dumps(call.args[0].tolist()),
         text=True,
         timeout=PATIENCE,
     )
     report = json.loads(output.splitlines()[-1])
-    assert (report["health"], report["id"]) == ([True] * 3, "r1")
-    assert_same(list(map(torch.tensor, report["results"])), [expected(Mlp, call)] * 2)
+    assert report["health"] == [True] * 3
+    for reply in report["replies"]:
+        assert (reply.get("id"), reply.get("model")) == ("r1", "Mlp"), reply
+        assert_same(torch.tensor(reply["result"]), expected(Mlp, call))
+    return report
+
+
+def test_kserve_s_grpc_client_checks_health_and_sends_raw_and_typed_contents(server):
+    assert len(kserve_report("grpc", server.address)["replies"]) == 2
+
+
+def test_kserve_s_rest_client_checks_health_and_exchanges_json_and_binary_data(server):
+    report = kserve_report("rest", server.http_url)
+    assert [reply["binary"] for reply in report["replies"]] == [False, False, True, True]
+    assert report["unknown_is_ready"] is False
+    assert report["refusal"]["status"] == 400
+    # The client shows the server's reason only if the content type is exactly application/json.
+    assert 'input "input_0" has shape [3, 499]' in report["refusal"]["error"]
 
 
 @pytest.mark.parametrize(
