@@ -1,6 +1,6 @@
 # Every target installs what it needs under the user's cache folder, without root.
 #
-#   make run [MODEL=my.pt2] [GRPC_PORT=8001] [METRICS_PORT=8002]
+#   make run [MODEL=my.pt2] [HTTP_PORT=8000] [GRPC_PORT=8001] [METRICS_PORT=8002]
 #   make test [PYTEST='-k batching']   unit and end-to-end tests
 #   make test-models | test-random | test-compat | test-clients | test-cluster | test-install
 #   make test-asan | test-tsan | test-gpu | test-gpu-kit | soak
@@ -14,9 +14,10 @@ endif
 TORCH_VERSION ?= 2.16.0
 CUDA ?= ON
 SANITIZE ?=
+HTTP_PORT ?= 8000
 GRPC_PORT ?= 8001
 METRICS_PORT ?= 8002
-FUZZ ?= request frames package manifest
+FUZZ ?= request frames http package manifest
 FUZZ_SECONDS ?= 600
 DEVICE ?= cpu
 
@@ -72,8 +73,9 @@ build/models/mlp.pt2: examples/mlp.py | environment
 run: build python-package $(if $(MODEL),,build/models/mlp.pt2)
 	@printf '\nOnce the log says "ready", paste this into another terminal, in this folder:\n\n'
 	@printf '  PYTHONPATH=build/python $(PYTHON) examples/first_call.py 127.0.0.1:$(GRPC_PORT)\n\n'
+	@printf 'Or paste the curl line that the log shows after "try:".\n\n'
 	@model=$${MODEL:-config/example.yaml}; exec build/aotiserve serve "$${model/#\~/$$HOME}" \
-		--grpc-port $(GRPC_PORT) --metrics-port $(METRICS_PORT)
+		--http-port $(HTTP_PORT) --grpc-port $(GRPC_PORT) --metrics-port $(METRICS_PORT)
 
 unit-test: configure
 	cmake --build $(OUT) --target unit_tests

@@ -15,11 +15,13 @@ dependencies:
   - python=3.13
   - uv=0.12
   # Libraries
-  - libgrpc=1.83.1  # brings the protobuf, Abseil and RE2 that it was built with
+  - libgrpc=1.82.1  # as OpenTelemetry needs; brings the protobuf, Abseil and RE2 it was built with
+  - libopentelemetry-cpp=1.27
   - prometheus-cpp=1.3.0
   - yaml-cpp=0.8.0
   - libzip=1.12
   - nlohmann_json=3.12
+  - simdjson=4.6
   - cli11=2.7
   - libboost-headers=1.91  # Asio and Beast
   - zlib=1.3

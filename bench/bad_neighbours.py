@@ -1,6 +1,8 @@
 """The callers that the soak test runs beside its good ones. Each misbehaves, and then leaves."""
 
 import contextlib
+import gzip
+import json
 import time
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +16,7 @@ from tests.e2e.raw_client import (
     STREAM_INFER,
     RawClient,
     framed,
+    http_post,
     silent_connections,
 )
 
@@ -66,6 +69,22 @@ def send_wild_ids(server: Any) -> None:
             time.sleep(STAY_SECONDS / 30)
 
 
+def do_the_same_over_http(server: Any) -> None:
+    x = {"name": "input_0", "datatype": "FP32", "shape": [2000], "data": [1] * 2000}
+    large_reply = json.dumps({"inputs": [x], "parameters": {"binary_data_output": True}}).encode()
+    junk = gzip.compress(bytes(15_000_000))
+    requests = [
+        http_post("/v2/models/Mlp/call", bytes(15_000_000))[:-1],
+        http_post("/v2/models/Widening/infer", large_reply) * 3,
+        http_post("/v2/models/Mlp/call", junk, Content_Encoding="gzip"),
+        b"POST /v2/mod",
+    ]
+    with silent_connections(server.http_address, 300) as connections:
+        for connection, request in zip(connections[-80:], requests * 20, strict=True):
+            connection.sendall(request)
+        time.sleep(STAY_SECONDS)
+
+
 def misbehave(server: Any, turn: int) -> None:
     kinds: list[Callable[[Any], None]] = [
         stall_uploads,
@@ -73,6 +92,7 @@ def misbehave(server: Any, turn: int) -> None:
         stream_compressed_junk,
         hold_calls_and_connections_open,
         send_wild_ids,
+        do_the_same_over_http,
     ]
     with contextlib.suppress(ConnectionError):  # The server may hang up on it.
         kinds[turn % len(kinds)](server)

@@ -139,6 +139,7 @@ def usage(server: Any) -> list[int]:
 def allowed_growth() -> list[int]:
     """What docs/limits.md lets callers add to each figure of `usage`."""
     queue, message, output, calls, connections = LIMITS.values()
+    connections *= 2  # Of the gRPC port and of the HTTP port.
     network_threads = min(max(len(os.sched_getaffinity(0)), 2), 16)
     accounted = 3 * queue + 2 * message + output + 4096 * calls + 24_000 * (calls + connections)
     at_work = 3 * max(message, output) * (network_threads + INSTANCES)

@@ -1,16 +1,20 @@
 #include "bench/workload.h"
 
+#include <simdjson.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <fstream>
+#include <utility>
 
 #include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <google/protobuf/util/delimited_message_util.h>
 #include <grpcpp/impl/proto_utils.h>
+#include <nlohmann/json.hpp>
 
 #include "inference/open_inference.pb.h"
-#include "server/grpc/open_inference_codec.h"
+#include "server/api/open_inference.h"
 
 namespace aotiserve {
 namespace {
@@ -28,6 +32,49 @@ inference::ModelInferRequest ToOpenInference(const v1::InferRequest& request) {
   return converted;
 }
 
+template <typename T>
+std::vector<T> ValuesOf(const std::string& bytes) {
+  std::vector<T> values(bytes.size() / sizeof(T));
+  std::memcpy(values.data(), bytes.data(), bytes.size());
+  return values;
+}
+
+// As tritonclient writes it, with each float in all the digits of a double.
+std::string ToHttp(const v1::InferRequest& request, bool as_binary) {
+  nlohmann::ordered_json json;
+  std::string binary;
+  for (const v1::Tensor& tensor : request.inputs()) {
+    auto& input = json["inputs"].emplace_back();
+    input["name"] = tensor.name();
+    input["shape"] = tensor.shape();
+    input["datatype"] = DatatypeOf(ParseDType(tensor.dtype()).value());
+    if (as_binary) {
+      input["parameters"]["binary_data_size"] = tensor.data().size();
+      binary += tensor.data();
+    } else if (tensor.dtype() == "float32") {
+      input["data"] = ValuesOf<float>(tensor.data());
+    } else if (tensor.dtype() == "int64") {
+      input["data"] = ValuesOf<int64_t>(tensor.data());
+    } else {
+      throw std::runtime_error("it sends only float32 and int64 as JSON, not " + tensor.dtype());
+    }
+  }
+  if (as_binary) json["parameters"]["binary_data_output"] = true;
+  return HttpPost("/v2/models/" + request.model() + "/infer", json.dump(), binary);
+}
+
+// The bytes of a flat list of numbers.
+template <typename Stored, typename Parsed>
+std::string BytesOf(simdjson::dom::array list) {
+  std::string bytes(list.size() * sizeof(Stored), '\0');
+  for (size_t at = 0; const simdjson::dom::element element : list) {
+    const auto value = static_cast<Stored>(element.get<Parsed>().value());
+    std::memcpy(&bytes.at(at), &value, sizeof(value));
+    at += sizeof(value);
+  }
+  return bytes;
+}
+
 template <typename Message>
 bool Parse(grpc::ByteBuffer& bytes, Message& message) {
   return grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok();
@@ -35,11 +82,11 @@ bool Parse(grpc::ByteBuffer& bytes, Message& message) {
 
 }  // namespace
 
-Workload::Workload(const std::string& path, bool open_inference, double tolerance)
-    : open_inference_(open_inference),
+Workload::Workload(const std::string& path, Protocol protocol, double tolerance)
+    : protocol_(protocol),
       tolerance_(tolerance),
-      method_(open_inference ? "/inference.GRPCInferenceService/ModelInfer"
-                             : "/aotiserve.v1.Inference/Infer") {
+      grpc_method_(protocol == Protocol::kModelInfer ? "/inference.GRPCInferenceService/ModelInfer"
+                                                     : "/aotiserve.v1.Inference/Infer") {
   std::ifstream file(path, std::ios::binary);
   google::protobuf::io::IstreamInputStream stream(&file);
   const auto read = [&](auto& message) {
@@ -48,9 +95,14 @@ Workload::Workload(const std::string& path, bool open_inference, double toleranc
   };
   v1::InferRequest request;
   for (v1::InferResponse expected; read(request) && read(expected);) {
-    const grpc::Slice bytes(open_inference ? ToOpenInference(request).SerializeAsString()
-                                           : request.SerializeAsString());
-    exchanges_.push_back({grpc::ByteBuffer(&bytes, 1), expected});
+    if (IsHttp(protocol)) {
+      exchanges_.push_back({{}, ToHttp(request, protocol == Protocol::kHttpBinary), expected});
+      continue;
+    }
+    const grpc::Slice bytes(protocol == Protocol::kModelInfer
+                                ? ToOpenInference(request).SerializeAsString()
+                                : request.SerializeAsString());
+    exchanges_.push_back({grpc::ByteBuffer(&bytes, 1), {}, expected});
   }
   if (exchanges_.empty()) throw std::runtime_error(path + " holds no request with its reply");
 }
@@ -72,7 +124,7 @@ bool Workload::Matches(const v1::Tensor& expected, const auto& shape, std::strin
 
 bool Workload::IsRight(const Exchange& exchange, grpc::ByteBuffer& reply) const {
   const auto& expected = exchange.expected.outputs();
-  if (!open_inference_) {
+  if (protocol_ == Protocol::kInfer) {
     v1::InferResponse response;
     return Parse(reply, response) &&
            std::ranges::equal(expected, response.outputs(), [&](const auto& want, const auto& got) {
@@ -86,6 +138,30 @@ bool Workload::IsRight(const Exchange& exchange, grpc::ByteBuffer& reply) const 
     right = Matches(expected[i], response.outputs(i).shape(), response.raw_output_contents(i));
   }
   return right;
+}
+
+bool Workload::IsRight(const Exchange& exchange, const HttpReply& reply) const try {
+  thread_local simdjson::dom::parser parser;
+  const simdjson::dom::array outputs =
+      parser.parse(reply.json.data(), reply.json.size())["outputs"];
+  std::string_view binary = reply.binary;
+  const auto matches = [&](const v1::Tensor& want, simdjson::dom::element got) {
+    std::vector<int64_t> shape;
+    for (const int64_t size : simdjson::dom::array(got["shape"])) shape.push_back(size);
+    if (protocol_ == Protocol::kHttpJson) {
+      const auto read =
+          want.dtype() == "float32" ? BytesOf<float, double> : BytesOf<int64_t, int64_t>;
+      return Matches(want, shape, read(got["data"]));
+    }
+    const uint64_t size = got["parameters"]["binary_data_size"];
+    return size <= binary.size() &&
+           Matches(want, shape, std::exchange(binary, binary.substr(size)).substr(0, size));
+  };
+  const auto& expected = exchange.expected.outputs();
+  return std::equal(expected.begin(), expected.end(), outputs.begin(), outputs.end(), matches) &&
+         binary.empty();
+} catch (const simdjson::simdjson_error&) {
+  return false;
 }
 
 }  // namespace aotiserve

@@ -7,31 +7,39 @@
 #include <grpcpp/support/byte_buffer.h>
 
 #include "aotiserve/v1/inference.pb.h"
+#include "bench/http_callers.h"
 
 namespace aotiserve {
 
+// All but the first are the Open Inference Protocol.
+enum class Protocol { kInfer, kModelInfer, kHttpBinary, kHttpJson };
+
+inline bool IsHttp(Protocol protocol) { return protocol >= Protocol::kHttpBinary; }
+
 struct Exchange {
-  grpc::ByteBuffer request;
+  grpc::ByteBuffer grpc_request;
+  std::string http_request;
   v1::InferResponse expected;  // It has no outputs if the request is a bad one.
 };
 
 class Workload {
  public:
-  // The file holds length-delimited InferRequests, each followed by its InferResponse. With
-  // `open_inference`, they are sent as ModelInfer calls. Throws if there is none.
-  Workload(const std::string& path, bool open_inference, double tolerance);
+  // The file holds length-delimited InferRequests, each followed by its InferResponse.
+  // Throws if there is none, or if JSON is asked for and a tensor is neither float32 nor int64.
+  Workload(const std::string& path, Protocol protocol, double tolerance);
 
-  const std::string& method() const { return method_; }
+  const std::string& grpc_method() const { return grpc_method_; }
   // They repeat without end.
   const Exchange& operator[](size_t i) const { return exchanges_[i % exchanges_.size()]; }
   bool IsRight(const Exchange& exchange, grpc::ByteBuffer& reply) const;
+  bool IsRight(const Exchange& exchange, const HttpReply& reply) const;
 
  private:
   bool Matches(const v1::Tensor& expected, const auto& shape, std::string_view data) const;
 
-  bool open_inference_;
+  Protocol protocol_;
   double tolerance_;
-  std::string method_;
+  std::string grpc_method_;
   std::vector<Exchange> exchanges_;
 };
 

@@ -1,6 +1,7 @@
 # `make run` serves this manifest. docs/manifest.md lists every key.
 server:
   host: 127.0.0.1
+  http_port: 8000
   grpc_port: 8001
   metrics_port: 8002
 

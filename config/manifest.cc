@@ -168,7 +168,15 @@ std::vector<std::string> ReadShape(Value value) {
   return shape;
 }
 
-std::vector<TensorConfig> ReadTensors(Value value) {
+void ReadLabels(Value value, const fs::path& folder, TensorConfig& tensor) {
+  if (!value.IsList()) {
+    tensor.label_file = ReadPath(value, folder);
+    return;
+  }
+  for (Value label : value.Items()) tensor.labels.push_back(label.Text());
+}
+
+std::vector<TensorConfig> ReadTensors(Value value, const fs::path& folder) {
   std::vector<TensorConfig> tensors;
   for (Value entry : value.Entries()) {
     TensorConfig tensor{.origin = entry.Origin(), .tensor = entry.key()};
@@ -181,6 +189,8 @@ std::vector<TensorConfig> ReadTensors(Value value) {
       fields.emplace_back("range", [&](Value v) { tensor.range = ReadInterval(v, INT64_MIN); });
       fields.emplace_back("pad", [&](Value v) { tensor.pad = v.Number(); });
       fields.emplace_back("offsets_into", [&](Value v) { tensor.offsets_into = v.Text(); });
+    } else {
+      fields.emplace_back("labels", [&](Value v) { ReadLabels(v, folder, tensor); });
     }
     if (!entry.IsNull()) entry.ReadFields(fields);
     tensors.push_back(std::move(tensor));
@@ -188,8 +198,39 @@ std::vector<TensorConfig> ReadTensors(Value value) {
   return tensors;
 }
 
+StateConfig ReadState(Value value) {
+  StateConfig state = {.input = value.key()};
+  if (value.IsMapping()) {
+    value.ReadFields({
+        {"output", [&](Value v) { state.output = v.Text(); }},
+        {"shown", [&](Value v) { state.shown = ReadBool(v); }},
+        {"initial_shape",
+         [&](Value v) {
+           std::vector<int64_t>& shape = state.initial_shape.emplace();
+           for (Value size : v.Items()) shape.push_back(size.Integer(-1, INT_MAX));
+         }},
+    });
+  } else if (!value.IsNull()) {
+    state.output = value.Text();
+  }
+  if (state.output.empty()) {
+    value.Report("name the output that feeds this input, as in `state: {hidden: next_hidden}`");
+  }
+  return state;
+}
+
+void ReadSequenceLimits(Value value, SequenceConfig& sequences) {
+  value.ReadFields({
+      {"max_count", [&](Value v) { sequences.max_count = v.Integer(1, INT_MAX); }},
+      {"max_bytes", [&](Value v) { sequences.max_bytes = ReadSize(v); }},
+      {"max_idle",
+       [&](Value v) { sequences.max_idle = ReadDuration(v, absl::Milliseconds(1), kDay); }},
+  });
+}
+
 ModelConfig ReadModel(Value value, const fs::path& folder) {
   ModelConfig model;
+  SequenceConfig sequences;
   value.ReadFields({
       {"name", [&](Value v) { model.name = ReadName(v); }},
       {"path", [&](Value v) { model.path = ReadPath(v, folder); }},
@@ -206,6 +247,11 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
       {"core_files", [&](Value v) { model.core_files = ReadBool(v); }},
       {"allow_signature_change", [&](Value v) { model.allow_signature_change = ReadBool(v); }},
       {"batching", [&](Value v) { model.batching = ReadBatching(v); }},
+      {"state",
+       [&](Value v) {
+         for (Value entry : v.Entries()) sequences.states.push_back(ReadState(entry));
+       }},
+      {"sequences", [&](Value v) { ReadSequenceLimits(v, sequences); }},
       {"tolerance", [&](Value v) { model.tolerance = ReadFraction(v, 1); }},
       {"audit", [&](Value v) { model.audit = ReadFraction(v, 0.5); }},
       {"dims",
@@ -214,8 +260,8 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
            model.dims.push_back({dim.Origin(), dim.key(), ReadInterval(dim, 0)});
          }
        }},
-      {"inputs", [&](Value v) { model.inputs = ReadTensors(v); }},
-      {"outputs", [&](Value v) { model.outputs = ReadTensors(v); }},
+      {"inputs", [&](Value v) { model.inputs = ReadTensors(v, folder); }},
+      {"outputs", [&](Value v) { model.outputs = ReadTensors(v, folder); }},
       {"sample", [&](Value v) { model.sample = ReadPath(v, folder); }},
       {"op_libraries",
        [&](Value v) {
@@ -225,6 +271,11 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
   if (model.tf32 != Tf32::kDefault && model.isolation == Isolation::kNone) {
     value.Report(
         "`tf32` holds for a whole process, so it needs a worker; remove `isolation: none`");
+  }
+  if (!sequences.states.empty()) {
+    model.sequences = std::move(sequences);
+  } else if (sequences != SequenceConfig()) {
+    value.Report("`sequences` limits a model's state; add `state: {input: output}`, or remove it");
   }
   return model;
 }
@@ -287,6 +338,7 @@ ServerConfig ReadServer(Value value, const fs::path& folder) {
   value.ReadFields({
       {"host", [&](Value v) { server.host = v.Text(); }},
       {"grpc_port", [&](Value v) { server.grpc_port = port(v); }},
+      {"http_port", [&](Value v) { server.http_port = port(v); }},
       {"metrics_port", [&](Value v) { server.metrics_port = port(v); }},
       {"health_port", [&](Value v) { server.health_port = port(v); }},
       {"tls", [&](Value v) { server.tls = ReadTls(v, folder); }},
@@ -351,7 +403,7 @@ bool TensorConfig::operator==(const TensorConfig& other) const {
   const auto settings = [](const TensorConfig& c) {
     const auto pad_bits = std::bit_cast<uint64_t>(c.pad.value_or(0));  // A NaN equals itself.
     return std::tuple(c.tensor, c.name, c.dtype, c.shape, c.range, c.pad.has_value(), pad_bits,
-                      c.offsets_into, c.match_loosely, c.triton_shape);
+                      c.offsets_into, c.match_loosely, c.triton_shape, c.labels, c.label_file);
   };
   return settings(*this) == settings(other);
 }

@@ -64,7 +64,10 @@ struct TensorConfig {
   std::optional<double> pad;
   std::optional<std::string> offsets_into;  // The input in which these values start each row.
   bool match_loosely = false;  // `tensor` may also mean a position, as "x__2", or the only tensor.
-  std::optional<TritonShape> triton_shape;  // Only server/api reads this.
+  // Only server/api reads these.
+  std::optional<TritonShape> triton_shape;
+  std::vector<std::string> labels;   // Of an output's classes.
+  std::filesystem::path label_file;  // Or a file with one on each line.
 
   // Here and below, `origin` does not count: an entry that has moved is the same entry.
   bool operator==(const TensorConfig& other) const;
@@ -77,6 +80,39 @@ struct DimConfig {
   Interval bounds;
 
   bool operator==(const DimConfig& other) const;
+};
+
+// An entry of `state`: an input that the server fills from an output of the step before.
+struct StateConfig {
+  std::string input;
+  std::string output;
+  bool shown = false;                                 // Clients get the output too.
+  std::optional<std::vector<int64_t>> initial_shape;  // With -1 where the request decides.
+  std::filesystem::path initial_file;                 // The raw bytes of one row. Default: zeros.
+
+  bool operator==(const StateConfig&) const = default;
+};
+
+// An input that the server fills with a fact about the step. Only a Triton config has these.
+struct ControlConfig {
+  enum class Kind : uint8_t { kStart, kEnd, kReady, kId };
+
+  Kind kind = Kind::kStart;
+  std::string input;
+  double if_false = 0;
+  double if_true = 1;
+
+  bool operator==(const ControlConfig&) const = default;
+};
+
+struct SequenceConfig {
+  std::vector<StateConfig> states;
+  std::vector<ControlConfig> controls;
+  int64_t max_count = 10000;
+  int64_t max_bytes = int64_t{1} << 30;
+  absl::Duration max_idle = absl::Minutes(1);
+
+  bool operator==(const SequenceConfig&) const = default;
 };
 
 // The sizes that get a CUDA graph, for the dims that the manifest lists.
@@ -105,6 +141,7 @@ struct ModelConfig {
   bool core_files = false;
   bool allow_signature_change = false;  // A reload may replace it with one that callers cannot use.
   BatchingConfig batching;
+  std::optional<SequenceConfig> sequences;  // Set if every request is a step of a sequence.
   std::optional<double> tolerance;  // What probes and the audit call rounding. Default: by dtype.
   double audit = 0;                 // The share of the model's time that the audit may take.
   std::vector<DimConfig> dims;
@@ -146,6 +183,7 @@ struct ServerConfig {
   std::string host = "127.0.0.1";
   int grpc_port = 8001;
   int metrics_port = 8002;
+  std::optional<int> http_port;
   std::optional<int> health_port;
   Limits limits;
   TlsConfig tls;

@@ -63,7 +63,10 @@ std::string Suggest(std::string_view word, std::span<const std::string> choices)
 }
 
 absl::Status WithContext(std::string_view context, const absl::Status& status) {
-  return {status.code(), absl::StrCat(context, ": ", status.message())};
+  absl::Status longer(status.code(), absl::StrCat(context, ": ", status.message()));
+  status.ForEachPayload(
+      [&](std::string_view type, const absl::Cord& value) { longer.SetPayload(type, value); });
+  return longer;
 }
 
 }  // namespace aotiserve

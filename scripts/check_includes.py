@@ -13,6 +13,7 @@ LAYERS = [
     ["config"],
     ["runtime/base"],
     ["runtime/telemetry"],
+    ["runtime/telemetry/tracing"],
     ["runtime/tensor"],
     ["runtime/package"],
     ["runtime/signature"],
@@ -35,6 +36,7 @@ CONFINED = {
     r"grpc(pp)?/|.*\.grpc\.pb\.h": ["server/grpc"],
     r"google/protobuf/|.*\.pb\.h": ["server/grpc", "config/triton"],
     r"boost/asio": ["server/net"],
+    r"opentelemetry/|runtime/telemetry/tracing/": ["runtime/telemetry/tracing"],
     r"runtime/batching/(batcher|scheduler)\.h": ["runtime/batching", "runtime/serving"],
 }
 

@@ -46,10 +46,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("flavour", help="for the archive's name, such as 2.16.0-cpu")
     parser.add_argument("programs", type=Path, nargs="+", help="the server, then any others")
-    flavour, programs = vars(parser.parse_args()).values()
+    parser.add_argument("--no-tracing", action="store_true", help="for a smaller archive")
+    flavour, programs, no_tracing = vars(parser.parse_args()).values()
     banner = subprocess.check_output([programs[0], "--version"], text=True)
     version, torch_version = re.findall(r"\d+\.\d+\.\d+", banner)
-    binaries = [*programs, programs[0].resolve().with_name("torch_backend.so")]
+    modules = ["torch_backend.so"] if no_tracing else ["torch_backend.so", "tracing.so"]
+    binaries = [*programs, *map(programs[0].resolve().with_name, modules)]
     libraries = sorted({path for binary in binaries for path in bundled_libraries(binary)})
 
     with tempfile.TemporaryDirectory() as staging:

@@ -14,6 +14,7 @@
 
 #include "config/text.h"
 #include "config/triton/agents.h"
+#include "config/triton/sequences.h"
 #include "config/triton/torchscript.h"
 #include "inference/model_config.pb.h"
 
@@ -33,13 +34,15 @@ constexpr std::array kFollowed = std::to_array<std::string_view>(
     {"name", "platform", "backend", "version_policy", "default_model_filename", "max_batch_size",
      "input", "output", "data_type", "dims", "reshape", "instance_group", "count", "kind", "gpus",
      "dynamic_batching", "max_queue_delay_microseconds", "default_queue_policy", "max_queue_size",
-     "model_transaction_policy", "model_repository_agents"});
+     "model_transaction_policy", "model_repository_agents", "label_filename", "sequence_batching",
+     "max_sequence_idle_microseconds", "control_input", "direct", "oldest", "state", "input_name",
+     "output_name", "initial_state"});
 // clang-format on
 // All that these hold is followed.
-constexpr std::array kFollowedWhole =
-    std::to_array<std::string_view>({"version_policy", "reshape", "model_repository_agents"});
+constexpr std::array kFollowedWhole = std::to_array<std::string_view>(
+    {"version_policy", "reshape", "model_repository_agents", "control_input", "initial_state"});
 constexpr std::array kChangesAnswers = std::to_array<std::string_view>(
-    {"sequence_batching", "ensemble_scheduling", "batch_input", "batch_output", "decoupled",
+    {"iterative_sequence", "ensemble_scheduling", "batch_input", "batch_output", "decoupled",
      "cc_model_filenames", "runtime", "is_shape_tensor", "allow_ragged_batch", "optional",
      "is_non_linear_format_io"});
 
@@ -186,6 +189,13 @@ absl::Status ReadTensors(const auto& tensors, std::string_view role, const Confi
   return absl::OkStatus();
 }
 
+void FindLabels(const Config& config, const std::filesystem::path& file, ModelConfig& model) {
+  for (int i = 0; i < config.output_size(); ++i) {
+    const std::string& name = config.output(i).label_filename();
+    if (!name.empty()) model.outputs[i].label_file = file.parent_path() / name;
+  }
+}
+
 absl::Status ReadInstances(const Config& config, ModelConfig& model) {
   constexpr int kAnyDevice = -2;
   constexpr int kCpu = -1;
@@ -222,9 +232,12 @@ absl::Status ReadInstances(const Config& config, ModelConfig& model) {
 absl::StatusOr<BatchingConfig> ReadBatching(const Config& config) {
   if (config.max_batch_size() < 0) return Invalid("`max_batch_size` must be 0 or more");
   const inference::ModelDynamicBatching& dynamic = config.dynamic_batching();
-  BatchingConfig batching = {
-      .enabled = config.max_batch_size() > 0,
-      .max_delay = absl::Microseconds(dynamic.max_queue_delay_microseconds())};
+  const uint64_t delay =
+      std::max({dynamic.max_queue_delay_microseconds(),
+                config.sequence_batching().direct().max_queue_delay_microseconds(),
+                config.sequence_batching().oldest().max_queue_delay_microseconds()});
+  BatchingConfig batching = {.enabled = config.max_batch_size() > 0,
+                             .max_delay = absl::Microseconds(delay)};
   if (batching.max_delay > absl::Hours(1) || batching.max_delay < absl::ZeroDuration()) {
     return Invalid("`max_queue_delay_microseconds` may be an hour at most");
   }
@@ -260,6 +273,10 @@ absl::StatusOr<std::vector<ModelConfig>> Translate(const Config& config,
   }
   RETURN_IF_ERROR(ReadTensors(config.input(), "input", config, file, model.inputs));
   RETURN_IF_ERROR(ReadTensors(config.output(), "output", config, file, model.outputs));
+  FindLabels(config, file, model);
+  if (config.has_sequence_batching()) {
+    RETURN_IF_ERROR(WithContext("`sequence_batching`", ReadSequenceBatching(config, file, model)));
+  }
   RETURN_IF_ERROR(ReadInstances(config, model));
   ASSIGN_OR_RETURN(model.batching, ReadBatching(config));
 

@@ -16,7 +16,7 @@ namespace aotiserve {
 
 inline constexpr std::string_view kPlatform = "torch_aoti";
 
-// Triton's name for each dtype, and torch's. They are in the order of the runtime's DType.
+// Triton's name for each numeric dtype, and torch's. They are in the order of the runtime's DType.
 // clang-format off
 inline constexpr auto kDatatypes = std::to_array<std::pair<std::string_view, std::string_view>>(
     {{"BOOL", "bool"},     {"UINT8", "uint8"},  {"UINT16", "uint16"}, {"UINT32", "uint32"},

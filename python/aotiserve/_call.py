@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from aotiserve import _text
 from aotiserve._messages import message
 
 _InferRequest = message("InferRequest")
@@ -42,6 +43,10 @@ class Call:
         return outputs if self.request.outputs else _rebuild(response.structure, outputs)
 
     def _add_input(self, name: str, value: Any) -> None:
+        if _text.is_text(value):
+            dtype, shape, data = _text.encode(name, value)
+            self.request.inputs.add(name=name, dtype=dtype, shape=shape, data=data)
+            return
         torch = sys.modules.get("torch")  # Whoever holds a tensor has imported it.
         if torch is not None and isinstance(value, torch.Tensor):
             self._torch = torch
@@ -61,6 +66,8 @@ class Call:
 
     def _decode(self, tensor: Any) -> Any:
         shape = tuple(tensor.shape)
+        if tensor.dtype in _text.DTYPES:
+            return _text.decode(tensor.dtype, shape, tensor.data)
         if tensor.dtype != "bfloat16":
             array = np.frombuffer(bytearray(tensor.data), tensor.dtype).reshape(shape)
             return self._torch.from_numpy(array) if self._torch else array
@@ -75,7 +82,7 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """Every leaf but None, under the name that the server gives it."""
     if dataclasses.is_dataclass(value) and not isinstance(value, Mapping):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, list | tuple) and not _text.is_text(value):
         if _holds_only_numbers(value):
             raise TypeError(
                 f"{name} is a {type(value).__name__} of numbers, which has no dtype. Write "

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import Any
+from urllib.parse import quote
 
 import grpc
 
@@ -59,6 +61,37 @@ class _Handle:
         return method(self._channel, "GetSignature")(request, timeout=self.timeout)
 
 
+class _Steps:
+    """Makes and sends the requests of one sequence, blocking or not."""
+
+    def __init__(self, model: _Handle, sequence_id: str | None) -> None:
+        self._model = model
+        self._id = uuid.uuid4().hex if sequence_id is None else sequence_id
+        self.started = False
+
+    def make(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
+        model = self._model
+        call = Call(model.name, model.version, model.outputs, model.priority, args, kwargs)
+        call.request.sequence_id = self._id
+        call.request.sequence_start = not self.started
+        return call
+
+    def send(self, request: Any) -> Any:
+        metadata = [("sequence-id", quote(self._id))]  # A proxy can route by it.
+        return self._model._infer(request, timeout=self._model.timeout, metadata=metadata)
+
+    def read(self, call: Call, response: Any) -> Any:
+        if not self.started:  # The state is that version's, even once there is a higher one.
+            self._model = dataclasses.replace(self._model, version=response.version)
+        self.started = True
+        return call.result(response)
+
+    def end(self) -> Any:
+        request = self.make((), {}).request
+        request.sequence_end = True
+        return self.send(request)
+
+
 class Model(_Handle):
     """Call it as you would call forward. Threads may share it."""
 
@@ -71,6 +104,27 @@ class Model(_Handle):
         """The model's GetSignatureResponse."""
         with _plain_errors():
             return self._get_signature()
+
+    @contextlib.contextmanager
+    def sequence(self, sequence_id: str | None = None) -> Iterator[Callable[..., Any]]:
+        """For a model with state: `with model.sequence() as step: y = step(x)`.
+
+        The server keeps the state from one step to the next, until the block ends. Take one step
+        at a time. The default id is a random one.
+        """
+        steps = _Steps(self, sequence_id)
+
+        def step(*args: Any, **kwargs: Any) -> Any:
+            call = steps.make(args, kwargs)
+            with _plain_errors():
+                return steps.read(call, steps.send(call.request))
+
+        try:
+            yield step
+        finally:
+            if steps.started:
+                with contextlib.suppress(grpc.RpcError):  # Then the sequence expires.
+                    steps.end()
 
 
 class AsyncModel(_Handle):
@@ -85,6 +139,25 @@ class AsyncModel(_Handle):
         """The model's GetSignatureResponse."""
         with _plain_errors():
             return await self._get_signature()
+
+    @contextlib.asynccontextmanager
+    async def sequence(
+        self, sequence_id: str | None = None
+    ) -> AsyncIterator[Callable[..., Awaitable[Any]]]:
+        """See Model.sequence."""
+        steps = _Steps(self, sequence_id)
+
+        async def step(*args: Any, **kwargs: Any) -> Any:
+            call = steps.make(args, kwargs)
+            with _plain_errors():
+                return steps.read(call, await steps.send(call.request))
+
+        try:
+            yield step
+        finally:
+            if steps.started:
+                with contextlib.suppress(grpc.RpcError):  # Then the sequence expires.
+                    await steps.end()
 
 
 class Client:

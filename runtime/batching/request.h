@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <functional>
+#include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -67,6 +69,15 @@ struct Urgency {
   }
 };
 
+// A request's place in a sequence.
+struct SequenceStep {
+  std::string id;  // Empty for none.
+  bool starts = false;
+  bool ends = false;
+  // May be null. If `done` sets it, the result could not be sent, so the step counts as failed.
+  std::shared_ptr<bool> undelivered;
+};
+
 struct Request {
   ValidInputs inputs;  // Never written to, so a retry starts from what the client sent.
   absl::Time arrival;
@@ -74,6 +85,7 @@ struct Request {
   TraceContext trace;
   Completion done;
   CallerId caller = 0;
+  SequenceStep step;
 };
 
 }  // namespace aotiserve

@@ -10,6 +10,7 @@
 #include "config/text.h"
 #include "runtime/batching/gather.h"
 #include "runtime/batching/jagged.h"
+#include "runtime/telemetry/tracer.h"
 
 namespace aotiserve {
 namespace {
@@ -255,7 +256,17 @@ FailureOr<Outputs> GatherAndRun(Executor& executor, const Signature& signature, 
 
 BatchOutcome RunBatch(Executor& executor, const RunContext& context, const Batch& batch,
                       absl::FunctionRef<void()> on_retry) {
-  return BatchRetrier(executor, context, batch, on_retry).AnswerAll();
+  std::vector<RequestSpan*> spans;
+  for (const Piece& piece : batch.pieces) {
+    if (RequestSpan* span = piece.job()->request.trace.span) spans.push_back(span);
+  }
+  const absl::Time start = spans.empty() ? absl::Time() : MonotonicNow();
+  BatchOutcome outcome = BatchRetrier(executor, context, batch, on_retry).AnswerAll();
+  if (spans.empty()) return outcome;
+  int64_t rows = 0;
+  for (const Piece& piece : batch.pieces) rows += RowsOf(batch.signature(), piece.inputs());
+  spans[0]->RecordBatch({start, MonotonicNow(), std::ssize(batch.pieces), rows, spans});
+  return outcome;
 }
 
 }  // namespace aotiserve

@@ -18,6 +18,12 @@ std::vector<fs::path> FilesOf(const ModelConfig& config) {
   for (const auto& [file, md5] : config.md5_checksums) {
     if (file != config.path) files.push_back(file);
   }
+  for (const TensorConfig& output : config.outputs) {
+    if (!output.label_file.empty()) files.push_back(output.label_file);
+  }
+  if (config.sequences) {
+    for (const StateConfig& state : config.sequences->states) files.push_back(state.initial_file);
+  }
   return files;
 }
 

@@ -98,10 +98,12 @@ class CompiledModel final : public Servable {
 ServableInfo Describe(const Analysis& analysis) {
   const Deployment& deployment = analysis.deployment;
   return {analysis.verdict->batched.Merges() ? analysis.verdict->max_batch_size : 0,
-          deployment.devices, deployment.instances,
+          deployment.devices,
+          deployment.instances,
           absl::StrCat(analysis.DescribeDevices(), deployment.isolated ? ", in a worker; " : "; ",
                        analysis.DescribeMerging()),
-          analysis.Warnings()};
+          analysis.Warnings(),
+          analysis.verdict->stateful};
 }
 
 }  // namespace

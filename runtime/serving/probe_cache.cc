@@ -49,7 +49,11 @@ ModelConfig WithoutNamesAndPaths(ModelConfig config) {
   config.md5_checksums.clear();
   for (DimConfig& dim : config.dims) dim.origin.clear();
   for (TensorConfig& input : config.inputs) input.origin.clear();
-  for (TensorConfig& output : config.outputs) output.origin.clear();
+  for (TensorConfig& output : config.outputs) {
+    output.origin.clear();
+    output.label_file.clear();
+  }
+  config.sequences.reset();  // No probe looks at it.
   return config;
 }
 

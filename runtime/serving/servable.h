@@ -26,6 +26,7 @@ class Servable {
   virtual Ticket Submit(Request request) = 0;
   // Completes that request now if it still waits, and does nothing otherwise.
   virtual void Cancel(Ticket ticket) = 0;
+  // The server asks about ten times a second, so this is also the time to drop what has expired.
   virtual Health health() = 0;
   // Says that the last requests are arriving, so none should wait for more. Returns at once.
   virtual void Drain() = 0;
@@ -38,6 +39,7 @@ struct ServableInfo {
   int instances = 1;    // On each device.
   std::string summary;  // One line for the log.
   std::vector<std::string> warnings;
+  bool changes_itself = false;  // A run may change the model's own buffers.
 };
 
 // One version of a model, ready for requests.

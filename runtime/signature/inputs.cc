@@ -143,6 +143,11 @@ absl::StatusOr<ShapeSolver::Solution> SolveShapes(const WrapperFacts* wrapper,
     if (specs[i].sources.shape == Source::kDefault || specs[i].sources.dtype == Source::kDefault) {
       return AskForInputs(specs);
     }
+    if (IsText(specs[i].dtype)) {
+      return absl::InvalidArgumentError(absl::StrCat(names.Label(i), " is declared as ",
+                                                     NameOf(specs[i].dtype),
+                                                     ", but a package takes only numbers"));
+    }
   }
   for (const Declaration& declaration : declarations) {
     for (const auto& [name, bounds] : declaration.dims) {

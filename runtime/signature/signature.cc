@@ -69,6 +69,10 @@ absl::StatusOr<size_t> TensorSpecs::Find(std::string_view name) const {
       absl::StrCat("there is no ", role_, " ", Quote(name), "; ", Suggest(name, names)));
 }
 
+bool TensorSpecs::HasNameStartingWith(std::string_view prefix) const {
+  return std::ranges::any_of(index_, [&](const auto& it) { return it.first.starts_with(prefix); });
+}
+
 std::string TensorSpecs::Label(size_t i) const {
   return absl::StrCat(role_, " ", Quote(specs_[i].name));
 }

@@ -85,6 +85,9 @@ class TensorSpecs {
 
   // By name, or else by alias.
   absl::StatusOr<size_t> Find(std::string_view name) const;
+  // These two count aliases as names.
+  bool Has(std::string_view name) const { return index_.contains(name); }
+  bool HasNameStartingWith(std::string_view prefix) const;
   // `input "x"`
   std::string Label(size_t i) const;
 
@@ -119,6 +122,7 @@ struct Signature {
   std::vector<std::string> warnings;
   // The dims of each CUDA graph, with smaller graphs first.
   std::vector<std::vector<int64_t>> graph_sizes;
+  bool has_state = false;  // Each request is a step of a sequence.
 
   // The dim whose role is kRows, if requests are filled and split.
   std::optional<size_t> RowsDim() const;

@@ -9,6 +9,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "config/text.h"
+#include "runtime/tensor/text_tensor.h"
 
 namespace aotiserve {
 namespace {
@@ -27,6 +28,8 @@ absl::StatusOr<std::vector<Tensor>> Order(const TensorSpecs& specs,
     if (seen[i]) return Invalid(specs, i, "is given twice");
     seen[i] = true;
     tensors[i] = std::move(input.tensor);
+    // The Open Inference Protocol has one name for both kinds of text.
+    if (IsText(tensors[i].dtype) && IsText(specs[i].dtype)) tensors[i].dtype = specs[i].dtype;
   }
   const size_t missing = std::ranges::find(seen, false) - seen.begin();
   if (missing < specs.size()) return Invalid(specs, missing, "is missing");
@@ -59,6 +62,7 @@ absl::Status CheckAlone(const Signature& signature, size_t i, const Tensor& tens
   if (std::ranges::any_of(tensor.shape, [](int64_t size) { return size < 0; })) {
     return Invalid(specs, i, "has shape ", ToString(tensor.shape), ", but no size may be negative");
   }
+  if (IsText(tensor.dtype)) return WithContext(specs.Label(i), CheckText(tensor));
   const std::optional<size_t> needed = ByteCount(tensor.dtype, tensor.shape);
   if (needed != tensor.bytes.size()) {
     return Invalid(specs, i, "has ", tensor.bytes.size(), " bytes of data, but ",

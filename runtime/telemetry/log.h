@@ -12,11 +12,14 @@ namespace aotiserve {
 
 enum class LogFormat : uint8_t { kText, kJson };
 
-// What the client sent to identify a request. Either field may be empty. The text is borrowed, and
-// stays valid until the reply.
+class RequestSpan;
+
+// What identifies a request. Any field may be empty. All are borrowed, and stay valid until the
+// reply.
 struct TraceContext {
   std::string_view id;
   std::string_view traceparent;  // The W3C header.
+  RequestSpan* span = nullptr;   // Only if the request is traced.
 };
 
 // Call this once. It throttles libraries' lines, since a client can make gRPC write some.

@@ -199,4 +199,14 @@ void ModelMetrics::OnRun(const RunReport& run) {
   statistics_.last_run = absl::Now();
 }
 
+SequenceMetrics ModelMetrics::AddSequenceSeries() {
+  SequenceMetrics series = {Gauge("aotiserve_sequences", "Sequences whose state is kept."),
+                            Gauge("aotiserve_sequence_bytes", "The size of that state.")};
+  for (const char* reason : {"ended", "expired", "evicted", "unloaded"}) {
+    series.fates.push_back(&Counter("aotiserve_sequences_ended_total",
+                                    "Sequences that are over, by reason.", {{"reason", reason}}));
+  }
+  return series;
+}
+
 }  // namespace aotiserve

@@ -62,6 +62,16 @@ struct Statistics {
   absl::Time last_run = absl::UnixEpoch();
 };
 
+// In the order of the `reason` label's values.
+enum class SequenceFate : uint8_t { kEnded, kExpired, kEvicted, kUnloaded };
+
+// The series of a model with state. They last as long as the ModelMetrics that they belong to.
+struct SequenceMetrics {
+  prometheus::Gauge& count;
+  prometheus::Gauge& bytes;
+  std::vector<prometheus::Counter*> fates;  // By SequenceFate.
+};
+
 // The series outlast a reload, and end when the version is removed. Thread-safe, and quick enough
 // to call under a lock.
 class ModelMetrics {
@@ -87,6 +97,8 @@ class ModelMetrics {
   void OnRefusal(Refusal why);
   void OnDequeued(absl::Duration waited);
   void OnRun(const RunReport& run);
+
+  SequenceMetrics AddSequenceSeries();
 
  private:
   prometheus::Counter& Counter(const char* name, const char* help, prometheus::Labels more = {});

@@ -1,5 +1,6 @@
 #include "runtime/tensor/dtype.h"
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,7 @@ struct Traits {
   Interval limits;
 };
 
-constexpr std::array<Traits, kDTypes.size()> kTraits = {{
+constexpr std::array<Traits, kNumericDTypes.size() + 2> kTraits = {{
     {"bool", 1, {0, 1}},
     {"uint8", 1, {0, UINT8_MAX}},
     {"uint16", 2, {0, UINT16_MAX}},
@@ -30,6 +31,8 @@ constexpr std::array<Traits, kDTypes.size()> kTraits = {{
     {"bfloat16", 2},
     {"float32", 4},
     {"float64", 8},
+    {"bytes", 4},
+    {"string", 4},
 }};
 
 const Traits& TraitsOf(DType dtype) { return kTraits[static_cast<size_t>(dtype)]; }
@@ -41,12 +44,11 @@ size_t SizeOf(DType dtype) { return TraitsOf(dtype).size; }
 Interval LimitsOf(DType dtype) { return TraitsOf(dtype).limits; }
 
 absl::StatusOr<DType> ParseDType(std::string_view name) {
-  for (const DType dtype : kDTypes) {
-    if (NameOf(dtype) == name) return dtype;
-  }
+  const size_t found = std::ranges::find(kTraits, name, &Traits::name) - kTraits.begin();
+  if (found < kTraits.size()) return static_cast<DType>(found);
   std::vector<std::string> names;
-  names.reserve(kDTypes.size());
-  for (const DType dtype : kDTypes) names.emplace_back(NameOf(dtype));
+  names.reserve(kTraits.size());
+  for (const Traits& traits : kTraits) names.emplace_back(traits.name);
   return absl::InvalidArgumentError(
       absl::StrCat("dtype ", Quote(name), " is not supported; ", Choices(names)));
 }

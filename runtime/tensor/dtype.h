@@ -26,9 +26,12 @@ enum class DType : uint8_t {
   kBFloat16,
   kFloat32,
   kFloat64,
+  kBytes,
+  kString,  // UTF-8.
 };
 
-inline constexpr std::array kDTypes = {
+// Those that a compiled model can take and give.
+inline constexpr std::array kNumericDTypes = {
     DType::kBool,     DType::kUInt8,   DType::kUInt16,  DType::kUInt32, DType::kUInt64,
     DType::kInt8,     DType::kInt16,   DType::kInt32,   DType::kInt64,  DType::kFloat16,
     DType::kBFloat16, DType::kFloat32, DType::kFloat64,
@@ -38,9 +41,10 @@ inline constexpr std::array kDTypes = {
 std::string_view NameOf(DType dtype);
 absl::StatusOr<DType> ParseDType(std::string_view name);
 
-size_t SizeOf(DType dtype);
-inline bool IsFloat(DType dtype) { return dtype >= DType::kFloat16; }
-inline bool IsInteger(DType dtype) { return dtype != DType::kBool && !IsFloat(dtype); }
+size_t SizeOf(DType dtype);  // For text, that of an empty element.
+inline bool IsText(DType dtype) { return dtype >= DType::kBytes; }
+inline bool IsFloat(DType dtype) { return dtype >= DType::kFloat16 && !IsText(dtype); }
+inline bool IsInteger(DType dtype) { return dtype != DType::kBool && dtype < DType::kFloat16; }
 
 // The values that a bool or an integer can hold. A uint64 can also hold more than an Interval can.
 Interval LimitsOf(DType dtype);

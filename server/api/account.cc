@@ -1,6 +1,7 @@
 #include "server/api/account.h"
 
 #include <algorithm>
+#include <random>
 #include <ranges>
 
 #include <absl/strings/str_cat.h>
@@ -18,6 +19,11 @@ absl::Status StalledWhileWanted() {
 }
 
 }  // namespace
+
+CallerId NewCallerId() {
+  thread_local std::random_device random;
+  return std::uniform_int_distribution<CallerId>()(random);
+}
 
 Account::Account(const Limits& limits, Dispatch dispatch)
     : limits_(limits), dispatch_(std::move(dispatch)) {

@@ -20,6 +20,9 @@
 
 namespace aotiserve {
 
+// For a new connection. It is random, so that no client can pass its calls off as another's.
+CallerId NewCallerId();
+
 // Any caller may use a whole limit while no other needs it. When one does, stalled calls are
 // dropped first, and then the newest calls of whoever holds more than the asker would. Thread-safe.
 class Account : public std::enable_shared_from_this<Account> {

@@ -1,5 +1,6 @@
 #include "server/api/api.h"
 
+#include <absl/log/log.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 
@@ -7,6 +8,8 @@
 #include "runtime/batching/gather.h"
 #include "runtime/lifecycle/checksums.h"
 #include "runtime/serving/compiled_model.h"
+#include "runtime/serving/sequence_model.h"
+#include "server/api/classification.h"
 #include "server/api/triton_shapes.h"
 
 namespace aotiserve {
@@ -24,10 +27,16 @@ std::vector<Shape> AsClientsSee(std::span<const TensorConfig> configs, const Ten
 // Adds up the outputs whose sizes are known. A split request could otherwise ask for any amount.
 double PredictOutputSize(const Signature& signature, const ValidInputs& inputs) {
   double bytes = 0;
+  if (inputs.dims.size() < signature.dims.size()) return bytes;  // It only ends a sequence.
   for (const TensorSpec& spec : signature.outputs) {
     bytes += static_cast<double>(ByteCount(spec.dtype, spec.ShapeAt(inputs.dims)).value_or(0));
   }
   return bytes;
+}
+
+absl::Status CheckReplySize(double bytes, const Limits& limits) {
+  const absl::Status fits = CheckOutputSize(bytes, limits.max_output_size).status();
+  return fits.ok() ? fits : TooLarge(fits.message());
 }
 
 }  // namespace
@@ -43,6 +52,7 @@ struct Api::Exchange {
   Account::Charge place = {call.account, Account::kRequests};
   Account::Charge request_room = {call.account, Account::kRequestBytes};
   std::optional<Account::Charge> reply_room;
+  std::unique_ptr<RequestSpan> span;
 
   // It leaves the call as it is, since that may have to wait and then meet another model.
   absl::StatusOr<ValidInputs> Validate() {
@@ -50,16 +60,24 @@ struct Api::Exchange {
     RETURN_IF_ERROR(listing.CheckReady());
     ASSIGN_OR_RETURN(std::vector<NamedTensor> given, call.inputs);
     const Signature& signature = listing.handle->servable->signature();
+    if (signature.has_state && call.step.ends && given.empty() && signature.inputs.size() > 0) {
+      return ValidInputs();
+    }
     if (call.triton_shapes) {
       TritonShapes(listing.handle->config.inputs, signature.inputs).ToModel(given);
     }
     ASSIGN_OR_RETURN(ValidInputs inputs, ValidateInputs(signature, std::move(given)));
     ASSIGN_OR_RETURN(selected, SelectOutputs(signature, call.outputs));
+    for (size_t i = 0; i < call.classes.size(); ++i) {
+      if (call.classes[i] == 0 || !IsText(signature.outputs[selected[i]].dtype)) continue;
+      return absl::InvalidArgumentError(absl::StrCat(signature.outputs.Label(selected[i]),
+                                                     " holds text, which has no classification"));
+    }
     return inputs;
   }
 
   absl::Status Admit(const ValidInputs& inputs, double reply_bytes) {
-    RETURN_IF_ERROR(CheckOutputSize(reply_bytes, limits.max_output_size).status());
+    RETURN_IF_ERROR(CheckReplySize(reply_bytes, limits));
     absl::Status room = place.Resize(1);
     if (room.ok()) room = request_room.Resize(std::max(call.message_bytes, BytesOf(inputs)));
     if (!room.ok()) listing.metrics->OnRefusal(Refusal::kServerFull);
@@ -70,16 +88,21 @@ struct Api::Exchange {
     RETURN_IF_ERROR(result.status());
     double bytes = 0;
     for (const Tensor& output : *result) bytes += static_cast<double>(output.bytes.size());
-    RETURN_IF_ERROR(CheckOutputSize(bytes, limits.max_output_size).status());
+    RETURN_IF_ERROR(CheckReplySize(bytes, limits));
     const Signature& signature = listing.handle->servable->signature();
     const TritonShapes shapes(listing.handle->config.outputs, signature.outputs);
     InferReply reply = {
         .version = listing.version, .signature = &signature, .room = *std::move(reply_room)};
     for (const size_t i : selected) {
+      const size_t asked = reply.outputs.size();
       const std::string& name =
-          call.outputs.empty() ? signature.outputs[i].name : call.outputs[reply.outputs.size()];
+          call.outputs.empty() ? signature.outputs[i].name : call.outputs[asked];
       Tensor& tensor = (*result)[i];
       if (call.triton_shapes) tensor.shape = shapes.ToClient(i, tensor.shape);
+      if (asked < call.classes.size() && call.classes[asked] > 0) {
+        ASSIGN_OR_RETURN(tensor, Classify(*listing.handle, i, tensor, call.classes[asked],
+                                          limits.max_output_size));
+      }
       reply.outputs.push_back({name, std::move(tensor)});
     }
     return reply;
@@ -91,10 +114,16 @@ struct Api::Exchange {
     request_room.Resize(0).IgnoreError();
     absl::StatusOr<InferReply> reply = MakeReply(std::move(result));
     listing.metrics->OnReply(reply.status().code(), MonotonicNow() - arrival);
-    if (reply.ok()) return callback(std::move(reply));
-    const absl::Status failure = WithContext(listing.name, reply.status());
-    LogFailedRequest(listing.name, failure, call.trace);
-    callback(failure);
+    absl::Status status = reply.status();
+    if (status.ok()) {
+      status = callback(std::move(reply));
+    } else {
+      status = WithContext(listing.name, status);
+      LogFailedRequest(listing.name, status, call.trace);
+      callback(status).IgnoreError();
+    }
+    if (call.step.undelivered) *call.step.undelivered = !status.ok();
+    if (span) span->End(status);
   }
 };
 
@@ -103,16 +132,21 @@ PendingCall Api::Infer(InferCall call, ReplyCallback reply) {
 }
 
 PendingCall Api::Start(Exchange exchange) {
-  const InferCall& call = exchange.call;
+  InferCall& call = exchange.call;
   absl::StatusOr<Registry::Listing> listing =
       call.decoded.ok() ? registry_.Lookup(call.model, call.version) : call.decoded;
   if (!listing.ok()) {  // An unknown name makes no metric series and no throttle.
     LogFailedRequest("", listing.status(), call.trace);
-    exchange.callback(listing.status());
+    exchange.callback(listing.status()).IgnoreError();
     return {};
   }
   exchange.listing = *std::move(listing);
   const ServableHandle model = exchange.listing.handle;
+  if (tracer_ != nullptr && !exchange.reply_room) {
+    exchange.span =
+        tracer_->StartRequest(exchange.listing.name, exchange.listing.version, call.trace);
+    call.trace.span = exchange.span.get();
+  }
   absl::StatusOr<ValidInputs> inputs = exchange.Validate();
   const double reply_bytes =
       inputs.ok() ? PredictOutputSize(model->servable->signature(), *inputs) : 0;
@@ -122,13 +156,18 @@ PendingCall Api::Start(Exchange exchange) {
     exchange.Reply(admitted);
     return {};
   }
+  const bool has_state = model->servable->signature().has_state;
+  if (has_state) call.step.undelivered = std::make_shared<bool>();
+  if (!has_state && !call.step.id.empty()) WarnOfSequence(exchange.listing.name);
   if (!exchange.reply_room) {
-    const auto bytes = static_cast<int64_t>(reply_bytes);
+    // A step takes its room after its run, since a wait here could put steps out of order.
+    const auto bytes = has_state ? 0 : static_cast<int64_t>(reply_bytes);
     std::optional<Account::Charge> room = call.account->ReserveReply(bytes);
     if (!room) return StartWhenThereIsRoom(std::move(exchange), bytes);
     exchange.reply_room.emplace(*std::move(room));
   }
   const CallerId caller = call.account->caller();
+  SequenceStep step = call.step;
   Request request = {*std::move(inputs),
                      exchange.arrival,
                      call.urgency,
@@ -136,7 +175,8 @@ PendingCall Api::Start(Exchange exchange) {
                      Completion([exchange = std::move(exchange)](Result result) mutable {
                        exchange.Reply(std::move(result));
                      }),
-                     caller};
+                     caller,
+                     std::move(step)};
   return {model, model->servable->Submit(std::move(request)), model->config.batching.max_queue};
 }
 
@@ -176,9 +216,11 @@ PendingCall Api::StartWhenThereIsRoom(Exchange exchange, int64_t reply_bytes) {
           }};
 }
 
-ServerDescription Api::DescribeServer() {
-  return {
-      "aotiserve", AOTISERVE_VERSION, {"model_configuration", "model_repository", "statistics"}};
+void Api::WarnOfSequence(const std::string& model) {
+  const MutexLock lock(mutex_);
+  LOG_IF(WARNING, warned_of_sequences_.insert(model).second)
+      << model << ": a request has a sequence_id, but this model keeps no state, so each request "
+      << "is answered alone; `state` in the manifest would keep some";
 }
 
 std::vector<ModelStatus> Api::ListModels(bool only_ready) const {
@@ -265,7 +307,11 @@ ServableFactory MakeFactory(const ServerConfig& server, Dispatch dispatch) {
     RETURN_IF_ERROR(VerifyChecksums(config));
     absl::StatusOr<LoadedModel> model =
         LoadCompiledModel(config, server, std::move(metrics), dispatch, std::move(stop));
+    if (model.ok() && config.sequences) {
+      model = KeepState(*std::move(model), *config.sequences, dispatch);
+    }
     if (!model.ok()) return model;
+    RETURN_IF_ERROR(ReadLabelFiles(*model));
     const Signature& signature = model->servable->signature();
     TritonShapes(config.inputs, signature.inputs).Warn(model->info.warnings);
     TritonShapes(config.outputs, signature.outputs).Warn(model->info.warnings);

@@ -6,8 +6,10 @@
 #pragma once
 
 #include <atomic>
+#include <set>
 
 #include "runtime/lifecycle/loader.h"
+#include "runtime/telemetry/tracer.h"
 #include "server/api/calls.h"
 
 namespace aotiserve {
@@ -15,17 +17,19 @@ namespace aotiserve {
 // Thread-safe, and no method blocks.
 class Api {
  public:
-  // With a null `control`, clients may not load or unload. It and `registry` are borrowed.
-  Api(const Limits& limits, Registry& registry, Loader* control)
-      : limits_(limits), registry_(registry), control_(control) {}
+  // With a null `control`, clients may not load or unload. With a null `tracer`, no request is
+  // traced. Both are borrowed, like `registry`.
+  Api(const Limits& limits, Registry& registry, Loader* control, Tracer* tracer = nullptr)
+      : limits_(limits), registry_(registry), control_(control), tracer_(tracer) {}
 
   // Calls `reply` exactly once, on any thread.
   PendingCall Infer(InferCall call, ReplyCallback reply);
 
-  static ServerDescription DescribeServer();
   std::vector<ModelStatus> ListModels(bool only_ready) const;
-  // These three give NOT_FOUND or UNAVAILABLE unless that model is ready. No version stands for the
+  // These give NOT_FOUND or UNAVAILABLE unless that model is ready. No version stands for the
   // highest ready one, except in GetStatistics, where it and an empty name stand for all.
+  absl::StatusOr<ServableHandle> FindReady(std::string_view name,
+                                           std::optional<int64_t> version) const;
   absl::Status CheckModel(std::string_view name, std::optional<int64_t> version) const;
   absl::StatusOr<ModelDescription> DescribeModel(std::string_view name,
                                                  std::optional<int64_t> version) const;
@@ -50,8 +54,7 @@ class Api {
 
   PendingCall Start(Exchange exchange);
   PendingCall StartWhenThereIsRoom(Exchange exchange, int64_t reply_bytes);
-  absl::StatusOr<ServableHandle> FindReady(std::string_view name,
-                                           std::optional<int64_t> version) const;
+  void WarnOfSequence(const std::string& model);
   // An empty name stands for all, and so does no version.
   std::vector<Registry::Listing> ListReady(std::string_view name,
                                            std::optional<int64_t> version) const;
@@ -60,7 +63,10 @@ class Api {
   const Limits limits_;
   Registry& registry_;
   Loader* const control_;
+  Tracer* const tracer_;
   std::atomic<Health> health_ = Health::kDown;
+  Mutex mutex_;
+  std::set<std::string> warned_of_sequences_ ABSL_GUARDED_BY(mutex_);  // Models without state.
 };
 
 // Chooses the kind of servable for each manifest entry. Replies go through `dispatch`.

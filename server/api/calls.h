@@ -20,6 +20,9 @@ struct InferCall {
   absl::StatusOr<std::vector<NamedTensor>> inputs = std::vector<NamedTensor>();
   std::vector<std::string> outputs;  // Empty for all.
   Urgency urgency;
+  SequenceStep step;
+  // For each of `outputs`, how many of its top classes to send in its place, or 0. May be empty.
+  std::vector<uint64_t> classes;
   TraceContext trace;
   int64_t message_bytes = 0;   // The memory that the transport holds until the reply.
   bool triton_shapes = false;  // Tensors have the shapes that a Triton config shows clients.
@@ -34,12 +37,17 @@ struct InferReply {
   Account::Charge room;  // Resize it to the encoded reply, and keep it until the client has that.
 };
 
-using ReplyCallback = absl::AnyInvocable<void(absl::StatusOr<InferReply>)>;
+// It gives an error if it could not send the outputs, and has sent that error instead.
+using ReplyCallback = absl::AnyInvocable<absl::Status(absl::StatusOr<InferReply>)>;
+
+// RESOURCE_EXHAUSTED for something that is over a limit by itself, so that no retry helps.
+absl::Status TooLarge(std::string_view message);
+bool IsTooLarge(const absl::Status& status);
 
 // A call that may still wait in a queue.
 struct PendingCall {
   std::weak_ptr<const LoadedModel> model;
-  Ticket ticket = 0;
+  Ticket ticket = kNoTicket;
   int64_t max_queue = INT64_MAX;       // How many requests that queue holds.
   std::function<void()> stop_waiting;  // Only for a call that had to wait for room for its reply.
 
@@ -48,12 +56,6 @@ struct PendingCall {
     if (const ServableHandle alive = model.lock()) alive->servable->Cancel(ticket);
     if (stop_waiting) stop_waiting();
   }
-};
-
-struct ServerDescription {
-  std::string_view name;
-  std::string_view version;
-  std::vector<std::string_view> extensions;  // Of the Open Inference Protocol.
 };
 
 struct ModelDescription {

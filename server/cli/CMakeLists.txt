@@ -1,9 +1,9 @@
 add_executable(aotiserve check.cc inspect.cc main.cc serve.cc)
 target_link_libraries(aotiserve PRIVATE aotiserve_grpc aotiserve_http CLI11::CLI11)
-add_dependencies(aotiserve torch_backend)
+add_dependencies(aotiserve torch_backend tracing)
 
 # The installed program finds torch and the other libraries where the build did.
-set_target_properties(aotiserve torch_backend PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS aotiserve torch_backend DESTINATION libexec/aotiserve)
+set_target_properties(aotiserve torch_backend tracing PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS aotiserve torch_backend tracing DESTINATION libexec/aotiserve)
 file(CREATE_LINK ../libexec/aotiserve/aotiserve ${CMAKE_CURRENT_BINARY_DIR}/aotiserve SYMBOLIC)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/aotiserve TYPE BIN)

@@ -15,7 +15,7 @@ namespace aotiserve {
 int Check(const Manifest& manifest) {
   int status = 0;
   for (const std::string& problem : manifest.problems) status = Fail(problem);
-  if (const auto tls = Tls::Load(manifest.server.tls); !tls.ok()) {
+  if (const auto tls = Tls::Load(manifest.server.tls, Tls::Protocol::kHttp2); !tls.ok()) {
     status = Fail(tls.status().message());
   }
   const ServableFactory factory = MakeFactory(manifest.server, nullptr);

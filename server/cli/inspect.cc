@@ -11,6 +11,7 @@
 
 #include "runtime/serving/analysis.h"
 #include "server/cli/commands.h"
+#include "server/http/example.h"
 
 namespace aotiserve {
 namespace {
@@ -83,7 +84,7 @@ Json ToJson(const Signature& signature, const TensorSpecs& specs) {
   return list;
 }
 
-std::string ReportAsText(const Analysis& analysis) {
+std::string ReportAsText(const Analysis& analysis, const std::string& name) {
   const auto& verdict = analysis.verdict;
   const Signature& signature = verdict.ok() ? verdict->compiled : analysis.inputs;
   Table dims = {{"DIM", "BOUNDS", "SOURCE"}};
@@ -105,6 +106,10 @@ std::string ReportAsText(const Analysis& analysis) {
   }
   for (const std::string& warning : analysis.Warnings()) {
     absl::StrAppend(&text, "warning: ", warning, "\n");
+  }
+  if (verdict.ok()) {
+    absl::StrAppend(&text, "\nServe it with --http-port 8000, and try:\n",
+                    ExampleCommand("http://127.0.0.1:8000", name, verdict->accepted), "\n");
   }
   return text;
 }
@@ -150,7 +155,7 @@ int Inspect(const ModelConfig& model, bool as_json) {
   std::unique_lock<std::mutex> gpu_turn;
   const absl::StatusOr<Analysis> analysis = Analyse(model, /*cache=*/{}, /*stop=*/{}, gpu_turn);
   if (!analysis.ok()) return Fail(analysis.status().message());
-  std::cout << (as_json ? ReportAsJson(*analysis) : ReportAsText(*analysis));
+  std::cout << (as_json ? ReportAsJson(*analysis) : ReportAsText(*analysis, model.path.stem()));
   if (!analysis->verdict.ok()) {
     std::cerr << "cannot be served here: " << analysis->verdict.status().message() << '\n';
   }

@@ -27,6 +27,7 @@ struct ServeFlags {
   std::string target;
   std::optional<std::string> host;
   std::optional<int> grpc_port;
+  std::optional<int> http_port;
   std::optional<int> metrics_port;
   std::optional<int> health_port;
   TlsConfig tls;
@@ -46,6 +47,9 @@ struct ServeFlags {
     command.add_option("--host", host, "The address to listen on [127.0.0.1]")
         ->envname("AOTISERVE_HOST");
     command.add_option("--grpc-port", grpc_port, "0 picks a free one [8001]")->check(port);
+    command.add_option("--http-port", http_port, "Serve HTTP too, usually on 8000 [off]")
+        ->check(port)
+        ->envname("AOTISERVE_HTTP_PORT");  // One that fails the check is ignored.
     command.add_option("--metrics-port", metrics_port, "0 picks a free one [8002]")->check(port);
     command.add_option("--health-port", health_port, "One more, for health checks without TLS")
         ->check(port);
@@ -93,6 +97,7 @@ struct ServeFlags {
     server.host = host.value_or(server.host);
     server.grpc_port = grpc_port.value_or(server.grpc_port);
     server.metrics_port = metrics_port.value_or(server.metrics_port);
+    if (http_port) server.http_port = http_port;
     if (health_port) server.health_port = health_port;
     if (const auto size = ParseMessageSize(max_message_size)) {
       server.limits.max_message_size = *size;
@@ -109,7 +114,7 @@ struct ServeFlags {
 };
 
 int Main(int argc, char** argv) {
-  CLI::App app("Serves PyTorch AOTInductor packages over gRPC.", "aotiserve");
+  CLI::App app("Serves PyTorch AOTInductor packages over gRPC and HTTP.", "aotiserve");
   app.set_version_flag("--version",
                        absl::StrCat("aotiserve " AOTISERVE_VERSION ", for torch ", TorchVersion()));
   app.require_subcommand(1);

@@ -7,6 +7,8 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/log/log.h>
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
 
 #include "runtime/base/resources.h"
 #include "runtime/package/scratch_folder.h"
@@ -14,10 +16,16 @@
 #include "server/cli/commands.h"
 #include "server/grpc/ports.h"
 #include "server/grpc/threads.h"
+#include "server/http/example.h"
 #include "server/http/metrics_port.h"
+#include "server/http/routes.h"
 
 namespace aotiserve {
 namespace {
+
+// A health watch or an idle stream never ends by itself, so there has to be a limit.
+constexpr absl::Duration kTimeToTakeReplies = absl::Seconds(5);
+constexpr absl::Duration kTimeToSendTraces = absl::Seconds(2);
 
 // Threads inherit the mask, so the signals wait for Await. So do worker processes, which keeps a
 // Ctrl-C in a terminal from reaching them.
@@ -57,9 +65,38 @@ void AllowAllDescriptors() {
   _exit(status);
 }
 
+// Null if no port is given.
+absl::StatusOr<std::shared_ptr<HttpPort>> OpenHttp(const ServerConfig& config, Api& api,
+                                                   const std::shared_ptr<Account>& account) {
+  if (!config.http_port) return nullptr;
+  ASSIGN_OR_RETURN(const std::shared_ptr<Tls> tls, Tls::Load(config.tls, Tls::Protocol::kHttp1));
+  const Limits& limits = config.limits;
+  std::shared_ptr<HttpPort> port =
+      HttpPort::Open(std::make_shared<HttpService>(GrpcLoop(), limits, config.max_connection_age,
+                                                   account, RouteTo(api, config.host)),
+                     {config.host, *config.http_port, limits.max_connections,
+                      Listener::MainShare(config), tls, limits.stall_timeout});
+  if (port == nullptr) return config.CannotListen(*config.http_port, "--http-port");
+  return port;
+}
+
+std::string UrlOf(const ServerConfig& config, const HttpPort& port) {
+  return absl::StrCat(config.tls.key.empty() ? "http://" : "https://", config.Address(port.port()));
+}
+
+void SuggestRequest(const Api& api, std::string_view url) {
+  for (const ModelStatus& listed : api.ListModels(/*only_ready=*/true)) {
+    const absl::StatusOr<ServableHandle> model = api.FindReady(listed.name, {});
+    if (!model.ok()) continue;
+    LOG(INFO) << "try: " << ExampleCommand(url, listed.name, (*model)->servable->signature());
+    return;
+  }
+}
+
 // Until a signal stops it or the first loads fail. Gives whether the server has been ready.
 absl::StatusOr<bool> Run(const Signals& signals, Registry& registry, Loader& loader,
-                         absl::FunctionRef<void(Health)> set_health) {
+                         absl::FunctionRef<void(Health)> set_health,
+                         absl::FunctionRef<void()> on_ready) {
   absl::Time trimmed_at = MonotonicNow();
   for (bool ready = false;;) {
     const int signal = signals.Await(absl::Milliseconds(ready ? 100 : 10));
@@ -69,7 +106,7 @@ absl::StatusOr<bool> Run(const Signals& signals, Registry& registry, Loader& loa
     if (!started) continue;
     if (!started->ok()) return *started;
     set_health(registry.CheckHealth());
-    LOG_IF(INFO, !std::exchange(ready, true)) << "ready";
+    if (!std::exchange(ready, true)) on_ready();
     if (MonotonicNow() - trimmed_at < kTrimInterval) continue;
     ReturnFreeMemory(kKeptHeap);
     trimmed_at = MonotonicNow();
@@ -104,14 +141,22 @@ int Serve(Loader::Options options, bool model_control) {
   options.factory = MakeFactory(config, OnGrpcThreads());
   options.first_loads_at_once = UsableCores();
   Loader loader(std::move(options), manifest, registry);
-  Api api(config.limits, registry, model_control ? &loader : nullptr);
+  Tracer* const tracer = OpenTracer();
+  Api api(config.limits, registry, model_control ? &loader : nullptr, tracer);
   const auto account = std::make_shared<Account>(config.limits, OnGrpcThreads());
   auto opened = GrpcPorts::Open(config, api, account);
   if (!opened.ok()) return Fail(opened.status().message());
   const std::unique_ptr<GrpcPorts> ports = *std::move(opened);
+  const auto opened_http = OpenHttp(config, api, account);
+  if (!opened_http.ok()) return Fail(opened_http.status().message());
+  const std::shared_ptr<HttpPort>& http = *opened_http;
+  const absl::Cleanup close_http = [&] {
+    if (http) http->Close(absl::ZeroDuration());
+  };
   auto metrics = MetricsPort::Open(
-      config, {registry, loader, *account, [&] { return ports->CountConnections(); }});
+      config, {registry, loader, *account, [&] { return ports->CountConnections(); }, http});
   if (!metrics.ok()) return Fail(metrics.status().message());
+  LOG_IF(INFO, http) << "listening: HTTP on " << UrlOf(config, *http);
   LOG(INFO) << "listening: gRPC on " << ports->grpc_address() << ", metrics on http://"
             << (*metrics)->address() << "/metrics";
   LOG_IF(INFO, config.health_port) << "listening: health on " << ports->health_address();
@@ -120,7 +165,10 @@ int Serve(Loader::Options options, bool model_control) {
   };
 
   loader.Start();
-  const absl::StatusOr<bool> was_ready = Run(signals, registry, loader, set_health);
+  const absl::StatusOr<bool> was_ready = Run(signals, registry, loader, set_health, [&] {
+    if (http) SuggestRequest(api, UrlOf(config, *http));
+    LOG(INFO) << "ready";
+  });
   const int status = was_ready.ok() ? 0 : Fail(was_ready.status().message());
   loader.Stop();
   set_health(Health::kDown);
@@ -132,10 +180,14 @@ int Serve(Loader::Options options, bool model_control) {
   LOG_IF(INFO, status == 0) << "stopping, once the accepted requests are answered";
   const std::future<void> drain = std::async(std::launch::async, [&] {
     ports->SendClientsAway();
+    if (http) http->SendClientsAway();
     loader.Join();
     registry.Drain();
-    ports->Close();
+    const absl::Time last_call = MonotonicNow() + kTimeToTakeReplies;
+    ports->Close(kTimeToTakeReplies);
+    if (http) http->Close(last_call - MonotonicNow());
     metrics->reset();
+    if (tracer != nullptr) tracer->Flush(kTimeToSendTraces);
   });
   const auto drained = [&] {
     return drain.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
@@ -145,6 +197,7 @@ int Serve(Loader::Options options, bool model_control) {
                  << config.drain_timeout;
     Quit(status);
   }
+  if (tracer != nullptr) Quit(status);  // Its thread may still be waiting for the collector.
   return status;
 }
 

@@ -12,8 +12,6 @@ using Reason = Account::DropReason;
 
 constexpr size_t kLongestFrame = 16 << 10;  // HTTP/2's default, which the server never raises.
 constexpr size_t kLongestHeaders = 128 << 10;
-constexpr int64_t kSlowBytesPerTick = 32 << 10;
-constexpr int64_t kTrickleBytesPerTick = 1 << 10;
 // A stream's handler takes up no more requests at once. The others lie in gRPC's buffer.
 constexpr size_t kMostRequestsTakenUp = 256;
 // gRPC keeps a record of each frame, which outweighs a short one.
@@ -27,17 +25,6 @@ size_t SizeOfFrame(std::string_view bytes) {
 }
 
 }  // namespace
-
-void Pace::Tick(bool waiting, int64_t backlog_moved) {
-  slow_ticks = waiting && moved < kSlowBytesPerTick
-                   ? slow_ticks + static_cast<int>(backlog_moved < kSlowBytesPerTick)
-                   : 0;
-  silent_ticks = waiting && moved == 0
-                     ? silent_ticks + static_cast<int>(backlog_moved < kTrickleBytesPerTick)
-                     : 0;
-  moved = 0;
-  was_waiting = waiting;
-}
 
 std::optional<std::pair<CallerId, StreamId>> CallTracker::ParseHeader(std::string_view value) {
   std::pair<CallerId, StreamId> call;
@@ -238,10 +225,7 @@ bool CallTracker::Tick(int64_t slowly_sent) {
 
     const bool unsent = stream.upload.IsSilentFor(limits_.stall_timeout);
     if (!unsent && !stream.download.IsSilentFor(limits_.stall_timeout)) continue;
-    Refuse(id, stream, Reason::kTimedOut,
-           absl::DeadlineExceededError(absl::StrCat(
-               unsent ? "none of its request arrived" : "none of its reply was read",
-               " for the stall_timeout of ", absl::FormatDuration(limits_.stall_timeout))));
+    Refuse(id, stream, Reason::kTimedOut, SilentFor(limits_.stall_timeout, unsent));
   }
   return in_use;
 }

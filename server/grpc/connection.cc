@@ -1,7 +1,5 @@
 #include "server/grpc/connection.h"
 
-#include <random>
-
 #include <absl/base/no_destructor.h>
 #include <absl/container/flat_hash_map.h>
 
@@ -233,12 +231,6 @@ class Connections {
   Mutex mutex_;
   absl::flat_hash_map<CallerId, std::shared_ptr<Connection>> all_ ABSL_GUARDED_BY(mutex_);
 };
-
-// At random, so that no client can pass its calls off as another's.
-CallerId NewCallerId() {
-  std::random_device random;
-  return std::uniform_int_distribution<CallerId>()(random);
-}
 
 EventEngine::ResolvedAddress ToGrpc(Socket::Address address) {
   return {address.get(), address.size};

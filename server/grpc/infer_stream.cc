@@ -79,15 +79,15 @@ class InferStream final : public Stream {
       bytes_held_ += turn->bytes = static_cast<int64_t>(incoming_.Length());
       turns_.push_back(turn);
     }
-    turn->pending =
-        api_.Infer(ReadCall<OpenInferenceCodec>(context_, *call_, traceparent_, incoming_,
-                                                api_.limits(), turn->request),
-                   [self = self_, turn](auto reply) { self->Reply(*turn, std::move(reply)); });
+    turn->pending = api_.Infer(
+        ReadCall<OpenInferenceCodec>(context_, *call_, traceparent_, incoming_, api_.limits(),
+                                     turn->request),
+        [self = self_, turn](auto reply) { return self->Reply(*turn, std::move(reply)); });
     const MutexLock lock(mutex_);
     window_ = std::min(window_, turn->pending.max_queue);  // So a stream never overfills a queue.
   }
 
-  void Reply(Turn& turn, absl::StatusOr<InferReply> reply) {
+  absl::Status Reply(Turn& turn, absl::StatusOr<InferReply> reply) {
     inference::ModelStreamInferResponse response;
     inference::ModelInferResponse& inner = *response.mutable_infer_response();
     if (reply.ok()) {
@@ -102,7 +102,7 @@ class InferStream final : public Stream {
     Account::Charge room =
         reply.ok() ? std::move(reply->room) : Account::Charge(call_->account, Account::kReplyBytes);
     Bytes bytes;
-    const absl::Status serialized = Serialize(response, room, bytes);
+    absl::Status serialized = Serialize(response, room, bytes);
 
     const MutexLock lock(mutex_);
     if (!serialized.ok()) failure_ = ToGrpc(serialized);
@@ -112,6 +112,7 @@ class InferStream final : public Stream {
     bytes_held_ += static_cast<int64_t>(bytes.Length());
     turn.reply = std::move(bytes);
     Advance();
+    return serialized;
   }
 
   // gRPC runs no reaction from within these calls, and the lock keeps any from following Finish.

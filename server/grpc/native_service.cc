@@ -77,6 +77,7 @@ void EncodeSignature(const ModelDescription& model, v1::GetSignatureResponse& re
   const Signature& signature = model.signature;
   response.set_model(model.config.name);
   response.set_version(model.config.version);
+  response.set_has_state(signature.has_state);
   response.set_max_batch_size(model.info.max_batch_size);
   for (const TensorSpec& spec : signature.inputs) {
     EncodeSpec(signature, spec, *response.add_inputs());
@@ -150,7 +151,8 @@ InferCall NativeCodec::Decode(const Request& request) {
           NamedVersion(request),
           DecodeInputs(request),
           {request.outputs().begin(), request.outputs().end()},
-          {.priority = request.priority()}};
+          {.priority = request.priority()},
+          {request.sequence_id(), request.sequence_start(), request.sequence_end()}};
 }
 
 void NativeCodec::Encode(const Request& request, const InferReply& reply, Response& response) {

@@ -1,6 +1,11 @@
 #include "server/grpc/open_inference_service.h"
 
+#include <absl/strings/str_cat.h>
+#include <google/protobuf/json/json.h>
+
 #include "inference/open_inference.grpc.pb.h"
+#include "server/api/descriptions.h"
+#include "server/api/open_inference.h"
 #include "server/grpc/open_inference_codec.h"
 
 namespace aotiserve {
@@ -15,6 +20,11 @@ using Base = Rpcs::WithRawCallbackMethod_ModelStreamInfer<
     Rpcs::WithRawCallbackMethod_ModelConfig<Rpcs::WithRawCallbackMethod_ModelStatistics<
         Rpcs::WithRawCallbackMethod_RepositoryIndex<Rpcs::WithRawCallbackMethod_RepositoryModelLoad<
             Rpcs::WithRawCallbackMethod_RepositoryModelUnload<Standard>>>>>>;
+
+absl::Status Fill(google::protobuf::Message& message, const std::string& description) {
+  return google::protobuf::json::JsonStringToMessage(description, &message,
+                                                     {.ignore_unknown_fields = true});
+}
 
 class OpenInferenceService final : public Base {
  public:
@@ -48,11 +58,7 @@ class OpenInferenceService final : public Base {
   Reactor* ServerMetadata(Context* context, const Bytes* in, Bytes* out) override {
     return Answer<inference::ServerMetadataRequest, inference::ServerMetadataResponse>(
         context, in, out, api_, [&](const auto& /*request*/, auto& response) {
-          const ServerDescription server = Api::DescribeServer();
-          response.set_name(server.name);
-          response.set_version(server.version);
-          for (const std::string_view name : server.extensions) response.add_extensions(name);
-          return absl::OkStatus();
+          return Fill(response, ServerMetadataJson());
         });
   }
 
@@ -60,8 +66,7 @@ class OpenInferenceService final : public Base {
     return Answer<inference::ModelMetadataRequest, inference::ModelMetadataResponse>(
         context, in, out, api_, [&](const auto& request, auto& response) {
           const absl::StatusOr<ModelDescription> model = Describe(request);
-          if (model.ok()) EncodeMetadata(*model, response);
-          return model.status();
+          return model.ok() ? Fill(response, ModelMetadataJson(*model)) : model.status();
         });
   }
 
@@ -78,8 +83,8 @@ class OpenInferenceService final : public Base {
     return Answer<inference::ModelConfigRequest, inference::ModelConfigResponse>(
         context, in, out, api_, [&](const auto& request, auto& response) {
           const absl::StatusOr<ModelDescription> model = Describe(request);
-          if (model.ok()) EncodeConfig(*model, *response.mutable_config());
-          return model.status();
+          if (!model.ok()) return model.status();
+          return Fill(*response.mutable_config(), ModelConfigJson(*model));
         });
   }
 
@@ -88,18 +93,15 @@ class OpenInferenceService final : public Base {
         context, in, out, api_, [&](const auto& request, auto& response) -> absl::Status {
           ASSIGN_OR_RETURN(const auto version, DecodeVersion(request.version()));
           ASSIGN_OR_RETURN(const auto models, api_.GetStatistics(request.name(), version));
-          for (const auto& model : models) EncodeStatistics(model, *response.add_model_stats());
-          return absl::OkStatus();
+          return Fill(response, StatisticsJson(models));
         });
   }
 
   Reactor* RepositoryIndex(Context* context, const Bytes* in, Bytes* out) override {
     return Answer<inference::RepositoryIndexRequest, inference::RepositoryIndexResponse>(
         context, in, out, api_, [&](const auto& request, auto& response) {
-          for (const ModelStatus& model : api_.ListModels(request.ready())) {
-            EncodeIndex(model, *response.add_models());
-          }
-          return absl::OkStatus();
+          const std::string models = IndexJson(api_.ListModels(request.ready()));
+          return Fill(response, absl::StrCat(R"({"models":)", models, "}"));
         });
   }
 

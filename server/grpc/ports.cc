@@ -22,8 +22,6 @@ namespace {
 
 using Services = std::vector<std::unique_ptr<grpc::Service>>;
 
-// A health watch or an idle stream never ends by itself, so there has to be a limit.
-constexpr std::chrono::seconds kTimeToTakeReplies(5);
 constexpr int kWindow = 4 << 20;  // How far a client may send ahead of what the server has read.
 
 void Configure(const Limits& limits, absl::Duration max_connection_age,
@@ -99,7 +97,7 @@ GrpcPorts::~GrpcPorts() = default;
 
 absl::StatusOr<std::unique_ptr<GrpcPorts>> GrpcPorts::Open(
     const ServerConfig& config, Api& api, const std::shared_ptr<Account>& account) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<Tls> tls, Tls::Load(config.tls));
+  ASSIGN_OR_RETURN(const std::shared_ptr<Tls> tls, Tls::Load(config.tls, Tls::Protocol::kHttp2));
   std::unique_ptr<GrpcPorts> ports(new GrpcPorts);
   Services services;
   services.push_back(MakeNativeService(api));
@@ -118,7 +116,7 @@ absl::StatusOr<std::unique_ptr<GrpcPorts>> GrpcPorts::Open(
   }
 
   if (!ports->main_->Listen({config.host, config.grpc_port, config.limits.max_connections,
-                             /*descriptor_share=*/0.5, tls, config.limits.stall_timeout},
+                             Listener::MainShare(config), tls, config.limits.stall_timeout},
                             account)) {
     return config.CannotListen(config.grpc_port, "--grpc-port");
   }
@@ -138,9 +136,9 @@ void GrpcPorts::SendClientsAway() {
   calls_over_ = std::async(std::launch::async, [this] { main_->server().Shutdown(); });
 }
 
-void GrpcPorts::Close() {
+void GrpcPorts::Close(absl::Duration patience) {
   if (!calls_over_.valid()) SendClientsAway();
-  if (calls_over_.wait_for(kTimeToTakeReplies) == std::future_status::timeout) {
+  if (calls_over_.wait_for(absl::ToChronoNanoseconds(patience)) == std::future_status::timeout) {
     grpc_server_cancel_all_calls(main_->server().c_server());
   }
   calls_over_.wait();

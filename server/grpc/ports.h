@@ -20,8 +20,8 @@ class GrpcPorts {
   void PublishHealth();
   // Closes the main port, and asks clients to take their next calls elsewhere. Open calls go on.
   void SendClientsAway();
-  // Gives clients a few seconds to take their replies, then hangs up. Drain the registry first.
-  void Close();
+  // Gives clients `patience` to take their replies, then hangs up. Drain the registry first.
+  void Close(absl::Duration patience);
 
   // "host:port", with the port that the system chose for 0.
   const std::string& grpc_address() const { return grpc_address_; }

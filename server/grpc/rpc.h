@@ -69,9 +69,11 @@ class ReplyReactor : public Reactor {
   void OnDone() override { delete this; }
 
   template <typename Response>
-  void Send(const Response& response, Account::Charge room) {
+  absl::Status Send(const Response& response, Account::Charge room) {
     call_->writing = true;
-    Finish(ToGrpc(Serialize(response, room_.emplace(std::move(room)), out_)));
+    absl::Status status = Serialize(response, room_.emplace(std::move(room)), out_);
+    Finish(ToGrpc(status));
+    return status;
   }
 
  private:
@@ -90,7 +92,7 @@ Reactor* Answer(Context* context, const Bytes* in, Bytes* out, const Api& api, a
   absl::Status status = Parse(*in, api.limits(), request);
   if (status.ok()) status = answer(std::as_const(request), response);
   auto* reactor = new ReplyReactor(call, *out);
-  status.ok() ? reactor->Send(response, {call->account, Account::kReplyBytes})
+  status.ok() ? reactor->Send(response, {call->account, Account::kReplyBytes}).IgnoreError()
               : reactor->Finish(ToGrpc(status));
   return reactor;
 }
@@ -148,18 +150,22 @@ class InferReactor final : public ReplyReactor {
   InferReactor(const Context& context, std::shared_ptr<OpenCall> open, const Bytes& in, Bytes& out,
                Api& api)
       : ReplyReactor(std::move(open), out) {
-    pending_ = api.Infer(ReadCall<Codec>(context, call(), TraceparentOf(context), in, api.limits(),
-                                         *request_.emplace()),
-                         [this](absl::StatusOr<InferReply> reply) { Reply(std::move(reply)); });
+    pending_ =
+        api.Infer(ReadCall<Codec>(context, call(), TraceparentOf(context), in, api.limits(),
+                                  *request_.emplace()),
+                  [this](absl::StatusOr<InferReply> reply) { return Reply(std::move(reply)); });
   }
 
-  void Reply(absl::StatusOr<InferReply> reply) {
+  absl::Status Reply(absl::StatusOr<InferReply> reply) {
     InArena<typename Codec::Response> response;
     if (reply.ok()) Codec::Encode(**request_, *reply, *response);
     request_.reset();  // It is no longer counted, and the client may take its time.
-    if (!reply.ok()) return Finish(ToGrpc(reply.status()));
+    if (!reply.ok()) {
+      Finish(ToGrpc(reply.status()));
+      return reply.status();
+    }
     reply->outputs.clear();
-    Send(*response, std::move(reply->room));
+    return Send(*response, std::move(reply->room));
   }
 
   std::optional<InArena<typename Codec::Request>> request_;

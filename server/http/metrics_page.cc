@@ -108,6 +108,15 @@ void ReadAccount(const Account::Totals& totals, Readings& page) {
   }
 }
 
+void ReadHttp(HttpPort& port, Readings& page) {
+  page.Gauge("aotiserve_http_connections", "Open connections to the HTTP port.",
+             port.CountConnections());
+  for (const auto& [status, count] : port.CountResponses()) {
+    page.Counter("aotiserve_http_responses_total", "Responses of the HTTP port, by status.", count,
+                 {{"status", std::to_string(status)}});
+  }
+}
+
 }  // namespace
 
 Families MetricsPage::Collect() const {
@@ -121,6 +130,7 @@ Families MetricsPage::Collect() const {
   ReadDevices(page);
   ReadReloads(loader.reloads(), page);
   ReadAccount(account.totals(), page);
+  if (http != nullptr) ReadHttp(*http, page);
 
   // The format wants all series of a name together.
   Families families = page.Collect();

@@ -8,6 +8,7 @@
 
 #include "runtime/lifecycle/loader.h"
 #include "server/api/account.h"
+#include "server/http/http_port.h"
 
 namespace aotiserve {
 
@@ -16,7 +17,8 @@ struct MetricsPage {
   const Registry& registry;
   const Loader& loader;
   const Account& account;
-  std::function<int64_t()> count_connections;
+  std::function<int64_t()> count_connections;  // Of the gRPC port.
+  std::shared_ptr<HttpPort> http;              // May be null.
   absl::Time start = absl::Now();
 
   std::vector<prometheus::MetricFamily> Collect() const;

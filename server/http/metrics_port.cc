@@ -28,21 +28,33 @@ MetricsPort::MetricsPort(MetricsPage page)
 absl::StatusOr<std::unique_ptr<MetricsPort>> MetricsPort::Open(const ServerConfig& config,
                                                                MetricsPage page) {
   std::unique_ptr<MetricsPort> port(new MetricsPort(std::move(page)));
-  const auto serve = [self = port.get(), limit = config.limits.stall_timeout](auto socket) {
-    ServeOnePage(self->loop_, std::move(socket), limit,
-                 [self](std::string_view path) { return self->Scrape(path); });
+  const Limits small = {.max_message_size = 4096,
+                        .max_output_size = 256 << 20,
+                        .max_queue_bytes = 0,
+                        .max_concurrent_streams = 0,
+                        .max_connections = Listener::kFewConnections,
+                        .stall_timeout = config.limits.stall_timeout};
+  EventLoop& loop = port->loop_;
+  const auto account =
+      std::make_shared<Account>(small, [&loop](auto task) { loop.Post(std::move(task)); });
+  const auto handler = [self = port.get()](const HttpRequest& request, Respond respond) {
+    respond(self->Scrape(request)).IgnoreError();
+    return PendingCall();
   };
-  const std::shared_ptr<Listener> listener = Listener::Open(
-      port->loop_,
-      {config.host, config.metrics_port, Listener::kFewConnections, Listener::kSmallShare}, serve);
-  if (listener == nullptr) return config.CannotListen(config.metrics_port, "--metrics-port");
-  port->address_ = config.Address(listener->port());
+  const std::shared_ptr<HttpPort> http = HttpPort::Open(
+      std::make_shared<HttpService>(loop, small, absl::ZeroDuration(), account, handler),
+      {config.host, config.metrics_port, small.max_connections, Listener::kSmallShare});
+  if (http == nullptr) return config.CannotListen(config.metrics_port, "--metrics-port");
+  port->address_ = config.Address(http->port());
   return port;
 }
 
-Page MetricsPort::Scrape(std::string_view path) {
-  if (path != "/metrics" && !path.starts_with("/metrics/")) {
-    return {404, "text/plain", "the metrics are at /metrics\n"};
+HttpResponse MetricsPort::Scrape(const HttpRequest& request) {
+  if (request.method != HttpRequest::Method::kGet) {
+    return {405, "only GET is served here\n", "text/plain", {}, "GET"};
+  }
+  if (request.path != "/metrics" && !request.path.starts_with("/metrics/")) {
+    return {404, "the metrics are at /metrics\n", "text/plain"};
   }
   const absl::Time start = MonotonicNow();
   std::vector<prometheus::MetricFamily> families = page_.Collect();
@@ -51,7 +63,7 @@ Page MetricsPort::Scrape(std::string_view path) {
   scrapes_.Increment();
   bytes_.Increment(static_cast<double>(text.size()));
   microseconds_.Observe(absl::ToDoubleMicroseconds(MonotonicNow() - start));
-  return {200, "text/plain; version=0.0.4; charset=utf-8", std::move(text)};
+  return {200, std::move(text), "text/plain; version=0.0.4; charset=utf-8"};
 }
 
 }  // namespace aotiserve

@@ -7,9 +7,8 @@
 
 #include <prometheus/registry.h>
 
-#include "server/http/exchange.h"
+#include "server/http/http_port.h"
 #include "server/http/metrics_page.h"
-#include "server/net/listener.h"
 
 namespace aotiserve {
 
@@ -24,7 +23,7 @@ class MetricsPort {
 
  private:
   explicit MetricsPort(MetricsPage page);
-  Page Scrape(std::string_view path);
+  HttpResponse Scrape(const HttpRequest& request);
 
   const MetricsPage page_;
   prometheus::Registry own_series_;
@@ -32,7 +31,7 @@ class MetricsPort {
   prometheus::Counter& bytes_;
   prometheus::Summary& microseconds_;
   std::string address_;
-  EventLoop loop_{1};  // Last, so that its thread ends first. It owns the listener.
+  EventLoop loop_{1};  // Last, so that its thread ends first. It owns the port.
 };
 
 }  // namespace aotiserve

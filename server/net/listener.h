@@ -25,6 +25,8 @@ class Listener : public std::enable_shared_from_this<Listener> {
   };
   using Accept = std::function<void(std::shared_ptr<Socket>)>;
 
+  // For each port that takes requests.
+  static double MainShare(const ServerConfig& config) { return config.http_port ? 0.3 : 0.5; }
   // The limits of a port that only monitors use.
   static constexpr int kFewConnections = 128;
   static constexpr double kSmallShare = 1.0 / 16;

@@ -17,11 +17,13 @@ namespace {
 
 constexpr absl::Duration kRefreshInterval = absl::Seconds(5);
 
-int ChooseHttp2(SSL* /*session*/, const unsigned char** chosen, unsigned char* length,
-                const unsigned char* offered, unsigned offered_length, void* /*argument*/) {
-  constexpr std::array<unsigned char, 3> kOurs = {2, 'h', '2'};
-  const int found = SSL_select_next_proto(const_cast<unsigned char**>(chosen), length, offered,
-                                          offered_length, kOurs.data(), kOurs.size());
+template <Tls::Protocol kProtocol>
+int Choose(SSL* /*session*/, const unsigned char** chosen, unsigned char* length,
+           const unsigned char* offered, unsigned offered_length, void* /*argument*/) {
+  constexpr std::string_view kOurs = kProtocol == Tls::Protocol::kHttp2 ? "\2h2" : "\10http/1.1";
+  const int found =
+      SSL_select_next_proto(const_cast<unsigned char**>(chosen), length, offered, offered_length,
+                            reinterpret_cast<const unsigned char*>(kOurs.data()), kOurs.size());
   return found == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
@@ -32,7 +34,7 @@ bool DemandCertificate(SSL_CTX* context, const std::filesystem::path& client_ca)
   return SSL_CTX_load_verify_file(context, client_ca.c_str()) == 1;
 }
 
-absl::StatusOr<std::shared_ptr<SSL_CTX>> ReadFiles(const TlsConfig& files) {
+absl::StatusOr<std::shared_ptr<SSL_CTX>> ReadFiles(const TlsConfig& files, Tls::Protocol protocol) {
   for (const std::filesystem::path& file : {files.certificate, files.key, files.client_ca}) {
     if (!file.empty() && !std::ifstream(file)) return absl::ErrnoToStatus(errno, file.string());
   }
@@ -43,7 +45,9 @@ absl::StatusOr<std::shared_ptr<SSL_CTX>> ReadFiles(const TlsConfig& files) {
   SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return 0; });
   SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
   SSL_CTX_set_cipher_list(context, "ECDHE+AESGCM:ECDHE+CHACHA20");  // What HTTP/2 allows in 1.2.
-  SSL_CTX_set_alpn_select_cb(context, ChooseHttp2, nullptr);
+  using enum Tls::Protocol;
+  SSL_CTX_set_alpn_select_cb(context, protocol == kHttp2 ? Choose<kHttp2> : Choose<kHttp1>,
+                             nullptr);
   // No session is resumed, so every connection is checked against the files as they are now.
   SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
@@ -66,25 +70,28 @@ absl::StatusOr<std::shared_ptr<SSL_CTX>> ReadFiles(const TlsConfig& files) {
 
 }  // namespace
 
-Tls::Tls(TlsConfig files, std::shared_ptr<SSL_CTX> context)
-    : files_(std::move(files)), context_(std::move(context)), read_at_(MonotonicNow()) {}
+Tls::Tls(TlsConfig files, Protocol protocol, std::shared_ptr<SSL_CTX> context)
+    : files_(std::move(files)),
+      protocol_(protocol),
+      context_(std::move(context)),
+      read_at_(MonotonicNow()) {}
 
-absl::StatusOr<std::shared_ptr<Tls>> Tls::Load(const TlsConfig& files) {
+absl::StatusOr<std::shared_ptr<Tls>> Tls::Load(const TlsConfig& files, Protocol protocol) {
   if (files == TlsConfig()) return nullptr;
   if (files.certificate.empty() || files.key.empty()) {
     return absl::InvalidArgumentError("TLS needs both --tls-certificate and --tls-key");
   }
   // A handshake may still be under way as the process exits.
   OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr);
-  ASSIGN_OR_RETURN(auto context, ReadFiles(files));
-  return std::shared_ptr<Tls>(new Tls(files, std::move(context)));
+  ASSIGN_OR_RETURN(auto context, ReadFiles(files, protocol));
+  return std::shared_ptr<Tls>(new Tls(files, protocol, std::move(context)));
 }
 
 TlsSession Tls::Accept(int fd) {
   const MutexLock lock(mutex_);
   if (MonotonicNow() - read_at_ >= kRefreshInterval) {
     read_at_ = MonotonicNow();
-    if (auto renewed = ReadFiles(files_); renewed.ok()) {
+    if (auto renewed = ReadFiles(files_, protocol_); renewed.ok()) {
       context_ = *std::move(renewed);
     } else if (const std::optional<std::string> note = AdmitLine("TLS files")) {
       LOG(WARNING) << "the last TLS files stay in use: " << renewed.status().message() << *note;

@@ -16,16 +16,19 @@ using TlsSession = std::shared_ptr<SSL>;
 // Thread-safe.
 class Tls {
  public:
-  // Null if `files` names none.
-  static absl::StatusOr<std::shared_ptr<Tls>> Load(const TlsConfig& files);
+  enum class Protocol : uint8_t { kHttp1, kHttp2 };
 
-  // For a connection that is to speak HTTP/2 on `fd`. Null if there is no memory for it.
+  // Null if `files` names none. A client that offers only other protocols is refused.
+  static absl::StatusOr<std::shared_ptr<Tls>> Load(const TlsConfig& files, Protocol protocol);
+
+  // For the connection on `fd`. Null if there is no memory for it.
   TlsSession Accept(int fd);
 
  private:
-  Tls(TlsConfig files, std::shared_ptr<SSL_CTX> context);
+  Tls(TlsConfig files, Protocol protocol, std::shared_ptr<SSL_CTX> context);
 
   const TlsConfig files_;
+  const Protocol protocol_;
   Mutex mutex_;
   std::shared_ptr<SSL_CTX> context_ ABSL_GUARDED_BY(mutex_);
   absl::Time read_at_ ABSL_GUARDED_BY(mutex_);

@@ -14,6 +14,7 @@ import time
 import urllib.request
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 from pathlib import Path
 
 import grpc
@@ -140,15 +141,20 @@ class Server:
 
     exit_status = 0
 
-    def __init__(self, target, *flags, env=None, program=(BINARY,)):
+    def __init__(self, target, *flags, env=None, program=(BINARY,), http=True):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
-        command = [*program, "serve", target, "--grpc-port=0", "--metrics-port=0", *flags]
+        ports = ["--grpc-port=0", "--metrics-port=0", *(["--http-port=0"] if http else [])]
+        command = [*program, "serve", target, *ports, *flags]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | (env or {}))
         ports = self.wait_for_log(r"gRPC on (\S+), metrics on (\S+/metrics)")
         self.address, self.metrics_url = ports.groups()
         self.client = aotiserve.Client(self.address)
+        if http:
+            self.http_url, self.http_address = self.wait_for_log(
+                r"HTTP on (https?://([^\s\"]+))"
+            ).groups()
 
     def __enter__(self):
         self.wait_for_log(r'\] ready\n|"message":"ready"')
@@ -209,6 +215,15 @@ class Server:
     def kill_workers(self, signal_number=signal.SIGKILL):
         for pid in self.workers():
             os.kill(pid, signal_number)
+
+    def fetch(self, path, body=None, headers=None, method=None):
+        """The status and the parsed JSON of an HTTP request. A body that is no bytes is JSON."""
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        with contextlib.closing(HTTPConnection(self.http_address, timeout=PATIENCE)) as connection:
+            method = method or ("GET" if data is None else "POST")
+            connection.request(method, path, data, headers or {})
+            response = connection.getresponse()
+            return response.status, json.loads(response.read(), parse_constant=pytest.fail)
 
     def metrics(self):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

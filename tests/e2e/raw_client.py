@@ -1,6 +1,7 @@
-"""A gRPC client that stalls where it is told to, which no real one will do on demand."""
+"""gRPC and HTTP clients that stall where they are told to, which no real one will do on demand."""
 
 import contextlib
+import http.client
 import itertools
 import re
 import select
@@ -125,3 +126,21 @@ def silent_connections(address, count):
             stack.enter_context(socket.create_connection((host, int(port)), PATIENCE))
             for _ in range(count)
         ]
+
+
+def http_head(path, length, **headers):
+    lines = [f"POST {path} HTTP/1.1", "Host: test", f"Content-Length: {length}"]
+    lines += [f"{name.replace('_', '-')}: {value}" for name, value in headers.items()]
+    return ("\r\n".join(lines) + "\r\n\r\n").encode()
+
+
+def http_post(path, body, **headers):
+    return http_head(path, len(body), **headers) + body
+
+
+def read_response(connection):
+    """The status and the body of the next HTTP response on a socket."""
+    with connection.makefile("rb", buffering=0) as stream:
+        status = int(stream.readline().split()[1])
+        length = int(http.client.parse_headers(stream).get("Content-Length", 0))
+    return status, connection.recv(length, socket.MSG_WAITALL) if length else b""

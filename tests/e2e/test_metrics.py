@@ -55,7 +55,7 @@ def test_the_port_speaks_http(serve):
     assert ask("HEAD", "/metrics") == (200, b"")
     assert ask("GET", "/") == (404, b"the metrics are at /metrics\n")
     assert ask("DELETE", "/metrics")[0] == 405
-    assert ask("GET", "/metrics", {"Long": "x" * 9000})[0] == 400
+    assert ask("GET", "/metrics", {"Long": "x" * 17000})[0] == 431
 
 
 def test_an_unknown_model_makes_no_series(serve):

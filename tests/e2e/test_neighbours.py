@@ -183,16 +183,20 @@ def test_open_calls_take_no_threads(serve):
 def test_idle_connections_leave_room_for_callers_scrapes_and_a_restart(serve):
     server = serve(entry(Lookup))
     resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (128, 128))
-    with silent_connections(server.address, 200), silent_connections(server.metrics_url, 200):
-        wait_until(lambda: "is at its limit of connections (64)" in server.log)
+    with (
+        silent_connections(server.address, 200),
+        silent_connections(server.http_address, 200),
+        silent_connections(server.metrics_url, 200),
+    ):
+        wait_until(lambda: "is at its limit of connections (38)" in server.log)
         server.kill_workers()
         server.assert_matches_eager(Lookup)
-        assert server.metric("connections") <= 64
+        assert server.metric("connections") <= 38
 
 
 def test_a_connection_that_says_nothing_is_closed(serve):
     server = serve(entry(Mlp), server={"stall_timeout": "1s"})
-    for address in (server.address, server.metrics_url):
+    for address in (server.address, server.http_address, server.metrics_url):
         with silent_connections(address, 1) as (connection,):
             assert len(connection.makefile("rb").read()) < 1000  # It returns at the close.
 

@@ -151,6 +151,7 @@ def test_raw_and_typed_contents_do_not_mix(client, stub):
 
 
 def test_a_parameter_that_would_change_the_reply_is_refused(client):
-    top_three = triton.InferRequestedOutput("output_0", class_count=3)
-    with pytest.raises(triton.InferenceServerException, match='"classification" is not supported'):
-        client.infer("Mlp", [floats("input_0", torch.ones(1, 500))], outputs=[top_three])
+    shared = triton.InferRequestedOutput("output_0")
+    shared.set_shared_memory("region", 512)
+    with pytest.raises(triton.InferenceServerException, match=r"shared_memory_.* is not supported"):
+        client.infer("Mlp", [floats("input_0", torch.ones(1, 500))], outputs=[shared])

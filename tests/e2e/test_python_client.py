@@ -71,6 +71,18 @@ def test_an_empty_bfloat16_tensor_survives_the_trip():
     assert (result.shape, result.dtype) == ((2, 0), torch.bfloat16)
 
 
+def test_text_survives_the_trip_in_any_container():
+    words = [["größe", ""], ["a\0", "b"]]
+    for value in (words, np.array(words, object), np.array(words, np.dtypes.StringDType())):
+        assert echoed(value).tolist() == words
+    assert echoed("one")[()] == "one"
+    assert echoed([b"\xff\0", "ü"]).tolist() == [b"\xff\0", "ü".encode()]
+    sent = Call("model", 0, (), 0, [["ab"]], {}).request.inputs[0]
+    assert (sent.dtype, sent.shape, sent.data) == ("string", [1], b"\2\0\0\0ab")
+    with pytest.raises(TypeError, match="in lists of equal length"):
+        echoed([["a"], ["b", "c"]])
+
+
 def test_a_list_of_numbers_is_refused_with_what_to_write():
     with pytest.raises(TypeError, match=r"^x\.ids is a list of numbers.*np\.array\(.*dtype="):
         echoed({"ids": [[1, 2]]})

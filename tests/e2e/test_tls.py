@@ -1,5 +1,6 @@
 """TLS and mutual TLS, with certificates made for the test."""
 
+import json
 import shutil
 import ssl
 import subprocess
@@ -104,3 +105,22 @@ def test_files_that_cannot_work_stop_the_start(tmp_path, flags, text):
     done = run("serve", package(Mlp), *ports, *flags.split(), cwd=tmp_path)
     assert done.returncode > 0
     assert text in done.stderr
+
+
+@pytest.mark.sanitized
+def test_http_has_the_same_tls_and_the_same_check_of_clients(serve, tmp_path):
+    server = serve(entry(Mlp), server={"tls": SERVER | {"client_ca": "client.pem"}})
+    (tmp_path / "body").write_text(json.dumps([torch.ones(2000, 500).tolist()]))
+
+    def curl(identity, url=server.http_url):
+        command = ["curl", "-s", "--noproxy", "*", "--cacert", "server.pem", "-d", "@body"]
+        command += ["--cert", f"{identity}.pem", "--key", f"{identity}.key"] if identity else []
+        done = subprocess.run(
+            [*command, f"{url}/v2/models/Mlp/call"], cwd=tmp_path, capture_output=True
+        )
+        return len(json.loads(done.stdout)) if done.returncode == 0 else None
+
+    assert curl("client") == 2000
+    assert [curl("stranger"), curl(None), curl("client", f"http://{server.http_address}")] == [
+        None
+    ] * 3

@@ -23,6 +23,7 @@ void Replay(const std::string& folder, bool (*target)(std::string_view)) {
 
 TEST(Corpus, OfRequestsIsHandled) { Replay("request", Request); }
 TEST(Corpus, OfFramesIsHandled) { Replay("frames", Frames); }
+TEST(Corpus, OfHttpIsHandled) { Replay("http", Http); }
 TEST(Corpus, OfPackagesIsHandled) { Replay("package", Package); }
 TEST(Corpus, OfManifestsIsHandled) { Replay("manifest", Manifest); }
 

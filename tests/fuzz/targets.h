@@ -12,6 +12,8 @@ namespace aotiserve::fuzz {
 bool Request(std::string_view bytes);
 // What a client sends over HTTP/2, after its preface.
 bool Frames(std::string_view bytes);
+// An HTTP request, or only its body.
+bool Http(std::string_view bytes);
 // A wrapper's source, a helper's metadata, an exported program and a manifest, between "\n---\n".
 bool Package(std::string_view text);
 // A manifest, whose models have two inputs.

@@ -6,7 +6,7 @@ most_mib=64
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT
 
-archive=$(python scripts/package.py kit "${@:2}" | cut -d: -f1)
+archive=$(python scripts/package.py --no-tracing kit "${@:2}" | cut -d: -f1)
 tar -xf "$archive" -C "$staging"
 rm "$archive"
 uv pip install --quiet --python-version 3.12 --python-platform x86_64-manylinux_2_28 --no-deps \

@@ -33,6 +33,7 @@ add_executable(unit_tests
   runtime/package/wrapper_source_test.cc
   runtime/probing/merging_test.cc
   runtime/probing/warm_up_sizes_test.cc
+  runtime/serving/sequence_model_test.cc
   runtime/signature/formula_test.cc
   runtime/signature/inputs_test.cc
   runtime/signature/naming_test.cc
@@ -43,10 +44,12 @@ add_executable(unit_tests
   runtime/tensor/tensor_test.cc
   server/api/account_test.cc
   server/api/api_test.cc
+  server/api/descriptions_test.cc
   server/api/triton_shapes_test.cc
   server/grpc/call_tracker_test.cc
   server/grpc/infer_stream_test.cc
-  server/grpc/open_inference_codec_test.cc
-  server/net/listener_test.cc)
-target_link_libraries(unit_tests PRIVATE aotiserve_grpc GTest::gmock)
+  server/http/http_port_test.cc
+  server/net/listener_test.cc
+  server/text_test.cc)
+target_link_libraries(unit_tests PRIVATE aotiserve_grpc aotiserve_http GTest::gmock)
 add_test(NAME unit_tests COMMAND unit_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

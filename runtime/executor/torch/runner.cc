@@ -26,7 +26,7 @@ struct Weights {
 };
 
 // In the order of DType.
-constexpr std::array<at::ScalarType, kDTypes.size()> kScalarTypes = {
+constexpr std::array<at::ScalarType, kNumericDTypes.size()> kScalarTypes = {
     at::kBool, at::kByte, at::kUInt16, at::kUInt32,   at::kUInt64, at::kChar,  at::kShort,
     at::kInt,  at::kLong, at::kHalf,   at::kBFloat16, at::kFloat,  at::kDouble};
 
@@ -156,7 +156,7 @@ FailureOr<Outputs> FromTorch(const std::vector<at::Tensor>& tensors) {
                      absl::StrCat("output ", i, " is ", c10::toString(tensor.scalar_type()),
                                   ", which cannot be served; convert it in the model")};
     }
-    outputs[i] = Tensor{kDTypes[dtype],
+    outputs[i] = Tensor{kNumericDTypes[dtype],
                         Shape(tensor.sizes().begin(), tensor.sizes().end()),
                         {static_cast<const std::byte*>(tensor.const_data_ptr()), tensor.nbytes()}};
     if (tensor.storage().resizable()) outputs[i]->owner = std::make_shared<at::Tensor>(tensor);

@@ -30,6 +30,17 @@ TEST(Manifest, NeedsOnlyANameAndAPath) {
   EXPECT_EQ(manifest.server.host, "127.0.0.1");
 }
 
+TEST(Manifest, ReadsStateInAShortAndALongForm) {
+  const Manifest manifest =
+      ParseWith("state: {h: next, c: {output: cell, shown: yes, initial_shape: [-1, 2]}}");
+  EXPECT_THAT(manifest.models.at(0).sequences.value_or(SequenceConfig()).states,
+              ElementsAre(StateConfig{"h", "next"},
+                          StateConfig{"c", "cell", true, std::vector<int64_t>{-1, 2}}));
+  EXPECT_THAT(ParseWith("state: {h: }").problems, ElementsAre(HasSubstr(":4: name the output")));
+  EXPECT_THAT(ParseWith("sequences: {max_idle: 1s}").problems,
+              ElementsAre(HasSubstr("add `state")));
+}
+
 TEST(Manifest, PointsToAStrayComma) {
   EXPECT_THAT(Parse("{models: [{name: a, path: a}]}\n,").problems,
               ElementsAre(testing::HasSubstr(":2: this is not valid YAML (\"stray comma\")")));

@@ -79,7 +79,10 @@ TEST(TritonConfig, WarnsOnceOfEachSettingThatItIgnores) {
 
 TEST(TritonConfig, RefusesWhatWouldChangeAnswersAndWhatIsMistyped) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {"sequence_batching { direct {} }", "`sequence_batching` is not supported"},
+      {"sequence_batching { iterative_sequence: true }", "iterative_sequence` is not supported"},
+      {"sequence_batching { control_input { name: 'S' control {} } }",
+       "\"S\": it needs two values"},
+      {"sequence_batching { state { input_name: 'S' } }", "state \"S\": it needs a printable name"},
       {"model_transaction_policy { decoupled: true }", "`model_transaction_policy.decoupled`"},
       {"input { name: 'x' optional: true }", "`input.optional` is not supported"},
       {"input { name: 'x' data_type: TYPE_STRING }", "input \"x\": datatype \"STRING\""},

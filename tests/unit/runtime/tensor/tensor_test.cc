@@ -17,7 +17,7 @@ TEST(ByteCount, IsNothingWhereItWouldWrap) {
 }
 
 TEST(Tensor, ReadsBackWhatItGeneratedInEveryDType) {
-  for (const DType dtype : kDTypes) {
+  for (const DType dtype : kNumericDTypes) {
     const double top = dtype == DType::kBool ? 1 : 96;
     const Tensor tensor = Tensor::Generate(dtype, {2}, [&](size_t i) { return i == 0 ? 0 : top; });
     EXPECT_THAT(Values(tensor), ElementsAre(0, top)) << NameOf(dtype);

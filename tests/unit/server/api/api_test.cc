@@ -26,7 +26,10 @@ class ApiTest : public testing::Test {
                       .inputs = std::vector<NamedTensor>{{"x", Rows(rows, 100).tensors[0]}},
                       .trace = {.traceparent = "00-trace"},
                       .account = account->Open(1, [](const absl::Status&) { FAIL(); })},
-                     [this](const auto& reply) { replies.push_back(Outcome(reply)); });
+                     [this](const auto& reply) {
+                       replies.push_back(Outcome(reply));
+                       return absl::OkStatus();
+                     });
   }
 
   double Counted(std::string_view name, std::string_view label) {

@@ -1,0 +1,14 @@
+// A servable that keeps state between the steps of each sequence, around one that has none.
+// docs/sequences.md gives the rules.
+#pragma once
+
+#include "runtime/serving/servable.h"
+
+namespace aotiserve {
+
+// Wraps `model` as `sequences` says. Its requests must name their sequence. One that ends it may
+// come with no tensors at all: then nothing runs, and the result is empty.
+absl::StatusOr<LoadedModel> KeepState(LoadedModel model, const SequenceConfig& sequences,
+                                      Dispatch dispatch);
+
+}  // namespace aotiserve

@@ -1,0 +1,30 @@
+// Tensors of `string` and `bytes`. Each element is its length, in 4 little-endian bytes, and then
+// that many bytes.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
+
+#include "runtime/tensor/tensor.h"
+
+namespace aotiserve {
+
+// Adds an element to the bytes of a text tensor.
+void AppendText(std::string& bytes, std::string_view element);
+
+// A tensor of any dtype that takes `bytes` over.
+Tensor AdoptBytes(DType dtype, Shape shape, std::string bytes);
+
+// INVALID_ARGUMENT if the bytes end within an element. The first error of `visit` stops it.
+absl::Status ForEachText(const Tensor& tensor,
+                         absl::FunctionRef<absl::Status(size_t, std::string_view)> visit);
+
+// Whether the tensor holds as many elements as its shape says, and UTF-8 if it is a `string`.
+absl::Status CheckText(const Tensor& tensor);
+
+bool IsUtf8(std::string_view text);
+
+}  // namespace aotiserve

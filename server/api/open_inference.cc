@@ -1,0 +1,86 @@
+#include "server/api/open_inference.h"
+
+#include <absl/functional/overload.h>
+#include <absl/status/status_macros.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+
+#include "config/text.h"
+#include "config/triton/config.h"
+
+namespace aotiserve {
+namespace {
+
+static_assert(kDatatypes.size() == kNumericDTypes.size());
+
+constexpr std::string_view kText = "BYTES";
+
+// Clients send 0 or "" for none.
+std::string AsSequenceId(const Parameter& value) {
+  return std::visit(absl::Overload{[](std::string_view text) { return std::string(text); },
+                                   [](uint64_t id) { return id > 0 ? absl::StrCat(id) : ""; },
+                                   [](int64_t id) { return absl::StrCat(id); },
+                                   [](auto /*other*/) { return std::string(); }},
+                    value);
+}
+
+bool IsSet(const Parameter& value) {
+  return value == Parameter(true) || value == Parameter(uint64_t{1});
+}
+
+absl::Status Unsupported(std::string_view key) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("the parameter ", Quote(key), " is not supported"));
+}
+
+}  // namespace
+
+std::string_view DatatypeOf(DType dtype) {
+  return IsText(dtype) ? kText : kDatatypes[static_cast<size_t>(dtype)].first;
+}
+
+absl::StatusOr<DType> ParseDatatype(std::string_view datatype) {
+  if (datatype == kText) return DType::kBytes;
+  ASSIGN_OR_RETURN(const size_t i, FindDatatype(datatype));
+  return kNumericDTypes[i];
+}
+
+absl::StatusOr<std::optional<int64_t>> DecodeVersion(std::string_view version) {
+  if (version.empty()) return std::nullopt;
+  if (int64_t number = 0; absl::SimpleAtoi(version, &number) && number >= 0) return number;
+  return absl::NotFoundError(absl::StrCat("there is no version ", Quote(version),
+                                          "; a version is a whole number from 0 up"));
+}
+
+absl::StatusOr<uint64_t> AsCount(std::string_view key, const Parameter& value) {
+  if (const uint64_t* count = std::get_if<uint64_t>(&value)) return *count;
+  return absl::InvalidArgumentError(
+      absl::StrCat("the parameter ", Quote(key), " must be an int64 or a uint64 of 0 or more"));
+}
+
+absl::Status ApplyRequestParameter(std::string_view key, const Parameter& value, InferCall& call) {
+  if (key == "sequence_id") call.step.id = AsSequenceId(value);
+  if (key == "sequence_start") call.step.starts = IsSet(value);
+  if (key == "sequence_end") call.step.ends = IsSet(value);
+  if (key == "priority") {
+    ASSIGN_OR_RETURN(call.urgency.priority, AsCount(key, value));
+  } else if (key == "timeout") {
+    ASSIGN_OR_RETURN(const uint64_t timeout, AsCount(key, value));
+    if (timeout > 0 && timeout <= INT64_MAX) call.urgency.timeout = absl::Microseconds(timeout);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckInputParameter(std::string_view key) {
+  const bool matters = key.starts_with("shared_memory_") || key == "classification";
+  return matters ? Unsupported(key) : absl::OkStatus();
+}
+
+absl::Status ApplyOutputParameter(std::string_view key, const Parameter& value, InferCall& call) {
+  if (key != "classification") return CheckInputParameter(key);
+  call.classes.resize(call.outputs.size());
+  ASSIGN_OR_RETURN(call.classes.back(), AsCount(key, value));
+  return absl::OkStatus();
+}
+
+}  // namespace aotiserve

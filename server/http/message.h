@@ -1,0 +1,55 @@
+// What an HTTP connection and its handler give each other.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "server/api/calls.h"
+
+namespace aotiserve {
+
+// The JSON parser may read this far past the end of a body.
+inline constexpr size_t kBodyPadding = 64;
+
+// A header that was not sent is empty.
+struct HttpRequest {
+  enum class Method : uint8_t { kGet, kPost, kOther };  // HEAD counts as GET.
+
+  Method method = Method::kOther;
+  std::string path;  // Both are still percent-encoded.
+  std::string query;
+  std::string host;
+  std::string origin;
+  std::string traceparent;
+  std::string json_length;  // Inference-Header-Content-Length.
+  std::string body;         // Decompressed.
+  std::shared_ptr<Account::Call> account;
+};
+
+struct HttpResponse {
+  int status = 200;
+  std::string body;
+  std::string_view content_type = "application/json";
+  std::optional<size_t> json_length;  // If tensors follow the JSON.
+  std::string_view allowed_method;    // With 405.
+  std::optional<Account::Charge> room;
+};
+
+// {"error": "..."}, with the HTTP status for that kind of failure, or with the given one.
+HttpResponse ErrorResponse(const absl::Status& why);
+HttpResponse ErrorResponse(int status, std::string_view message);
+
+// Call it once, on any thread. It gives an error if the client will not get that response.
+using Respond = absl::AnyInvocable<absl::Status(HttpResponse)>;
+
+// It runs on a network thread, and must not block. What it gives is cancelled if the client leaves.
+using HttpHandler = std::function<PendingCall(HttpRequest, Respond)>;
+
+// `text` with each %XX replaced by its byte, and the reverse for all but letters, digits and -._~
+std::string PercentDecode(std::string_view text);
+std::string PercentEncode(std::string_view text);
+
+}  // namespace aotiserve

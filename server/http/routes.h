@@ -1,0 +1,12 @@
+// Which call of the API each HTTP request stands for. docs/http.md lists the routes.
+#pragma once
+
+#include "server/api/api.h"
+#include "server/http/message.h"
+
+namespace aotiserve {
+
+// `api` must outlive every use of the handler. `host` is the address that the port listens on.
+HttpHandler RouteTo(Api& api, const std::string& host);
+
+}  // namespace aotiserve

@@ -1,0 +1,4 @@
+channels:
+  - conda-forge
+dependencies:
+  - jaeger-all-in-one=1.31

@@ -1,0 +1,93 @@
+#include <absl/log/check.h>
+#include <nlohmann/json.hpp>
+
+#include "server/http/compression.h"
+#include "server/http/open_inference_body.h"
+#include "server/http/plain_body.h"
+#include "server/http/wire.h"
+#include "tests/fuzz/targets.h"
+
+namespace aotiserve::fuzz {
+namespace {
+
+constexpr Limits kLimits = {.max_message_size = 4000, .max_tensors = 6, .max_rank = 4};
+
+// x: float16 [batch, 2], and a pair of ids: int64 [batch] and words: string [batch].
+Signature MakeSignature() {
+  const Formula batch = Formula::Symbol(0);
+  const std::vector<TensorSpec> tensors = {
+      {.name = "x", .dtype = DType::kFloat16, .shape = {batch, Formula(2)}},
+      {.name = "pair.0", .dtype = DType::kInt64, .shape = {batch}},
+      {.name = "pair.1", .dtype = DType::kString, .shape = {batch}}};
+  return {.dims = {{.name = "batch", .may_be_empty = true}},
+          .inputs = {"input", tensors},
+          .outputs = {"output", tensors}};
+}
+
+// What is accepted must be JSON to another parser too, and must come back as it went.
+bool Echo(HttpRequest request, bool plain) {
+  static const Signature kSignature = MakeSignature();
+  static const auto kAccount = std::make_shared<Account>(kLimits, nullptr);
+  const bool is_json =
+      !request.json_length.empty() || request.body.empty() || nlohmann::json::accept(request.body);
+  PlainBody plain_body;
+  OpenInferenceBody body;
+  InferCall call;
+  const absl::Status decoded = plain ? plain_body.Decode(request, kSignature, kLimits, call)
+                                     : body.Decode(request, kLimits, call);
+  if (!decoded.ok()) return false;
+  CHECK(is_json);
+  const absl::StatusOr<ValidInputs> valid = ValidateInputs(kSignature, *call.inputs);
+  if (!valid.ok()) return false;
+
+  InferReply reply = {.room = {kAccount->Open(0, nullptr), Account::kReplyBytes}};
+  for (size_t i = 0; i < valid->tensors.size(); ++i) {
+    reply.outputs.push_back({kSignature.outputs[i].name, valid->tensors[i]});
+  }
+  CHECK_OK(body.Encode("m", reply));
+  std::string json = OpenInferenceBody().Encode("m", reply).value().body;
+  HttpRequest again = {.body = json.replace(json.find("outputs"), 3, "in")};
+  CHECK_OK(OpenInferenceBody().Decode(again, {}, call));
+  for (size_t i = 0; i < valid->tensors.size(); ++i) {
+    const Tensor& sent = valid->tensors[i];
+    const Tensor& back = call.inputs->at(i).tensor;
+    CHECK(back.shape == sent.shape);
+    if (!IsFloat(sent.dtype)) CHECK(back.chars() == sent.chars());
+    for (size_t at = 0; IsFloat(sent.dtype) && at < sent.size(); ++at) {
+      CHECK(back.At(at) == sent.At(at) || (std::isnan(back.At(at)) && std::isnan(sent.At(at))));
+    }
+  }
+  return true;
+}
+
+bool ReadWholeRequest(std::string_view bytes) {
+  RequestParser parser(kLimits.max_message_size);
+  std::string unparsed;
+  for (size_t at = 0; !parser.is_done(); at += 13) {
+    unparsed += bytes.substr(std::min(at, bytes.size()), 13);
+    std::string_view rest = unparsed;
+    if (parser.Feed(rest) || (at > bytes.size() + 13 && !parser.is_done())) return false;
+    unparsed.erase(0, unparsed.size() - rest.size());
+  }
+  const bool compressed = parser.IsCompressed();
+  HttpRequest request = parser.Take();
+  if (compressed) request.body = Inflate(request.body, kLimits.max_message_size).value_or("");
+  CHECK_LE(std::ssize(request.body), kLimits.max_message_size);
+  return Echo(request, request.path.ends_with("/call"));
+}
+
+}  // namespace
+
+bool Http(std::string_view bytes) {
+  if (bytes.starts_with("POST")) return ReadWholeRequest(bytes);
+  // A body alone, in which "|" stands between the JSON and raw tensors.
+  HttpRequest request = {.body = std::string(bytes)};
+  if (const size_t end = bytes.find('|'); end != std::string_view::npos) {
+    request.body.erase(end, 1);
+    request.json_length = std::to_string(end);
+  }
+  const bool plain = Echo(request, /*plain=*/true);
+  return Echo(request, /*plain=*/false) || plain;
+}
+
+}  // namespace aotiserve::fuzz
