@@ -1,6 +1,6 @@
-add_executable(load_generator load_generator.cc workload.cc)
+add_executable(load_generator http_callers.cc load_generator.cc workload.cc)
 target_link_libraries(load_generator PRIVATE
-  aotiserve_grpc CLI11::CLI11 nlohmann_json::nlohmann_json)
+  aotiserve_grpc Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json simdjson::simdjson)
 
 add_executable(bare_server bare_server.cc)
 target_link_libraries(bare_server PRIVATE aotiserve_common aotiserve_proto CLI11::CLI11)

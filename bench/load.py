@@ -34,7 +34,7 @@ def write_workload(path: Path, exchanges: Iterable[tuple[str, Any, Sequence[Any]
     return path
 
 
-def generate(generator: Path, address: str, workload: Path, **options: float) -> Any:
+def generate(generator: Path, address: str, workload: Path, **options: float | str) -> Any:
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     report = json.loads(subprocess.check_output([generator, address, workload, *flags]))
     if report["outcomes"].keys() & {"wrong", "failed"}:

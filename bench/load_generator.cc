@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
+#include <ctime>
 #include <iostream>
 #include <mutex>
 #include <random>
@@ -31,7 +32,7 @@ struct Options {
   size_t requests = SIZE_MAX;
   unsigned seed = 0;
   double tolerance = 1e-4;
-  bool open_inference = false;
+  Protocol protocol = Protocol::kInfer;
   bool unchecked = false;
 };
 
@@ -43,17 +44,27 @@ std::shared_ptr<grpc::Channel> Connect(const std::string& address) {
   return channel;
 }
 
+grpc::StatusCode CodeOf(int http_status) {
+  if (http_status == 200) return grpc::OK;
+  if (http_status == 400) return grpc::INVALID_ARGUMENT;
+  if (http_status == 429) return grpc::RESOURCE_EXHAUSTED;
+  return grpc::UNKNOWN;
+}
+
 class Generator {
  public:
   explicit Generator(Options options)
       : options_(std::move(options)),
-        workload_(options_.workload, options_.open_inference, options_.tolerance),
-        stub_(Connect(options_.address)),
+        workload_(options_.workload, options_.protocol, options_.tolerance),
+        stub_(IsHttp(options_.protocol) ? nullptr : Connect(options_.address)),
         start_(After(Clock::now(), options_.warm_up)),
         end_(After(start_, options_.seconds)) {}
 
   nlohmann::json Run() && {
-    if (options_.rate > 0) {
+    const std::clock_t cpu_before = std::clock();
+    if (IsHttp(options_.protocol)) {
+      RunHttpCallers(options_.address, options_.callers, [this] { return NextHttpCall(); });
+    } else if (options_.rate > 0) {
       // Arrivals keep to their schedule, however slow the server or this loop is.
       std::mt19937_64 random(options_.seed);
       std::exponential_distribution<double> gap(options_.rate);
@@ -76,6 +87,7 @@ class Generator {
             // With the replies that came after the end, so that no batch is cut in two.
             {"replies", sent_},
             {"throughput", static_cast<double>(sent_) / elapsed.count()},
+            {"client_cpu", static_cast<double>(std::clock() - cpu_before) / CLOCKS_PER_SEC},
             {"p50", quantile(50)},
             {"p99", quantile(99)},
             {"outcomes", outcomes_}};
@@ -91,39 +103,55 @@ class Generator {
     return time + std::chrono::duration_cast<Clock::duration>(Seconds(seconds));
   }
 
+  // Null once all the requests are sent.
+  const Exchange* Take() {
+    const std::lock_guard lock(mutex_);
+    if (sent_ == options_.requests) return nullptr;
+    ++in_flight_;
+    return &workload_[sent_++];
+  }
+
+  std::optional<HttpCall> NextHttpCall() {
+    const auto sent = Clock::now();
+    const Exchange* exchange = sent < end_ ? Take() : nullptr;
+    if (exchange == nullptr) return std::nullopt;
+    return HttpCall{exchange->http_request, [=, this](const HttpReply& reply) {
+                      const auto now = Clock::now();
+                      const double latency = Seconds(now - sent).count();
+                      Count(Judge(CodeOf(reply.status), latency, *exchange, reply), now, latency);
+                    }};
+  }
+
   // Its latency and its deadline count from `due`, when it should have been sent.
   void Send(Clock::time_point due) {
-    const Exchange* exchange = nullptr;
-    {
-      const std::lock_guard lock(mutex_);
-      if (sent_ == options_.requests) return;
-      ++in_flight_;
-      exchange = &workload_[sent_++];
-    }
+    const Exchange* exchange = Take();
+    if (exchange == nullptr) return;
     const auto call = std::make_shared<Call>();
     if (options_.deadline > 0) {
       call->context.set_deadline(std::chrono::system_clock::now() +
                                  (After(due, options_.deadline) - Clock::now()));
     }
-    stub_.UnaryCall(&call->context, workload_.method(), {}, &exchange->request, &call->reply,
-                    [=, this](const grpc::Status& status) {
+    stub_.UnaryCall(&call->context, workload_.grpc_method(), {}, &exchange->grpc_request,
+                    &call->reply, [=, this](const grpc::Status& status) {
                       const auto now = Clock::now();
                       if (options_.rate == 0 && now < end_) Send(now);
                       const double latency = Seconds(now - due).count();
-                      Count(Judge(status, latency, *exchange, call->reply), now, latency);
+                      Count(Judge(status.error_code(), latency, *exchange, call->reply), now,
+                            latency);
                     });
   }
 
-  std::string Judge(const grpc::Status& status, double latency, const Exchange& exchange,
-                    grpc::ByteBuffer& reply) const {
-    if (status.ok() && !options_.unchecked && !workload_.IsRight(exchange, reply)) return "wrong";
-    if (status.error_code() == grpc::INVALID_ARGUMENT && exchange.expected.outputs().empty()) {
+  std::string Judge(grpc::StatusCode code, double latency, const Exchange& exchange,
+                    auto& reply) const {
+    if (code == grpc::OK && !options_.unchecked && !workload_.IsRight(exchange, reply)) {
+      return "wrong";
+    }
+    if (code == grpc::INVALID_ARGUMENT && exchange.expected.outputs().empty()) {
       return "rejected";
     }
     if (options_.deadline > 0 && latency > options_.deadline) return "late";
-    if (status.ok()) return "in_time";
-    const bool refused = status.error_code() == grpc::DEADLINE_EXCEEDED ||
-                         status.error_code() == grpc::RESOURCE_EXHAUSTED;
+    if (code == grpc::OK) return "in_time";
+    const bool refused = code == grpc::DEADLINE_EXCEEDED || code == grpc::RESOURCE_EXHAUSTED;
     return refused ? "refused" : "failed";
   }
 
@@ -168,9 +196,17 @@ int main(int argc, char** argv) try {
   app.add_option("--deadline", options.deadline);
   app.add_option("--seed", options.seed);
   app.add_option("--tolerance", options.tolerance);
-  app.add_flag("--open-inference", options.open_inference, "Call ModelInfer in place of Infer");
+  using enum aotiserve::Protocol;
+  const std::map<std::string, aotiserve::Protocol> protocols = {{"Infer", kInfer},
+                                                                {"ModelInfer", kModelInfer},
+                                                                {"http-binary", kHttpBinary},
+                                                                {"http-json", kHttpJson}};
+  app.add_option("--protocol", options.protocol)->transform(CLI::CheckedTransformer(protocols));
   app.add_flag("--unchecked", options.unchecked, "Take any reply for right");
   CLI11_PARSE(app, argc, argv);
+  if (IsHttp(options.protocol) && (options.rate > 0 || options.deadline > 0)) {
+    throw std::runtime_error("--rate and --deadline are for gRPC alone");
+  }
   std::cout << aotiserve::Generator(options).Run() << '\n';
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

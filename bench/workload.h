@@ -1,6 +1,7 @@
 // Recorded requests, ready to send, and the replies that they should get.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -12,7 +13,7 @@
 namespace aotiserve {
 
 // All but the first are the Open Inference Protocol.
-enum class Protocol { kInfer, kModelInfer, kHttpBinary, kHttpJson };
+enum class Protocol : uint8_t { kInfer, kModelInfer, kHttpBinary, kHttpJson };
 
 inline bool IsHttp(Protocol protocol) { return protocol >= Protocol::kHttpBinary; }
 

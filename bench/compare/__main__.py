@@ -16,6 +16,7 @@ from tests import stand_in
 EXPERIMENTS = {
     "closed_loop": (0, 1, 2),
     "open_loop": (0, 1),
+    "http": (0,),
     "many_models": (0,),
     "memory": (0, 1, 2),
     "gpu": (0, 1, 2),

@@ -22,6 +22,7 @@ import torch
 from aotiserve._call import Call
 from bench.compare.work import Work
 from bench.load import cpu_seconds, generate
+from bench.peers import triton_wheel
 from tests import stand_in
 from tests.models.case import ROOT
 
@@ -63,11 +64,17 @@ class Server:
     work: Work
     pid: int
     port: int
-    options: dict[str, float]
+    options: dict[str, float | str]
     log: Path
     metrics_port: int = 0
+    http_port: int = 0
 
-    def load(self, models: int = 1, **options: float) -> dict[str, float]:
+    def over(self, protocol: str) -> "Server":
+        """The same server, called by another of the load generator's protocols."""
+        port = self.http_port if protocol.startswith("http") else self.port
+        return dataclasses.replace(self, port=port, options=self.options | {"protocol": protocol})
+
+    def load(self, models: int = 1, **options: float | str) -> dict[str, float]:
         """Throughput, latencies, CPU seconds for each request, and the mean rows in a run."""
         cpu, runs = cpu_seconds(self.pid), self._runs()
         options = {"warm_up": 0, "seconds": self.work.seconds} | self.options | options
@@ -78,6 +85,7 @@ class Server:
         return {
             **{key: report[key] for key in ("throughput", "p50", "p99")},
             "cpu": (cpu_seconds(self.pid) - cpu) / report["replies"],
+            "client_cpu": report["client_cpu"] / report["replies"],
             "rows": report["replies"] / (self._runs() - runs) if self.metrics_port else 0,
             "refused": report["outcomes"].get("refused", 0),
         }
@@ -112,7 +120,7 @@ class Contenders:
 
     @contextlib.contextmanager
     def _serving(
-        self, port: int, *command: Any, ready: str = "", env: Any = None, **options: float
+        self, port: int, *command: Any, ready: str = "", env: Any = None, **options: float | str
     ) -> Iterator[Server]:
         """It is ready when its port is open and its log says `ready`."""
         if self.work.device == "cuda":
@@ -133,7 +141,7 @@ class Contenders:
             yield server
 
     @contextlib.contextmanager
-    def aotiserve(self, models: int = 1, **settings: Any) -> Iterator[Server]:
+    def aotiserve(self, models: int = 1, http: bool = False, **settings: Any) -> Iterator[Server]:
         work, port, metrics_port = self.work, free_port(), free_port()
         entry = {"path": str(work.package), "batching": {"max_batch_size": work.limit}, **settings}
         if work.padded:
@@ -142,10 +150,12 @@ class Contenders:
         manifest.write_text(
             json.dumps({"models": [{"name": f"m{i}"} | entry for i in range(models)]})
         )
-        ports = (f"--grpc-port={port}", f"--metrics-port={metrics_port}")
+        http_port = free_port() if http else 0
+        ports = [f"--grpc-port={port}", f"--metrics-port={metrics_port}"]
+        ports += [f"--http-port={http_port}"] * http
         command = (self.programs / "aotiserve", "serve", manifest, *ports)
         with self._serving(port, *command, ready="] ready") as server:
-            yield dataclasses.replace(server, metrics_port=metrics_port)
+            yield dataclasses.replace(server, metrics_port=metrics_port, http_port=http_port)
 
     def bare(self) -> contextlib.AbstractContextManager[Server]:
         port, size = free_port(), Call("m0", 1, (), 0, self.work.results[0], {}).request.ByteSize()
@@ -158,32 +168,19 @@ class Contenders:
         arguments += ["--inline"] * (work.name == "Mlp")
         return self._serving(port, sys.executable, "-m", "bench.peers.aio_server", *arguments)
 
-    def triton(self) -> contextlib.AbstractContextManager[Server]:
-        """The wheel has only the Python backend."""
+    @contextlib.contextmanager
+    def triton(self, http: bool = False) -> Iterator[Server]:
         assert self.triton_wheel is not None
-        work, port = self.work, free_port()
-        home = self.triton_wheel.resolve() / "pytriton/tritonserver"
-        stubs = home / "python_backend_stubs/{}.{}".format(*sys.version_info)
-        shutil.copy(stubs / "triton_python_backend_stub", home / "backends/python")
-        # The wheel's own libpython crashes on another patch release's standard library.
-        name = "libpython{}.{}.so.1.0".format(*sys.version_info)
-        (bundled,) = home.parents[1].glob(f"*.libs/libpython3-*.{sys.version_info[1]}.so.1.0")
-        bundled.unlink()
-        bundled.symlink_to(Path(sys.base_prefix, "lib", name))
+        work, port, http_port = self.work, free_port(), free_port() if http else 0
         model = work.folder / "triton/m0"
         (model / "1").mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / "bench/peers/triton_model.py", model / "1/model.py")
         (model / "config.pbtxt").write_text(triton_config(work))
-        return self._serving(
-            port,
-            home / "bin/tritonserver",
-            f"--model-repository={model.parent}",
-            f"--backend-directory={home}/backends",
-            *("--grpc-address=127.0.0.1", f"--grpc-port={port}"),
-            *("--allow-http=false", "--allow-metrics=false", "--exit-timeout-secs=1"),
-            env={"PYTHONHOME": sys.base_prefix, "PYTHONPATH": ":".join([str(ROOT), *sys.path])},
-            open_inference=1,
-        )
+        command = triton_wheel.command(self.triton_wheel, model.parent, port, http_port)
+        env = triton_wheel.environment(ROOT)
+        with self._serving(port, *command, env=env, protocol="ModelInfer") as server:
+            # It opens this port just after gRPC's, so before the warm-up is over.
+            yield dataclasses.replace(server, http_port=http_port)
 
     @contextlib.contextmanager
     def in_process(self) -> Iterator[InProcess]:

@@ -15,6 +15,7 @@ Record = dict[str, Any]
 CALLERS = (1, 16, 64, 640)
 LOADS = (0.1, 0.25, 0.5, 0.7, 0.85, 0.95)  # Of each server's own throughput at 64 callers.
 TRITON = "Triton's Python backend"
+PROTOCOLS = ("Infer", "ModelInfer", "http-binary", "http-json")  # The first is ours alone.
 MANY_MODELS = 50
 IDLE_SECONDS = 10
 
@@ -31,8 +32,7 @@ def closed_loop(contenders: Contenders, rounds: int) -> Iterator[Record]:
         servers = start_servers(contenders, stack)
         ours = servers["aotiserve"]
         if contenders.work.name == "Mlp":
-            options = ours.options | {"open_inference": 1}
-            servers["aotiserve, ModelInfer"] = dataclasses.replace(ours, options=options)
+            servers["aotiserve, ModelInfer"] = ours.over("ModelInfer")
         servers["bare gRPC"] = stack.enter_context(contenders.bare())
         python_for_one = stack.enter_context(contenders.python(patience=0))
         in_process = stack.enter_context(contenders.in_process())
@@ -48,6 +48,24 @@ def closed_loop(contenders: Contenders, rounds: int) -> Iterator[Record]:
                     if server is ours:
                         floor = in_process.run(round(result["rows"]), callers)
                         yield key | {"contender": "in-process"} | floor
+
+
+def http(contenders: Contenders, rounds: int) -> Iterator[Record]:
+    """Each protocol of each server, at 64 callers."""
+    with contextlib.ExitStack() as stack:
+        ours = stack.enter_context(contenders.aotiserve(http=True))
+        servers = {("aotiserve", protocol): ours.over(protocol) for protocol in PROTOCOLS}
+        if contenders.triton_wheel:
+            triton = stack.enter_context(contenders.triton(http=True))
+            servers |= {(TRITON, protocol): triton.over(protocol) for protocol in PROTOCOLS[1:]}
+        for server in servers.values():
+            server.load(callers=64)  # To warm it up.
+        for turn in range(rounds * contenders.work.repeats):
+            for (name, protocol), server in servers.items():
+                result = server.load(callers=64)
+                if result["refused"]:
+                    raise RuntimeError(f"{name} refused requests")
+                yield {"round": turn, "contender": name, "protocol": protocol} | result
 
 
 def open_loop(contenders: Contenders, rounds: int) -> Iterator[Record]:

@@ -73,6 +73,24 @@ def latencies(closed: Records) -> Iterator[Sequence[Any]]:
         yield work, f"{statistics.median(ours) * 1000:.2f}", *(ratios(ours, o) for o in others)
 
 
+def protocols(runs: Records) -> Iterator[Sequence[Any]]:
+    for name in runs.distinct("contender"):
+        for protocol in runs.where(contender=name).distinct("protocol"):
+            cell = runs.where(contender=name, protocol=protocol)
+            cpus = (spread([s * 1e6 for s in cell.values(key)], 0) for key in ("cpu", "client_cpu"))
+            yield name, protocol, spread(cell.values("throughput"), 0), *cpus
+
+
+def http_targets(runs: Records) -> Iterator[Sequence[Any]]:
+    for label, protocol, other, other_protocol, target in (
+        ("Binary HTTP, of our gRPC", "http-binary", "aotiserve", "Infer", 1),
+        ("JSON, of Triton's JSON", "http-json", TRITON, "http-json", 2),
+    ):
+        ours = runs.values("throughput", contender="aotiserve", protocol=protocol)
+        if theirs := runs.values("throughput", contender=other, protocol=other_protocol):
+            yield label, ratios(ours, theirs), f"{target} or more"
+
+
 def models(many: Records) -> Iterator[Sequence[Any]]:
     one = many.values("throughput", loaded=1)
     for loaded, called in ((1, 1), (MANY_MODELS, 1), (MANY_MODELS, MANY_MODELS)) if one else ():
@@ -99,6 +117,7 @@ def gpu(runs: Records) -> Iterator[Sequence[Any]]:
 
 def tables(records: Records) -> str:
     closed = records.where(experiment="closed_loop")
+    http = records.where(experiment="http")
     of = [f"Of {name}" for name in PEERS]
     texts = [
         table(
@@ -110,6 +129,11 @@ def tables(records: Records) -> str:
             costs(closed),
         ),
         table(["Model", "Lone p50, ms", "Of the floor", *of], latencies(closed)),
+        table(
+            ["MLP, 64 callers", "Protocol", "Requests/s", "CPU µs a request", "The client's, µs"],
+            protocols(http),
+        ),
+        table(["MLP, 64 callers", "Throughput", "Target"], http_targets(http)),
         table(
             ["Models loaded", "Models called", "Throughput, of one model's", "Idle, of a core"],
             models(records.where(experiment="many_models")),
