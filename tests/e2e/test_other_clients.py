@@ -13,13 +13,18 @@ from tests.models.basic import Mlp
 from tests.models.case import ROOT, eager, expected
 from tests.models.lengths import Masked
 from tests.models.merging import SumAcross
+from tests.models.sequences import Listener
 
 pytestmark = [pytest.mark.slow, pytest.mark.clients]
 CLIENTS = Path(__file__).with_name("clients")
+# Its random floats are random bits, and it writes a NaN among them bare, which is not JSON.
+JSON = "--input-tensor-format json --output-tensor-format json --input-data zero"
+SEQUENCES = "-m Listener --shape x:1,3 --sequence-length 5 --concurrency-range 4"
 
 
 def models():
-    return [entry(Mlp), entry(Masked), entry(SumAcross)]
+    with_state = entry(Listener, state={"state.0": "h", "state.1": "c"})
+    return [entry(Mlp), entry(Masked), entry(SumAcross), with_state]
 
 
 def environment(kind, file):
@@ -36,6 +41,15 @@ def perf_analyzer(tmp_path_factory):
     glibc = environment("conda", "glibc.yml") / "x86_64-conda-linux-gnu/sysroot/lib64"
     loader = [glibc / "ld-linux-x86-64.so.2", "--library-path", f"{glibc}:{ROOT}/build/tools/lib"]
     return [*loader, folder / "perf_analyzer/bin/perf_analyzer"]
+
+
+def failed_requests(server):
+    models = server.fetch("/v2/models/stats")[1]["model_stats"]
+    return sum(model["inference_stats"]["fail"]["count"] for model in models)
+
+
+def ended_sequences(server):
+    return server.metric("sequences_ended_total", Listener, reason="ended")
 
 
 def kserve_report(transport, where):
@@ -70,20 +84,30 @@ def test_kserve_s_rest_client_checks_health_and_exchanges_json_and_binary_data(s
 
 
 @pytest.mark.parametrize(
-    "flags",
+    ("protocol", "flags"),
     [
-        "-m Mlp -b 4 --concurrency-range 4",
-        "-m Mlp --async --streaming --concurrency-range 16",
-        "-m Masked --shape ids:16 --shape mask:16 --input-data zero",
-        "-m SumAcross --shape input_0:3,4",
+        ("grpc", "-m Mlp -b 4 --concurrency-range 4"),
+        ("grpc", "-m Mlp --async --streaming --concurrency-range 16"),
+        ("grpc", "-m Masked --shape ids:16 --shape mask:16 --input-data zero"),
+        ("grpc", "-m SumAcross --shape input_0:3,4"),
+        ("grpc", f"{SEQUENCES} --async --streaming"),
+        ("http", "-m Mlp -b 4 --concurrency-range 4"),
+        ("http", "-m Mlp --async --concurrency-range 16"),
+        ("http", f"-m Mlp {JSON}"),
+        ("http", "-m Masked --shape ids:16 --shape mask:16 --input-data zero"),
+        ("http", f"{SEQUENCES} --sync"),
     ],
 )
 def test_perf_analyzer_measures_a_model_and_reads_its_statistics(
-    server, perf_analyzer, tmp_path, flags
+    server, perf_analyzer, tmp_path, protocol, flags
 ):
     quick = ["--measurement-interval=300", "--stability-percentage=999"]
-    where = ["-i", "grpc", "-u", server.address, "-f", tmp_path / "report.csv"]
+    address = server.address if protocol == "grpc" else server.http_address
+    where = ["-i", protocol, "-u", address, "-f", tmp_path / "report.csv"]
+    failures, ended = failed_requests(server), ended_sequences(server)
     subprocess.run([*perf_analyzer, *where, *quick, *flags.split()], check=True, timeout=PATIENCE)
+    assert failed_requests(server) == failures
+    assert (ended_sequences(server) > ended) == (SEQUENCES in flags)
     (report,) = csv.DictReader((tmp_path / "report.csv").read_text().splitlines())
     assert float(report["Inferences/Second"]) > 0
     assert float(report["Server Queue"]) + float(report["Server Compute Infer"]) > 0
