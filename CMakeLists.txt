@@ -61,11 +61,27 @@ target_link_libraries(aotiserve_common INTERFACE
   aotiserve_warnings Threads::Threads absl::cleanup absl::flat_hash_map absl::log absl::status_macros
   absl::statusor absl::str_format absl::strings absl::time)
 
+# A third of a compile goes on these headers. Only the builds with sanitizers precompile them, since
+# clang-tidy cannot read GCC's format, and a plain build shows an include that is missing.
+if(AOTISERVE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(AOTISERVE_COMMON_HEADERS
+    <algorithm> <condition_variable> <filesystem> <functional> <future> <map> <ranges> <set>
+    <absl/container/flat_hash_map.h> <absl/container/inlined_vector.h> <absl/log/log.h>
+    <absl/status/status_macros.h> <absl/status/statusor.h> <absl/strings/str_join.h>)
+  file(GENERATE OUTPUT empty.cc CONTENT "")
+  add_library(aotiserve_headers OBJECT ${PROJECT_BINARY_DIR}/empty.cc)
+  target_link_libraries(aotiserve_headers PRIVATE aotiserve_common)
+  target_precompile_headers(aotiserve_headers PRIVATE ${AOTISERVE_COMMON_HEADERS})
+endif()
+
 # aotiserve_library(NAME SOURCES ... [USES ...]) defines the target of one folder.
 function(aotiserve_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
   add_library(aotiserve_${name} STATIC ${ARG_SOURCES})
   target_link_libraries(aotiserve_${name} PUBLIC aotiserve_common ${ARG_USES})
+  if(TARGET aotiserve_headers)
+    target_precompile_headers(aotiserve_${name} REUSE_FROM aotiserve_headers)
+  endif()
 endfunction()
 
 add_subdirectory(proto)

@@ -36,6 +36,7 @@ FILES = git ls-files --cached --others --exclude-standard
 export PATH := $(CURDIR)/build/env/bin:$(CURDIR)/build/tools/bin:$(PATH)
 export CCACHE_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/aotiserve/ccache
 export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_SLOPPINESS := pch_defines,time_macros
 export MODEL
 # The prebuilt protobuf does not keep up the annotations that its headers make.
 export ASAN_OPTIONS := detect_container_overflow=0
@@ -93,7 +94,7 @@ test-random: build python-package
 test-compat: build python-package
 	pytest -m other_torch $(PYTEST)
 
-test-clients: build python-package
+test-clients: build python-package build/triton
 	pytest -m clients $(PYTEST)
 
 test-cluster: build python-package

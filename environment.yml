@@ -15,8 +15,9 @@ dependencies:
   - python=3.13
   - uv=0.12
   # Libraries
-  - libgrpc=1.82.1  # as OpenTelemetry needs; brings the protobuf, Abseil and RE2 it was built with
-  - libopentelemetry-cpp=1.27
+  - libgrpc=1.83.1  # brings the protobuf, Abseil and RE2 that it was built with
+  - libopentelemetry-cpp-headers=1.27.0  # scripts/environment.sh adds the library
+  - libcurl=8
   - prometheus-cpp=1.3.0
   - yaml-cpp=0.8.0
   - libzip=1.12

@@ -143,6 +143,7 @@ def allowed_growth() -> list[int]:
     network_threads = min(max(len(os.sched_getaffinity(0)), 2), 16)
     accounted = 3 * queue + 2 * message + output + 4096 * calls + 24_000 * (calls + connections)
     at_work = 3 * max(message, output) * (network_threads + INSTANCES)
+    at_work += 12 * message * (network_threads // 2)
     small_ports, restart = 128, 8
     return [
         (accounted + at_work + connections * 200_000) // MB,

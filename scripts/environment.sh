@@ -37,6 +37,15 @@ install_conda() {
   micromamba create --yes --prefix "$2" --file "$1"
 }
 
+# OpenTelemetry's package asks for a gRPC that does not limit what it decompresses. Only its gRPC
+# exporter uses that, and we do not, so it comes without its dependencies. Its protobuf is ours.
+opentelemetry=libopentelemetry-cpp=1.27.0=h3133023_1
+
+install_tools() {
+  install_conda environment.yml "$1"
+  micromamba install --yes --prefix "$1" --channel conda-forge --no-deps "$opentelemetry"
+}
+
 install_pip() {
   local folder=${*: -1}
   "$tools/bin/uv" venv --quiet --python "$tools/bin/python" "$folder"
@@ -46,7 +55,7 @@ install_pip() {
 digest() { cat "$@" | sha256sum | cut -c1-12; }
 
 shopt -s inherit_errexit
-tools=$(install_once "$cache/tools-$(digest environment.yml)" install_conda environment.yml)
+tools=$(install_once "$cache/tools-$(digest environment.yml <(echo "$opentelemetry"))" install_tools)
 case ${1:-} in
   tools) echo "$tools" ;;
   python)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import uuid
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote
@@ -64,9 +64,10 @@ class _Handle:
 class _Steps:
     """Makes and sends the requests of one sequence, blocking or not."""
 
-    def __init__(self, model: _Handle, sequence_id: str | None) -> None:
+    def __init__(self, model: _Handle, sequence_id: str | int | None) -> None:
         self._model = model
-        self._id = uuid.uuid4().hex if sequence_id is None else sequence_id
+        # A number, since a model may take its id as an int64.
+        self._id = str(secrets.randbits(63) or 1 if sequence_id is None else sequence_id)
         self.started = False
 
     def make(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
@@ -106,7 +107,7 @@ class Model(_Handle):
             return self._get_signature()
 
     @contextlib.contextmanager
-    def sequence(self, sequence_id: str | None = None) -> Iterator[Callable[..., Any]]:
+    def sequence(self, sequence_id: str | int | None = None) -> Iterator[Callable[..., Any]]:
         """For a model with state: `with model.sequence() as step: y = step(x)`.
 
         The server keeps the state from one step to the next, until the block ends. Take one step
@@ -142,7 +143,7 @@ class AsyncModel(_Handle):
 
     @contextlib.asynccontextmanager
     async def sequence(
-        self, sequence_id: str | None = None
+        self, sequence_id: str | int | None = None
     ) -> AsyncIterator[Callable[..., Awaitable[Any]]]:
         """See Model.sequence."""
         steps = _Steps(self, sequence_id)

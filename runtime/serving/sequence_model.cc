@@ -12,8 +12,6 @@
 namespace aotiserve {
 namespace {
 
-constexpr size_t kLongestId = 128;
-
 // The state stays in this process, so a worker's death loses none. Each sequence has one step at a
 // time in the inner model, which batches it with those of other sequences.
 class SequenceModel final : public Servable {
@@ -87,10 +85,10 @@ class SequenceModel final : public Servable {
   // Gives whether no other step of its sequence is before it.
   absl::StatusOr<bool> Enqueue(const std::shared_ptr<Step>& step) {
     const std::string& id = step->request.step.id;
-    if (id.empty() || id.size() > kLongestId) {
+    if (id.empty() || id.size() > kLongestSequenceId) {
       return absl::InvalidArgumentError(absl::StrCat(
           "it keeps state, so each request needs a sequence_id: a number from 1 up, or a text of ",
-          kLongestId, " bytes at most"));
+          kLongestSequenceId, " bytes at most"));
     }
     const MutexLock lock(mutex_);
     table_.Expire(MonotonicNow());
@@ -169,7 +167,9 @@ class SequenceModel final : public Servable {
     const MutexLock lock(mutex_);
     if (step.cancelled) return CallerHasLeft();
     before = table_.Find(request.step.id);
-    if (!request.step.ends) return table_.Store(request.step.id, {std::move(next), request.caller});
+    if (!request.step.ends) {
+      return table_.Store(request.step.id, {std::move(next), request.caller}, MonotonicNow());
+    }
     table_.End(request.step.id);
     return absl::OkStatus();
   }

@@ -6,6 +6,8 @@
 
 namespace aotiserve {
 
+inline constexpr size_t kLongestSequenceId = 128;
+
 // Wraps `model` as `sequences` says. Its requests must name their sequence. One that ends it may
 // come with no tensors at all: then nothing runs, and the result is empty.
 absl::StatusOr<LoadedModel> KeepState(LoadedModel model, const SequenceConfig& sequences,

@@ -73,15 +73,15 @@ absl::Status SequenceTable::ExplainAbsence(const std::string& id) const {
       absl::StrCat("sequence ", Quote(id), " ", what, "; start it with sequence_start"));
 }
 
-absl::Status SequenceTable::Store(const std::string& id, Entry entry) {
+absl::Status SequenceTable::Store(const std::string& id, Entry entry, absl::Time now) {
   const auto old = sequences_.find(id);
   const bool is_new = old == sequences_.end();
   const int64_t growth = SizeOf(*entry.state) - (is_new ? 0 : SizeOf(*old->second.entry.state));
-  if (is_new && !MakeRoom(entry.owner, &Usage::count, 1, limits_.max_count)) {
+  if (is_new && !MakeRoom(entry.owner, &Usage::count, 1, limits_.max_count, now)) {
     return absl::ResourceExhaustedError(absl::StrCat("it has its max_count of ", limits_.max_count,
                                                      " sequences; end one, or retry later"));
   }
-  if (growth > 0 && !MakeRoom(entry.owner, &Usage::bytes, growth, limits_.max_bytes)) {
+  if (growth > 0 && !MakeRoom(entry.owner, &Usage::bytes, growth, limits_.max_bytes, now)) {
     return absl::ResourceExhaustedError(
         absl::StrCat("its sequences would be over their max_bytes of ", limits_.max_bytes,
                      "; end one, or retry later"));
@@ -127,8 +127,10 @@ void SequenceTable::Count(const Entry& entry, int sign) {
   metrics_.bytes.Increment(static_cast<double>(bytes));
 }
 
-// A caller keeps its only sequence, whatever its size.
-bool SequenceTable::MakeRoom(CallerId asker, int64_t Usage::* kind, int64_t more, int64_t limit) {
+// A caller keeps its only sequence, and any that is in use: a client that opens a connection for
+// each request would always seem to have the least.
+bool SequenceTable::MakeRoom(CallerId asker, int64_t Usage::* kind, int64_t more, int64_t limit,
+                             absl::Time now) {
   while (total_.*kind + more > limit) {
     const auto own = by_owner_.find(asker);
     int64_t most = more + (own != by_owner_.end() ? own->second.*kind : 0);
@@ -141,7 +143,7 @@ bool SequenceTable::MakeRoom(CallerId asker, int64_t Usage::* kind, int64_t more
     if (!largest) return false;
     const auto idlest = std::ranges::find(
         idle_, *largest, [&](const Idle& idle) { return sequences_.at(idle.id).entry.owner; });
-    if (idlest == idle_.end()) return false;
+    if (idlest == idle_.end() || now - idlest->since < limits_.max_idle / 4) return false;
     Bury(idlest->id, SequenceFate::kEvicted);
   }
   return true;

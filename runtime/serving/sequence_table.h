@@ -35,9 +35,9 @@ class SequenceTable {
   absl::Status ExplainAbsence(const std::string& id) const;
 
   // These three are for a sequence that is held.
-  // At a limit this evicts the idlest sequences of whoever has more than the owner would, and else
-  // gives RESOURCE_EXHAUSTED and leaves the sequence as it was.
-  absl::Status Store(const std::string& id, Entry entry);
+  // At a limit this evicts quiet sequences of whoever has more than the owner would, and else gives
+  // RESOURCE_EXHAUSTED and leaves the sequence as it was.
+  absl::Status Store(const std::string& id, Entry entry, absl::Time now);
   void End(const std::string& id);
   // Undoes one of those two, given what Find said before. It may pass the limits by that one state.
   void Restore(const std::string& id, std::optional<Entry> before);
@@ -60,7 +60,7 @@ class SequenceTable {
   void Remove(const std::string& id);
   void Bury(std::string id, SequenceFate fate);
   void Count(const Entry& entry, int sign);
-  bool MakeRoom(CallerId asker, int64_t Usage::* kind, int64_t more, int64_t limit);
+  bool MakeRoom(CallerId asker, int64_t Usage::* kind, int64_t more, int64_t limit, absl::Time now);
 
   const SequenceConfig limits_;
   const SequenceMetrics metrics_;

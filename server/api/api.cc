@@ -61,6 +61,7 @@ struct Api::Exchange {
     ASSIGN_OR_RETURN(std::vector<NamedTensor> given, call.inputs);
     const Signature& signature = listing.handle->servable->signature();
     if (signature.has_state && call.step.ends && given.empty() && signature.inputs.size() > 0) {
+      call.outputs = std::vector<std::string>();
       return ValidInputs();
     }
     if (call.triton_shapes) {
@@ -128,6 +129,10 @@ struct Api::Exchange {
 };
 
 PendingCall Api::Infer(InferCall call, ReplyCallback reply) {
+  // No limit counts an id. This much of it is still refused where it matters.
+  if (call.step.id.size() > kLongestSequenceId) {
+    call.step.id.erase(kLongestSequenceId + 1).shrink_to_fit();
+  }
   return Start({limits_, std::move(call), std::move(reply)});
 }
 

@@ -24,8 +24,13 @@ std::string AsSequenceId(const Parameter& value) {
                     value);
 }
 
-bool IsSet(const Parameter& value) {
-  return value == Parameter(true) || value == Parameter(uint64_t{1});
+absl::StatusOr<bool> AsSwitch(std::string_view key, const Parameter& value) {
+  if (const bool* flag = std::get_if<bool>(&value)) return *flag;
+  if (const uint64_t* number = std::get_if<uint64_t>(&value)) return *number > 0;
+  const std::string_view* text = std::get_if<std::string_view>(&value);
+  if (bool flag = false; text != nullptr && absl::SimpleAtob(*text, &flag)) return flag;
+  return absl::InvalidArgumentError(
+      absl::StrCat("the parameter ", Quote(key), " must be true or false"));
 }
 
 absl::Status Unsupported(std::string_view key) {
@@ -59,10 +64,13 @@ absl::StatusOr<uint64_t> AsCount(std::string_view key, const Parameter& value) {
 }
 
 absl::Status ApplyRequestParameter(std::string_view key, const Parameter& value, InferCall& call) {
-  if (key == "sequence_id") call.step.id = AsSequenceId(value);
-  if (key == "sequence_start") call.step.starts = IsSet(value);
-  if (key == "sequence_end") call.step.ends = IsSet(value);
-  if (key == "priority") {
+  if (key == "sequence_id") {
+    call.step.id = AsSequenceId(value);
+  } else if (key == "sequence_start") {
+    ASSIGN_OR_RETURN(call.step.starts, AsSwitch(key, value));
+  } else if (key == "sequence_end") {
+    ASSIGN_OR_RETURN(call.step.ends, AsSwitch(key, value));
+  } else if (key == "priority") {
     ASSIGN_OR_RETURN(call.urgency.priority, AsCount(key, value));
   } else if (key == "timeout") {
     ASSIGN_OR_RETURN(const uint64_t timeout, AsCount(key, value));

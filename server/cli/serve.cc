@@ -70,12 +70,13 @@ absl::StatusOr<std::shared_ptr<HttpPort>> OpenHttp(const ServerConfig& config, A
                                                    const std::shared_ptr<Account>& account) {
   if (!config.http_port) return nullptr;
   ASSIGN_OR_RETURN(const std::shared_ptr<Tls> tls, Tls::Load(config.tls, Tls::Protocol::kHttp1));
+  static EventLoop* const kSlowLoop = new EventLoop(std::clamp(UsableCores() / 2, 1, 8));
   const Limits& limits = config.limits;
-  std::shared_ptr<HttpPort> port =
-      HttpPort::Open(std::make_shared<HttpService>(GrpcLoop(), limits, config.max_connection_age,
-                                                   account, RouteTo(api, config.host)),
-                     {config.host, *config.http_port, limits.max_connections,
-                      Listener::MainShare(config), tls, limits.stall_timeout});
+  std::shared_ptr<HttpPort> port = HttpPort::Open(
+      std::make_shared<HttpService>(GrpcLoop(), *kSlowLoop, limits, config.max_connection_age,
+                                    account, RouteTo(api, config.host)),
+      {config.host, *config.http_port, limits.max_connections, Listener::MainShare(config), tls,
+       limits.stall_timeout});
   if (port == nullptr) return config.CannotListen(*config.http_port, "--http-port");
   return port;
 }

@@ -1,6 +1,7 @@
 // ModelStreamInfer: many requests on one call, each answered in its turn.
 #include <deque>
 #include <memory>
+#include <ranges>
 
 #include "server/grpc/open_inference_codec.h"
 #include "server/grpc/open_inference_service.h"
@@ -59,7 +60,8 @@ class InferStream final : public Stream {
       const MutexLock lock(mutex_);
       abandoned.swap(turns_);
     }
-    for (const std::shared_ptr<Turn>& turn : abandoned) turn->pending.Cancel();
+    // Newest first, or a sequence's step could run in place of the cancelled one before it.
+    for (const auto& turn : abandoned | std::views::reverse) turn->pending.Cancel();
   }
 
  private:

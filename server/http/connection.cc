@@ -1,7 +1,7 @@
 #include "server/http/connection.h"
 
 #include <absl/status/status_macros.h>
-#include <absl/strings/str_cat.h>
+#include <absl/strings/numbers.h>
 
 #include "server/http/compression.h"
 
@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
 constexpr absl::Duration kLongestDiscard = absl::Seconds(5);
+constexpr size_t kMostBytesDecodedAtOnce = 1 << 20;  // On a network thread.
 constexpr int kRequestTimeout = 408;
 
 }  // namespace
@@ -18,7 +19,7 @@ void HttpConnection::OnRead(std::string_view bytes) {
   {
     const MutexLock lock(mutex_);
     reading_ = false;
-    // A client may shut its side once it has sent all that it wants, and still read.
+    // A client that has shut only its own side can still read this response.
     if (bytes.empty() && phase_ == Phase::kWriting) {
       after_writing_ = Phase::kClosed;
       return;
@@ -48,7 +49,7 @@ void HttpConnection::Advance(std::string_view bytes) {
       socket_->Read([self = shared_from_this()](std::string_view more) { self->OnRead(more); });
     }
   }
-  if (arrival) Handle(*std::move(arrival));
+  if (arrival) Handle(*std::move(arrival), /*on_slow_loop=*/false);
 }
 
 std::optional<HttpConnection::Arrival> HttpConnection::Parse(std::string_view& bytes) {
@@ -99,18 +100,40 @@ absl::Status HttpConnection::ChargeBody() {
   return call_->transfer.Resize(parser_->BodyMemory() + Account::kOverhead);
 }
 
-void HttpConnection::Handle(Arrival arrival) {
+void HttpConnection::HandleOnSlowLoop(Arrival arrival) {
+  const MutexLock lock(mutex_);
+  if (serial_ != arrival.serial || phase_ != Phase::kHandling) return;
+  slow_arrival_ = std::move(arrival);
+  service_->slow_loop.PostLast([self = shared_from_this()] {
+    std::optional<Arrival> wanted;
+    {
+      const MutexLock held(self->mutex_);
+      wanted.swap(self->slow_arrival_);
+    }
+    if (wanted) self->Handle(*std::move(wanted), /*on_slow_loop=*/true);
+  });
+}
+
+void HttpConnection::Handle(Arrival arrival, bool on_slow_loop) {
   Respond respond = [self = shared_from_this(), serial = arrival.serial,
                      style = arrival.style](HttpResponse response) {
     return self->Send(serial, style, std::move(response));
   };
-  if (arrival.compressed && !arrival.request.body.empty()) {
-    absl::StatusOr<std::string> body =
-        Inflate(arrival.request.body, service_->limits.max_message_size);
+  HttpRequest& request = arrival.request;
+  const size_t max_body = service_->limits.max_message_size;
+  const size_t most = on_slow_loop ? max_body : std::min(max_body, kMostBytesDecodedAtOnce);
+  if (arrival.compressed && !request.body.empty()) {
+    absl::StatusOr<std::string> body = Inflate(request.body, most);
+    if (IsTooLarge(body.status()) && most < max_body) return HandleOnSlowLoop(std::move(arrival));
     if (!body.ok()) return respond(ErrorResponse(body.status())).IgnoreError();
-    arrival.request.body = *std::move(body);
+    request.body = *std::move(body);
   }
-  const PendingCall pending = service_->handler(std::move(arrival.request), std::move(respond));
+  size_t json_length = 0;  // Raw tensors take no time.
+  if (!absl::SimpleAtoi(request.json_length, &json_length)) json_length = request.body.size();
+  if (std::min(json_length, request.body.size()) > most)
+    return HandleOnSlowLoop(std::move(arrival));
+
+  const PendingCall pending = service_->handler(std::move(request), std::move(respond));
   {
     const MutexLock lock(mutex_);
     if (serial_ == arrival.serial && phase_ == Phase::kHandling) {
@@ -193,6 +216,7 @@ void HttpConnection::Enter(Phase phase) {
     service_->loop.Post([left = std::exchange(pending_, {})] { left.Cancel(); });
   }
   if (call_ && pace_.IsStalled()) call_->account->SetStalled(false);
+  slow_arrival_.reset();
   phase_ = phase;
   pace_ = {};
   ticks_ = 0;

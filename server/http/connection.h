@@ -17,6 +17,7 @@ namespace aotiserve {
 // What the connections of one port share.
 struct HttpService {
   EventLoop& loop;
+  EventLoop& slow_loop;  // Takes the requests whose decoding would hold other callers up.
   const Limits limits;
   const absl::Duration max_connection_age;  // Zero for no limit.
   const std::shared_ptr<Account> account;
@@ -66,7 +67,8 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   std::optional<Arrival> Parse(std::string_view& bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status OpenCall() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status ChargeBody() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Handle(Arrival arrival);
+  void Handle(Arrival arrival, bool on_slow_loop);
+  void HandleOnSlowLoop(Arrival arrival);
   absl::Status Send(uint64_t serial, ResponseStyle style, HttpResponse response);
   void Drop(uint64_t serial, const absl::Status& why);
   void Refuse(HttpResponse response) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -88,6 +90,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   std::string unparsed_ ABSL_GUARDED_BY(mutex_);
   std::optional<RequestParser> parser_ ABSL_GUARDED_BY(mutex_);  // From a request's first byte.
   std::optional<Call> call_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Arrival> slow_arrival_ ABSL_GUARDED_BY(mutex_);  // Here, so that a drop frees it.
   PendingCall pending_ ABSL_GUARDED_BY(mutex_);
 
   // While a response is written.

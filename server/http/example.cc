@@ -58,7 +58,7 @@ std::string ExampleCommand(std::string_view url, std::string_view model,
                            const Signature& signature) {
   const std::string base = absl::StrCat(url, ModelPath(model));
   const std::string call = signature.has_state
-                               ? absl::StrCat("'", base, "/call?sequence_id=first&sequence_start'")
+                               ? absl::StrCat("'", base, "/call?sequence_id=1&sequence_start'")
                                : base + "/call";
   const absl::StatusOr<std::string> body = ExampleBody(signature);
   if (!body.ok() || body->size() > kLongestInlineBody) {

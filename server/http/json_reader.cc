@@ -51,8 +51,9 @@ bool ReadNumber(JsonValue& value, T& element) {
     element = static_cast<T>(wide);
     return std::isfinite(static_cast<double>(element));
   }
-  std::string_view word;
-  if (value.get(word) != simdjson::SUCCESS) return false;
+  // Python and perf_analyzer write these words without quotes.
+  std::string_view word = absl::StripAsciiWhitespace(value.raw_json_token());
+  if (word.starts_with('"') && value.get(word) != simdjson::SUCCESS) return false;
   const double infinity = word == "Infinity" ? HUGE_VAL : -HUGE_VAL;
   element = static_cast<T>(word == "NaN" ? std::nan("") : infinity);
   return word == "NaN" || word == "Infinity" || word == "-Infinity";

@@ -42,7 +42,7 @@ absl::StatusOr<std::unique_ptr<MetricsPort>> MetricsPort::Open(const ServerConfi
     return PendingCall();
   };
   const std::shared_ptr<HttpPort> http = HttpPort::Open(
-      std::make_shared<HttpService>(loop, small, absl::ZeroDuration(), account, handler),
+      std::make_shared<HttpService>(loop, loop, small, absl::ZeroDuration(), account, handler),
       {config.host, config.metrics_port, small.max_connections, Listener::kSmallShare});
   if (http == nullptr) return config.CannotListen(config.metrics_port, "--metrics-port");
   port->address_ = config.Address(http->port());

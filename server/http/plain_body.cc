@@ -115,11 +115,8 @@ class OutputWriter {
   size_t next_ = 0;
 };
 
-absl::StatusOr<Parameter> ParseOption(const std::string& key, const std::string& text) {
-  if (key == "sequence_start" || key == "sequence_end") {
-    if (bool flag = true; text.empty() || absl::SimpleAtob(text, &flag)) return flag;
-    return absl::InvalidArgumentError(absl::StrCat(key, " must be true or false"));
-  }
+Parameter ParseOption(const std::string& key, const std::string& text) {
+  if (text.empty() && (key == "sequence_start" || key == "sequence_end")) return true;
   if (uint64_t count = 0; key != "sequence_id" && absl::SimpleAtoi(text, &count)) return count;
   return std::string_view(text);
 }
@@ -141,7 +138,7 @@ absl::Status PlainBody::ReadQuery(std::string_view query, const Signature& signa
       return absl::InvalidArgumentError(
           absl::StrCat("there is no option ", Quote(key), "; ", Suggest(key, kOptions)));
     }
-    ASSIGN_OR_RETURN(const Parameter value, ParseOption(key, text));
+    const Parameter value = ParseOption(key, text);
     if (key == "output") call.outputs.push_back(text);
     if (key == "id") call.trace.id = id_ = text;
     if (key == "classification") {

@@ -25,12 +25,25 @@ struct Route {
   std::string pattern;
   std::string model;
   std::string_view version;
-
-  bool TakesPost() const {
-    return pattern.starts_with("/v2/repository/") || pattern.ends_with("/infer") ||
-           pattern.ends_with("/call");
-  }
 };
+
+constexpr auto kMethods = std::to_array<std::pair<std::string_view, HttpRequest::Method>>({
+    {"/v2/models/M/infer", kPost},
+    {"/v2/models/M/call", kPost},
+    {"/v2/repository/index", kPost},
+    {"/v2/repository/models/M/load", kPost},
+    {"/v2/repository/models/M/unload", kPost},
+    {"/v2", kGet},
+    {"/v2/health/live", kGet},
+    {"/v2/health/ready", kGet},
+    {"/v2/models/stats", kGet},
+    {"/v2/models/M", kGet},
+    {"/v2/models/M/config", kGet},
+    {"/v2/models/M/example", kGet},
+    {"/v2/models/M/ready", kGet},
+    {"/v2/models/M/stats", kGet},
+    {"/openapi.json", kGet},
+});
 
 // It reads from the end, since tritonclient leaves the slashes in a name as they are.
 Route ParseRoute(std::string_view path) {
@@ -73,24 +86,40 @@ class Router {
 
   PendingCall operator()(HttpRequest request, Respond respond) const {
     const Route route = ParseRoute(request.path);
-    if (request.method == kPost && !IsForeign(request)) {
-      if (route.pattern == "/v2/models/M/infer") {
-        return Infer<OpenInferenceBody>(route, std::move(request), std::move(respond));
-      }
-      if (route.pattern == "/v2/models/M/call") {
-        return Infer<PlainBody>(route, std::move(request), std::move(respond));
-      }
-      if (route.pattern.starts_with("/v2/repository/models/M/")) {
-        Control(route, request, std::move(respond));
-        return {};
-      }
+    if (std::optional<HttpResponse> refusal = Refuse(route, request)) {
+      respond(*std::move(refusal)).IgnoreError();
+    } else if (route.pattern == "/v2/models/M/infer") {
+      return Infer<OpenInferenceBody>(route, std::move(request), std::move(respond));
+    } else if (route.pattern == "/v2/models/M/call") {
+      return Infer<PlainBody>(route, std::move(request), std::move(respond));
+    } else if (route.pattern.starts_with("/v2/repository/models/")) {
+      Control(route, request, std::move(respond));
+    } else {
+      absl::StatusOr<HttpResponse> answer = Answer(route, request);
+      respond(answer.ok() ? *std::move(answer) : ErrorResponse(answer.status())).IgnoreError();
     }
-    absl::StatusOr<HttpResponse> response = Answer(route, request);
-    respond(response.ok() ? *std::move(response) : ErrorResponse(response.status())).IgnoreError();
     return {};
   }
 
  private:
+  std::optional<HttpResponse> Refuse(const Route& route, const HttpRequest& request) const {
+    const auto* known =
+        std::ranges::find(kMethods, route.pattern, [](auto it) { return it.first; });
+    if (known == kMethods.end()) {
+      return ErrorResponse(404, absl::StrCat("there is nothing at ", Quote(request.path),
+                                             "; /openapi.json lists the routes"));
+    }
+    if (request.method != known->second) {
+      const std::string_view allowed = known->second == kPost ? "POST" : "GET";
+      HttpResponse refusal = ErrorResponse(405, absl::StrCat("only ", allowed, " is served here"));
+      refusal.allowed_method = allowed;
+      return refusal;
+    }
+    if (request.method == kGet || !IsForeign(request)) return std::nullopt;
+    return ErrorResponse(403, absl::StrCat("a web page may not post to this server, and the ",
+                                           "Origin is ", Quote(request.origin)));
+  }
+
   // A browser names the page that sends a POST. On a loopback port the page's own name must be a
   // local one too, since anyone can point a name of theirs at 127.0.0.1.
   bool IsForeign(const HttpRequest& request) const {
@@ -156,7 +185,6 @@ class Router {
       respond(status.ok() ? HttpResponse{.body = "{}"} : ErrorResponse(status)).IgnoreError();
     };
     if (route.pattern.ends_with("/unload")) return api_.UnloadModel(route.model, std::move(done));
-    if (!route.pattern.ends_with("/load")) return done(NoRoute(request));
     std::vector<std::string> parameters;  // The first is enough to refuse them.
     const absl::Status read = ReadFields(request, [&](std::string_view key, JsonValue value) {
       if (key != "parameters") return JsonReader::Skip(value);
@@ -169,16 +197,6 @@ class Router {
   }
 
   absl::StatusOr<HttpResponse> Answer(const Route& route, HttpRequest& request) const {
-    if (request.method != (route.TakesPost() ? kPost : kGet)) {
-      const std::string_view allowed = route.TakesPost() ? "POST" : "GET";
-      HttpResponse refusal = ErrorResponse(405, absl::StrCat("only ", allowed, " is served here"));
-      refusal.allowed_method = allowed;
-      return refusal;
-    }
-    if (request.method == kPost && IsForeign(request)) {
-      return absl::PermissionDeniedError(absl::StrCat(
-          "a web page may not post to this server, and the Origin is ", Quote(request.origin)));
-    }
     const std::string& path = route.pattern;
     if (path == "/v2") return WithBody(ServerMetadataJson());
     if (path == "/v2/health/live") return YesOrNo("live", api_.IsLive());
@@ -196,7 +214,6 @@ class Router {
       ASSIGN_OR_RETURN(const auto models, api_.GetStatistics(route.model, version));
       return WithBody(StatisticsJson(models));
     }
-    if (path != "/v2/models/M/ready" && path != "/v2/models/M/example") return NoRoute(request);
     ASSIGN_OR_RETURN(const ServableHandle model, api_.FindReady(route.model, version));
     if (path.ends_with("/example")) return WithBody(ExampleBody(model->servable->signature()));
     return WithBody(absl::StrCat(R"({"name":)", JsonString(route.model), R"(,"ready":true})"));
@@ -220,11 +237,6 @@ class Router {
       if (model != nullptr && model->config.version == listed.version) models.push_back(model);
     }
     return models;
-  }
-
-  static absl::Status NoRoute(const HttpRequest& request) {
-    return absl::NotFoundError(absl::StrCat("there is nothing at ", Quote(request.path),
-                                            "; /openapi.json lists the routes"));
   }
 
   Api& api_;

@@ -8,6 +8,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 
 #include "config/text.h"
 #include "server/http/compression.h"
@@ -119,8 +120,11 @@ HttpRequest RequestParser::Take() {
   http::request<http::string_body>& message = state_->parser.get();
   const bool gets = message.method() == http::verb::get || message.method() == http::verb::head;
   const HttpRequest::Method otherwise = message.method() == http::verb::post ? kPost : kOther;
-  std::pair<std::string, std::string> target =
-      absl::StrSplit(std::string_view(message.target()), absl::MaxSplits('?', 1));
+  std::string_view local = message.target();
+  if (absl::ConsumePrefix(&local, "http://") || absl::ConsumePrefix(&local, "https://")) {
+    local.remove_prefix(std::min(local.find('/'), local.size()));  // As some proxies send it.
+  }
+  std::pair<std::string, std::string> target = absl::StrSplit(local, absl::MaxSplits('?', 1));
   return {gets ? kGet : otherwise,
           std::move(target.first),
           std::move(target.second),

@@ -110,9 +110,9 @@ def test_json_keeps_every_bit_of_every_dtype(server):
     reply[-2] = np.array(reply[-2], "f4").tolist()
     assert (status, reply) == (200, [pair[::-1] for pair in pairs])
 
-    pairs[-2:] = [["NaN", "Infinity"], ["-Infinity", -0.0]]
+    pairs[-2:] = [[math.nan, "Infinity"], [-math.inf, "NaN"]]
     reply = server.fetch("/v2/models/Typed/call", [pairs])[1]
-    assert reply[-2:] == [["Infinity", "NaN"], [0, "-Infinity"]]
+    assert reply[-2:] == [["Infinity", "NaN"], ["NaN", "-Infinity"]]
 
     call = eager(EveryDtype).call(3)
     as_lists = pytree.tree_map(torch.Tensor.tolist, list(call.args))
@@ -127,7 +127,7 @@ def test_json_keeps_every_bit_of_every_dtype(server):
         ({"data": X.T.tolist()}, "is nested as [500, 2], but its shape is [2, 500]"),
         ({"data": [[1] * 499, [1] * 501]}, "ragged"),
         ({"data": [1e39] * 1000}, "value 0 is 1e+39, but float32 takes numbers in its range"),
-        ({"data": [1, math.nan] * 500}, 'value 1 is NaN, but float32 takes numbers'),
+        ({"data": [1, "nan"] * 500}, 'value 1 is "nan", but float32 takes numbers'),
         ({"datatype": "FP64"}, "is float64, but the model takes float32"),
         ({"datatype": "BYTES", "data": ["a"] * 1000}, "is bytes, but the model takes float32"),
         ({"shape": [2, -500]}, "whole numbers of 0 or more"),
@@ -151,7 +151,9 @@ def test_a_bad_tensor_is_refused_by_name(server, changes, error):
         ("/v2/models/Mlpp/infer", {"inputs": []}, {}, 404, 'no model "Mlpp"'),
         ("/v2/models/Mlp/versions/x/call", {}, {}, 404, 'no version "x"'),
         ("/v2/models/%ff%0a/ready", None, {}, 404, r'"\xff\n"'),
-        ("/v1/models", None, {}, 404, "/openapi.json lists the routes"),
+        ("http://a.test/v2/models/Mlpp", None, {}, 404, 'no model "Mlpp"'),
+        ("/v2/models/Mlp/call?sequence_end=soon", {}, {}, 400, "must be true or false"),
+        ("/v1/models/Mlp:predict", {}, {}, 404, "/openapi.json lists the routes"),
         ("/v2/models/Mlp/infer", None, {}, 405, "only POST"),
         ("/v2/repository/models/Mlp/unload", b"", {}, 403, "--model-control"),
         ("/v2/models/Mlp/infer", {"input_0": [[1]]}, {}, 400, "post to /call"),

@@ -1,6 +1,7 @@
 """HTTP's connections: their reuse, their share of the limits, and clients that misbehave."""
 
 import contextlib
+import gzip
 import json
 import signal
 import socket
@@ -184,6 +185,19 @@ def test_replies_that_are_not_read_take_bounded_memory(serve):
         server.assert_matches_eager(Widening, rows=(1,))
         assert server.fetch("/v2/models/Widening/call", [torch.ones(1).tolist()])[0] == 200
     assert_holds_nothing(server)
+
+
+def test_a_long_sequence_id_is_not_kept(busy):
+    held = busy()
+    x = {"name": "input_0", "datatype": "FP32", "shape": [1, 4], "data": FOUR[0]}
+    body = json.dumps({"inputs": [x], "parameters": {"sequence_id": "x" * 20_000_000}})
+    request = http_post(
+        "/v2/models/Gated/infer", gzip.compress(body.encode()), Content_Encoding="gzip"
+    )
+    with memory_cap(held.server, 300), silent_connections(held.server.http_address, 20) as clients:
+        for client in clients:
+            client.sendall(request)
+        held.wait_for(20, "queue_depth")
 
 
 def test_open_connections_take_no_threads(serve):

@@ -21,6 +21,7 @@ def test_parameters_are_not_inputs():
 
 def test_the_table_gives_each_fact_and_its_source():
     table = re.sub(r" \(rounding of up to .*\)", "", run("inspect", package(basic.Mlp)).stdout)
+    url = f"http://127.0.0.1:8000/v2/models/{package(basic.Mlp).stem}"
     assert table.splitlines() == [
         "INPUT    DTYPE    SHAPE         SOURCES",
         "input_0  float32  [batch, 500]  name: call spec, dtype: wrapper, shape: wrapper",
@@ -36,6 +37,9 @@ def test_the_table_gives_each_fact_and_its_source():
         "batching: requests are merged up to 64 rows: no difference found beside other rows, "
         "at other positions or in batches of 1, 3, 64",
         "accepted: batch of 1 or more, by filling and splitting",
+        "",
+        "Serve it with --http-port 8000, and try:",
+        f"curl -s {url}/example | curl -s {url}/call -d @-",
     ]
 
 

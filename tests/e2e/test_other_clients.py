@@ -17,8 +17,7 @@ from tests.models.sequences import Listener
 
 pytestmark = [pytest.mark.slow, pytest.mark.clients]
 CLIENTS = Path(__file__).with_name("clients")
-# Its random floats are random bits, and it writes a NaN among them bare, which is not JSON.
-JSON = "--input-tensor-format json --output-tensor-format json --input-data zero"
+JSON = "--input-tensor-format json --output-tensor-format json"
 SEQUENCES = "-m Listener --shape x:1,3 --sequence-length 5 --concurrency-range 4"
 
 

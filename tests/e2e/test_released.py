@@ -21,11 +21,12 @@ RELEASED = ROOT / "tests/released"
     "file", sorted(RELEASED.glob("*/offered.txt")), ids=lambda f: f.parent.name
 )
 def test_all_that_was_offered_still_is(file):
-    # It stood for a setting that was never sent, and has since got Triton's own type.
-    unread = (
-        "field inference.ModelConfig.model_repository_agents = 23 LABEL_OPTIONAL .inference.Unread"
-    )
-    assert set(file.read_text().splitlines()) - offered() <= {unread}
+    # Each stood for a setting that was never sent, and has since got Triton's own type.
+    unread = {
+        f"field inference.ModelConfig.{field} LABEL_OPTIONAL .inference.Unread"
+        for field in ("model_repository_agents = 23", "sequence_batching = 13")
+    }
+    assert set(file.read_text().splitlines()) - offered() <= unread
 
 
 def test_metadata_of_format_1_is_read_whole():

@@ -31,7 +31,7 @@ from tests.e2e.raw_client import http_post, silent_connections
 from tests.e2e.tritonclient_input import floats
 from tests.models import case as cases
 from tests.models.basic import Mlp
-from tests.models.case import expected, operator_library, package
+from tests.models.case import eager, expected, operator_library, package
 from tests.models.faults import Fault
 from tests.models.kinds import Decoder
 from tests.models.merging import Counter
@@ -88,6 +88,8 @@ def test_sequences_keep_their_own_state_and_share_batches(serve):
     signature = model.signature()
     assert signature.has_state
     assert [t.name for t in (*signature.inputs, *signature.outputs)] == ["x", "y"]
+
+    eager(Listener)  # It seeds torch's generator, which the threads below draw from.
 
     def one_sequence(_):
         with model.sequence() as step:
@@ -154,7 +156,7 @@ def test_a_failed_step_and_a_dead_worker_leave_the_state_as_it_was(serve):
         "does not fit its"
         in server.fetch("/v2/models/FragileSum/call?sequence_id=a", [[[1] * 4] * 2])[1]["error"]
     )
-    assert add(server, "a", 5, "start") == 5
+    assert add(server, "a", 5, "start=true") == 5
     assert add(server, "b", Fault.EXCEPTION.value, "start").startswith("400")
     assert "never started" in add(server, "b")
 
@@ -245,6 +247,8 @@ def test_a_triton_config_fills_in_controls_and_state(tmp_path, transport):
                 step()
             with pytest.raises(triton.InferenceServerException, match="must be a whole number"):
                 step("text", sequence_start=True)
+        with server.model("sum").sequence() as own_step:
+            assert own_step(np.ones((1, 2), "f4"))[0].tolist() == [[11, 21]]
         config = server.fetch("/v2/models/sum/config")[1]
         assert [tensor["name"] for tensor in config["input"]] == ["INPUT__0"]
         assert config["sequence_batching"]["max_sequence_idle_microseconds"] == 90_000_000

@@ -317,11 +317,11 @@ def test_binary_classes_have_the_same_bytes(clients):
 
 
 def test_numbers_that_are_not_finite_are_quoted_by_us_and_bare_from_triton(addresses):
-    for address, taken, refusal in zip(addresses, (QUOTED, BARE), (400, 500), strict=True):
-        status, body = fetch(address, *typed("FP32", taken))
+    for address, sent, for_quoted in zip(addresses, (QUOTED, BARE), (200, 500), strict=True):
+        status, body = fetch(address, *typed("FP32", BARE))
         assert status == 200
-        assert json.dumps(taken[::-1], separators=(",", ":")).encode() in body
-        assert fetch(address, *typed("FP32", BARE if taken is QUOTED else QUOTED))[0] == refusal
+        assert json.dumps(sent[::-1], separators=(",", ":")).encode() in body
+        assert fetch(address, *typed("FP32", QUOTED))[0] == for_quoted
 
 
 def test_sequences_that_take_turns_get_the_same_sums_and_controls(clients):

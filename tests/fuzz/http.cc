@@ -1,4 +1,5 @@
 #include <absl/log/check.h>
+#include <absl/strings/str_replace.h>
 #include <nlohmann/json.hpp>
 
 #include "server/http/compression.h"
@@ -24,12 +25,14 @@ Signature MakeSignature() {
           .outputs = {"output", tensors}};
 }
 
-// What is accepted must be JSON to another parser too, and must come back as it went.
+// What is accepted must be JSON to another parser too, but for a bare NaN or Infinity, and must
+// come back as it went.
 bool Echo(HttpRequest request, bool plain) {
   static const Signature kSignature = MakeSignature();
   static const auto kAccount = std::make_shared<Account>(kLimits, nullptr);
   const bool is_json =
-      !request.json_length.empty() || request.body.empty() || nlohmann::json::accept(request.body);
+      !request.json_length.empty() || request.body.empty() ||
+      nlohmann::json::accept(absl::StrReplaceAll(request.body, {{"NaN", "0"}, {"Infinity", "0"}}));
   PlainBody plain_body;
   OpenInferenceBody body;
   InferCall call;

@@ -34,6 +34,7 @@ add_executable(unit_tests
   runtime/probing/merging_test.cc
   runtime/probing/warm_up_sizes_test.cc
   runtime/serving/sequence_model_test.cc
+  runtime/serving/sequence_table_test.cc
   runtime/signature/formula_test.cc
   runtime/signature/inputs_test.cc
   runtime/signature/naming_test.cc
@@ -52,4 +53,8 @@ add_executable(unit_tests
   server/net/listener_test.cc
   server/text_test.cc)
 target_link_libraries(unit_tests PRIVATE aotiserve_grpc aotiserve_http GTest::gmock)
+target_compile_options(unit_tests PRIVATE -O0)  # They take far longer to optimise than to run.
+if(TARGET aotiserve_headers)
+  target_precompile_headers(unit_tests PRIVATE ${AOTISERVE_COMMON_HEADERS} <gmock/gmock.h>)
+endif()
 add_test(NAME unit_tests COMMAND unit_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

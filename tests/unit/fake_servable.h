@@ -37,6 +37,7 @@ class Backstage {
 
   std::atomic<Health> health = Health::kServing;
   std::atomic<std::thread::id> destroyed_on;
+  std::vector<Ticket> cancelled;  // Only for tests that cancel on one thread.
 
  private:
   friend class FakeServable;
@@ -84,7 +85,9 @@ class FakeServable final : public Servable {
 
   void Cancel(Ticket ticket) override {
     std::optional<Request> request = backstage_ ? backstage_->Take(ticket) : std::nullopt;
-    if (request) std::move(request->done)(absl::CancelledError("its caller has left"));
+    if (!request) return;
+    backstage_->cancelled.push_back(ticket);
+    std::move(request->done)(absl::CancelledError("its caller has left"));
   }
 
   void Drain() override {

@@ -32,7 +32,7 @@ class SequenceModelTest : public testing::Test {
     model = MakeDelay(backstage, config, tasks.dispatch());
   }
 
-  Ticket Send(double x, SequenceStep step, CallerId caller = 0, Urgency urgency = {}) {
+  Ticket Send(double x, SequenceStep step, Urgency urgency = {}) {
     return model.servable->Submit(
         {Rows(1, 1, x),
          MonotonicNow(),
@@ -42,7 +42,7 @@ class SequenceModelTest : public testing::Test {
            replies.push_back(result.ok() ? std::to_string(static_cast<int>(result->at(0).At(0)))
                                          : Outcome(result));
          }),
-         caller,
+         0,
          std::move(step)});
   }
 
@@ -77,20 +77,10 @@ TEST_F(SequenceModelTest, DoesNotAdvanceForAStepThatIsLateOrWhoseReplyCannotBeSe
   Send(2, {"a"});
   Send(3, {"a", true});
   Send(4, {"a", false, true, lost});
-  Send(5, {"a"}, 0, {.deadline = MonotonicNow() - absl::Seconds(1)});
+  Send(5, {"a"}, {.deadline = MonotonicNow() - absl::Seconds(1)});
   Send(6, {"a"});
   EXPECT_THAT(replies,
               ElementsAre("0", HasSubstr("never started"), "0", "3", StartsWith("DEADLINE"), "3"));
-}
-
-TEST_F(SequenceModelTest, TakesRoomFromTheCallerWhoHasTheMost) {
-  Load(nullptr, {.max_count = 3});
-  for (const char* id : {"a", "b", "c", "d"}) Send(1, {id, true}, /*caller=*/1);
-  Send(2, {"a"}, 1);
-  for (const char* id : {"e", "f"}) Send(1, {id, true}, /*caller=*/2);
-  for (const char* id : {"a", "b"}) Send(3, {id}, 1);
-  EXPECT_THAT(replies, ElementsAre("0", "0", "0", HasSubstr("max_count"), "1", "0",
-                                   HasSubstr("max_count"), "2", HasSubstr("dropped to make room")));
 }
 
 TEST_F(SequenceModelTest, DoesNotExpireASequenceWhileAStepOfItRuns) {

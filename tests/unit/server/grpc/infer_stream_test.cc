@@ -102,6 +102,13 @@ class InferStreamTest : public testing::Test {
   std::optional<FakeCall> call{std::in_place, api};
 };
 
+TEST_F(InferStreamTest, CancelsItsNewestRequestFirst) {
+  for (const int id : {0, 1, 2}) call->Send(id);
+  call->Cancel();
+  call.reset();
+  EXPECT_THAT(model.cancelled, testing::ElementsAre(2, 1, 0));
+}
+
 TEST_F(InferStreamTest, RepliesInTheOrderOfTheRequestsAndGoesOnAfterAnError) {
   call->Send(0);
   call->Send(1, "other");

@@ -51,7 +51,7 @@ TEST(HttpPort, AnswersInOrderFromAnyThreadWhileOtherClientsLeave) {
     return PendingCall();
   };
   const auto port = HttpPort::Open(
-      std::make_shared<HttpService>(loop, Limits(), absl::ZeroDuration(), account, echo),
+      std::make_shared<HttpService>(loop, loop, Limits(), absl::ZeroDuration(), account, echo),
       {"127.0.0.1", 0, /*max_connections=*/100, /*descriptor_share=*/0.5});
   std::vector<std::jthread> clients;
   for (const bool stays : {true, false, true, false}) {
