@@ -130,8 +130,9 @@ void HttpConnection::Handle(Arrival arrival, bool on_slow_loop) {
   }
   size_t json_length = 0;  // Raw tensors take no time.
   if (!absl::SimpleAtoi(request.json_length, &json_length)) json_length = request.body.size();
-  if (std::min(json_length, request.body.size()) > most)
+  if (std::min(json_length, request.body.size()) > most) {
     return HandleOnSlowLoop(std::move(arrival));
+  }
 
   const PendingCall pending = service_->handler(std::move(request), std::move(respond));
   {

@@ -62,8 +62,9 @@ bool ReadNumber(JsonValue& value, T& element) {
 std::string DescribeValues(DType dtype) {
   if (IsText(dtype)) return "strings";
   if (dtype == DType::kBool) return "true or false";
-  if (IsFloat(dtype))
+  if (IsFloat(dtype)) {
     return R"(numbers in its range, and the strings "NaN", "Infinity" and "-Infinity")";
+  }
   const uint64_t most = dtype == DType::kUInt64 ? UINT64_MAX : LimitsOf(dtype).max;
   return absl::StrCat("whole numbers from ", LimitsOf(dtype).min, " to ", most,
                       ", with no point or exponent");
@@ -100,8 +101,9 @@ class TensorReader {
       JsonValue value;
       if (const auto error = item.get(value)) return Malformed(error);
       const bool is_list = JsonReader::TypeOf(value) == JsonType::array;
-      if ((!is_first || count > 0) && is_list != (axis + 1 < shape_.size()))
+      if ((!is_first || count > 0) && is_list != (axis + 1 < shape_.size())) {
         return Ragged(axis + 1);
+      }
       if (is_list) {
         RETURN_IF_ERROR(ReadList(value, axis + 1, append));
       } else if (const std::string_view token = value.raw_json_token(); append(value, bytes_)) {
@@ -207,8 +209,9 @@ absl::StatusOr<Parameter> JsonReader::ReadParameter(JsonValue value) {
 // The parser would pass over a value without checking it.
 absl::Status JsonReader::Skip(JsonValue value) {
   const JsonType type = TypeOf(value);
-  if (type == JsonType::array)
+  if (type == JsonType::array) {
     return ReadList(value, "", [](JsonValue item) { return Skip(item); });
+  }
   if (type == JsonType::object) {
     return ReadObject(value, "", [](std::string_view, JsonValue inner) { return Skip(inner); });
   }

@@ -101,8 +101,9 @@ class OpenInferenceBody::Decoder {
     if (key != "parameters") return JsonReader::Skip(value);
     return ReadParameters(value,
                           [&](std::string_view name, const Parameter& given) -> absl::Status {
-                            if (name != "binary_data_output")
+                            if (name != "binary_data_output") {
                               return ApplyRequestParameter(name, given, call_);
+                            }
                             ASSIGN_OR_RETURN(body_.binary_by_default_, AsFlag(name, given));
                             return absl::OkStatus();
                           });
