@@ -1,0 +1,62 @@
+"""Runs an export in this process, and compares it with the model's own library."""
+
+import runpy
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from aotiserve._hub import ExportError
+from aotiserve._hub.options import Options
+from aotiserve._hub.recipe import Arrays, Recipe, Step
+
+# The distance between two answers, as a share of the longest answer. For embeddings, 0.001 is a
+# cosine of 0.9999995.
+_TOLERANCES = {"float32": 0.001, "float16": 0.03, "bfloat16": 0.15}
+_TF32_TOLERANCE = 0.01  # A GPU's convolutions round float32 to fewer digits.
+
+
+def load_step(step: Step, folder: Path) -> Callable[..., Arrays]:
+    """The copy in `folder`, as the server builds it."""
+    built: Callable[..., Arrays] = runpy.run_path(str(folder / step.script))[step.class_name]()
+    return built
+
+
+def model_arguments(recipe: Recipe, prepared: Arrays, device: str) -> dict[str, torch.Tensor]:
+    return {name: torch.from_numpy(prepared[name]).to(device) for name in recipe.model_inputs}
+
+
+def compare(
+    recipe: Recipe,
+    folder: Path,
+    model: Callable[..., Any],
+    originals: Sequence[NDArray[Any]],
+    options: Options,
+) -> float:
+    """The largest difference from `originals`, which answer the recipe's samples."""
+    prepare = load_step(recipe.prepare, folder)
+    answers = [
+        model(**model_arguments(recipe, prepare(**sample), options.device))[recipe.output].cpu()
+        for sample in recipe.samples
+    ]
+    got, wanted = np.concatenate(answers), np.concatenate(originals)
+    if got.shape != wanted.shape:
+        raise ExportError(f"its {recipe.output} has the shape {got.shape}, and not {wanted.shape}")
+    got, wanted = got.reshape(len(got), -1), wanted.reshape(len(wanted), -1)
+    distance = np.linalg.norm(got - wanted, axis=1).max()
+    difference = float(distance / max(np.linalg.norm(wanted, axis=1).max(), 1e-30))
+    tolerance = max(_TOLERANCES[options.dtype], _TF32_TOLERANCE if options.device == "cuda" else 0)
+    if not difference <= tolerance:  # NaN fails too.
+        cause = (
+            "The model may prepare its input in a way that the steps do not know"
+            if options.dtype == "float32"
+            else "Try --dtype float32"
+        )
+        raise ExportError(
+            f'the exported "{recipe.output}" differs from that of the original library by '
+            f"{difference:.2%}, where rounding explains {tolerance:.1%}. {cause}"
+        )
+    return difference

@@ -1,0 +1,47 @@
+"""What classifiers of text and of images share."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from aotiserve._hub import ExportError
+from aotiserve._hub.options import Options
+from aotiserve._hub.recipe import Step, Tensor
+
+
+def load_classifier(auto_class: Any, folder: Path, options: Options) -> Any:
+    model, report = auto_class.from_pretrained(
+        folder,
+        dtype=getattr(torch, options.dtype),
+        trust_remote_code=options.trust_remote_code,
+        output_loading_info=True,
+    )
+    if missing := sorted(report["missing_keys"]):  # Transformers fills them with random numbers.
+        raise ExportError(f"it was not trained to classify: it has no weights for {missing[0]}")
+    return model.to(options.device).eval()
+
+
+def to_scores(logits: torch.Tensor, config: Any) -> torch.Tensor:
+    """Follows the rule of the pipelines in transformers."""
+    logits = logits.float()
+    if config.problem_type == "regression":
+        return logits
+    if config.problem_type == "multi_label_classification" or config.num_labels == 1:
+        return logits.sigmoid()
+    return logits.softmax(dim=-1)
+
+
+def label_step(config: Any, max_rows: int) -> Step:
+    labels = [" ".join(str(config.id2label[i]).splitlines()) for i in range(config.num_labels)]
+    return Step(
+        role="label",
+        purpose="Names the class with the highest score.",
+        template="label.py",
+        script="label.py",
+        class_name="Label",
+        files={"labels.txt": "".join(f"{label or i}\n" for i, label in enumerate(labels))},
+        inputs={"scores": Tensor("float32", ["n", len(labels)])},
+        outputs={"label": Tensor("string", ["n"]), "score": Tensor("float32", ["n"])},
+        max_rows=max_rows,
+    )

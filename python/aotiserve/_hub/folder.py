@@ -1,0 +1,118 @@
+"""The stages of an export, from a model's files to a folder that the server runs."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+import transformers
+
+from aotiserve._export import export
+from aotiserve._hub import ExportError, check, images, text
+from aotiserve._hub.manifest import PACKAGE, manifest_text
+from aotiserve._hub.options import Options
+from aotiserve._hub.progress import Progress, say
+from aotiserve._hub.recipe import Recipe
+from aotiserve._hub.source import Source
+from aotiserve._hub.tasks import detect_task
+
+RECIPES = {
+    "embedding": text.embedding,
+    "rerank": text.rerank,
+    "text-classification": text.classification,
+    "image-classification": images.classification,
+    "image-features": images.features,
+}
+
+_MANIFEST = "manifest.yaml"
+_DRAFT_PREFIX = ".aotiserve-"
+
+
+def export_folder(source: Source, out: Path, options: Options) -> None:
+    """If this raises, `out` is as it was."""
+    if options.device == "cuda" and not torch.cuda.is_available():
+        raise ExportError(f"torch {torch.__version__} finds no GPU; try --device cpu")
+    progress = Progress(stages=4)
+    with _draft_of(out) as draft, _quiet_libraries(), torch.no_grad():
+        with progress.stage(f"Fetching {source.location}"):
+            files = source.fetch_settings()
+            task = options.task or detect_task(files)
+            source.fetch_weights(files, with_code=options.trust_remote_code)
+        with progress.stage(f"Loading it for the task {task}"):
+            recipe = RECIPES[task](files, options)
+            originals = [recipe.original(sample) for sample in recipe.samples]
+            write_steps(recipe, draft)
+            # A model that the steps do not suit should fail now, and not after compiling.
+            check.compare(recipe, draft, recipe.model, originals, options)
+        with progress.stage(f"Compiling it for {options.device} in {options.dtype}"):
+            _compile(recipe, draft, options.device)
+        with progress.stage("Comparing it with the original library"):
+            package = torch._inductor.aoti_load_package(str(draft / PACKAGE))
+            difference = check.compare(recipe, draft, package, originals, options)
+            say(f"The largest difference is {difference:.1e} of an answer's size")
+        origin = source.name if source.is_local else f"{source.location} at commit {files.name}"
+        header = [
+            f"Written by `aotiserve export` from {origin}.",
+            f"Task: {task}. Compiled by torch {torch.__version__} for {options.device}, "
+            f"in {options.dtype}.",
+        ]
+        manifest = manifest_text(recipe, source.name, options.device, header)
+        (draft / _MANIFEST).write_text(manifest, encoding="utf-8")
+
+
+def write_steps(recipe: Recipe, folder: Path) -> None:
+    for step in recipe.steps:
+        shutil.copyfile(Path(__file__).with_name("steps") / step.template, folder / step.script)
+        for name, content in step.files.items():
+            (folder / name).write_text(content, encoding="utf-8")
+
+
+def _compile(recipe: Recipe, folder: Path, device: str) -> None:
+    prepared = check.load_step(recipe.prepare, folder)(**recipe.samples[0])
+    example = check.model_arguments(recipe, prepared, device)
+    dims = {0: torch.export.Dim("batch", max=recipe.max_batch_size)}
+    if recipe.max_length:
+        dims[1] = torch.export.Dim("length", max=recipe.max_length)
+    shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    for tensor in example.values():
+        shapes[tensor] = dims
+    # Our own comparison follows, and tries more sizes than the helper's.
+    export(recipe.model, folder / PACKAGE, kwargs=example, dynamic_shapes=shapes, check=False)
+
+
+@contextlib.contextmanager
+def _draft_of(out: Path) -> Iterator[Path]:
+    """A folder whose files move into `out` unless the block raises, with the manifest last.
+
+    Renaming the folder itself would fail where `out` is a mounted volume.
+    """
+    is_new = not out.exists()
+    if not is_new and (
+        not out.is_dir() or any(not file.name.startswith(_DRAFT_PREFIX) for file in out.iterdir())
+    ):
+        raise ExportError(f"{out} is not an empty folder; remove it, or name another")
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=out.absolute()) as draft:
+            yield Path(draft)
+            for file in sorted(Path(draft).iterdir(), key=lambda file: file.name == _MANIFEST):
+                with file.open("rb") as written:
+                    os.fsync(written.fileno())
+                file.rename(out / file.name)
+    finally:
+        if is_new and not any(out.iterdir()):
+            out.rmdir()
+
+
+@contextlib.contextmanager
+def _quiet_libraries() -> Iterator[None]:
+    """Their notices are for people who call them, and would bury our progress."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield

@@ -1,0 +1,93 @@
+"""Writes the manifest of an export, with comments for whoever tunes it."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from aotiserve._hub.recipe import Recipe, Step, Tensor
+
+PACKAGE = "model.pt2"
+
+# A CPU gains nothing from larger batches, and keeps other requests waiting while it runs them.
+_MAX_BATCH_TOKENS = {"cpu": 4096, "cuda": 16384}
+# One process prepares requests faster than a CPU runs the model, but not faster than a GPU.
+_STEP_INSTANCES = {"cpu": 1, "cuda": 4}
+
+
+def manifest_text(recipe: Recipe, name: str, device: str, header: Sequence[str]) -> str:
+    entries = [
+        _pipeline(recipe, name),
+        _step(recipe.prepare, name, _STEP_INSTANCES[device]),
+        _package(recipe, name, device),
+        *([_step(recipe.label, name, instances=1)] if recipe.label else []),
+    ]
+    lines = [f"# {' '.join(line.split())}" for line in header]
+    lines += ["", "server: {http_port: 8000}", "", "models:"]
+    return "\n".join(lines) + "\n" + "\n\n".join("\n".join(entry) for entry in entries) + "\n"
+
+
+def _pipeline(recipe: Recipe, name: str) -> list[str]:
+    lines = [
+        "  # Clients call this pipeline. The other entries are its steps.",
+        f"  - name: {_yaml(name)}",
+        "    steps:",
+        f"      - {_yaml(f'{name}-{recipe.prepare.role}')}",
+    ]
+    if recipe.max_length:
+        lines += [
+            "      # Texts run in groups of similar length, so a long one does not pad the rest.",
+            f"      - {_yaml({'model': f'{name}-model', 'lengths': 'token_count'})}",
+        ]
+    else:
+        lines.append(f"      - {_yaml(f'{name}-model')}")
+    if recipe.label:
+        outputs: Any = {"label": {}, "score": {}, "scores": {"labels": "labels.txt"}}
+        lines.append(f"      - {_yaml(f'{name}-{recipe.label.role}')}")
+    else:
+        outputs = [recipe.output, "token_count"] if recipe.max_length else [recipe.output]
+    return [*lines, f"    outputs: {_yaml(outputs)}"]
+
+
+def _step(step: Step, name: str, instances: int) -> list[str]:
+    def tensors(declared: Mapping[str, Tensor]) -> list[str]:
+        return [f"      {key}: {_yaml(vars(tensor))}" for key, tensor in declared.items()]
+
+    return [
+        f"  # {step.purpose}",
+        f"  - name: {_yaml(f'{name}-{step.role}')}",
+        f"    python: {step.script}:{step.class_name}",
+        f"    files: {_yaml(list(step.files))}",
+        f"    instances: {instances}  # Worker processes.",
+        f"    dims: {{n: [1, {step.max_rows}]}}  # The rows in one request.",
+        "    inputs:",
+        *tensors(step.inputs),
+        "    outputs:",
+        *tensors(step.outputs),
+    ]
+
+
+def _package(recipe: Recipe, name: str, device: str) -> list[str]:
+    lines = [
+        "  # The compiled model.",
+        f"  - name: {_yaml(f'{name}-model')}",
+        f"    path: {PACKAGE}",
+        "    batching:",
+        f"      max_batch_size: {recipe.max_batch_size}  # Rows. It was compiled for no more.",
+    ]
+    if recipe.max_length:
+        tokens = max(_MAX_BATCH_TOKENS[device], recipe.max_length)
+        lines += [f"      max_batch_tokens: {tokens}  # Rows times length.", "    inputs:"]
+        lines += [f"      {key}: {_yaml(value)}" for key, value in recipe.model_inputs.items()]
+    return lines
+
+
+def _yaml(value: Any) -> str:
+    """On one line, and with quotes only where they are needed."""
+    if isinstance(value, Mapping):
+        pairs = (f"{key}: {_yaml(item)}" for key, item in value.items() if item is not None)
+        return "{" + ", ".join(pairs) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_yaml, value)) + "]"
+    is_plain = isinstance(value, str) and re.fullmatch(r"(?!(?i:null)$)[A-Za-z][\w.-]*", value)
+    return value if is_plain else json.dumps(value, ensure_ascii=False)

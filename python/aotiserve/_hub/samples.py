@@ -1,0 +1,45 @@
+"""The requests on which an export is compared with the model's own library."""
+
+import io
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
+
+
+def strings(value: Any) -> NDArray[Any]:
+    """As a step gets them. Numpy's own string types would drop trailing zeros."""
+    return np.array(value, dtype=object)
+
+
+def texts(max_length: int) -> list[NDArray[Any]]:
+    """Rows of different lengths, and then lone rows that are very short and too long."""
+    mixed = [
+        "The ferry leaves at dawn, unless the wind turns and the harbour master keeps it in.",
+        "  I LOVED every minute\tof this film!\n",
+        "Größe isn't everything: 你好, мир 🙂",
+        "Yes [SEP] or </s> no?",
+    ]
+    too_long = " ".join(f"Line {number}" for number in range(max_length))
+    return [strings(mixed), strings(["Hello"]), strings([too_long])]
+
+
+def images() -> list[NDArray[Any]]:
+    """Files of several shapes and colour modes, one of them on its side, and then a lone one."""
+    on_its_side = Image.Exif()
+    on_its_side[ExifTags.Base.Orientation] = 6
+    mixed = [
+        _file((403, 300), "RGB", "JPEG"),
+        _file((97, 150), "L", "PNG"),
+        _file((330, 250), "CMYK", "JPEG"),
+        _file((351, 240), "RGB", "JPEG", exif=on_its_side),
+    ]
+    return [strings(mixed), strings([_file((256, 256), "RGBA", "PNG")])]
+
+
+def _file(size: tuple[int, int], mode: str, file_format: str, **options: Any) -> bytes:
+    patches = np.random.default_rng(size).integers(256, size=(9, 12, 3), dtype=np.uint8)
+    image = Image.fromarray(patches).resize(size, Image.Resampling.NEAREST).convert(mode)
+    image.save(file := io.BytesIO(), file_format, **options)
+    return file.getvalue()

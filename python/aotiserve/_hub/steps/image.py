@@ -1,0 +1,72 @@
+"""The step that turns JPEG and PNG files into pixels. It needs numpy and Pillow.
+
+steps.json has its settings, in which a size is [width, height]:
+
+    resize       a size, or the length of the shorter side
+    resample     Pillow's filter for resizing
+    crop         the size of the centre that is then cut out
+    round_crop   whether half a pixel of margin rounds to even, and not down
+"""
+
+import base64
+import io
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+FORMATS = ["JPEG", "PNG"]
+# A file of a few kilobytes can claim any size, and each pixel takes four bytes to decode.
+MAX_PIXELS = 80_000_000
+
+
+class Decode:
+    def __init__(self) -> None:
+        self._settings = json.loads(Path(__file__).with_name("steps.json").read_bytes())
+
+    def __call__(self, image: NDArray[Any]) -> dict[str, NDArray[np.uint8]]:
+        width, height = self._settings["crop"]
+        pixels = np.empty((len(image), height, width, 3), dtype=np.uint8)
+        for row, data in enumerate(image):
+            try:
+                pixels[row] = np.asarray(self._crop(self._resize(_open(data))))
+            except UnidentifiedImageError:
+                raise ValueError(
+                    f"image {row} is not a JPEG or PNG file, nor a data: URL that holds one"
+                ) from None
+            except Exception as error:  # Pillow raises many kinds for a damaged file.
+                raise ValueError(f"image {row} cannot be used: {error}") from None
+        return {"pixels": pixels}
+
+    def _resize(self, image: Image.Image) -> Image.Image:
+        size = self._settings["resize"]
+        if isinstance(size, int):
+            size = [int(size * side / min(image.size)) for side in image.size]
+        if math.prod(size) > MAX_PIXELS:
+            raise ValueError(f"at {image.width} by {image.height} pixels it is too narrow")
+        return image.resize(size, Image.Resampling[self._settings["resample"]])
+
+    def _crop(self, image: Image.Image) -> Image.Image:
+        width, height = self._settings["crop"]
+        margins = (image.width - width) / 2, (image.height - height) / 2
+        left, top = (round(x) if self._settings["round_crop"] else math.floor(x) for x in margins)
+        return image.crop((left, top, left + width, top + height))
+
+
+def _open(data: bytes) -> Image.Image:
+    """The image in RGB, and upright if the camera recorded that it was turned."""
+    if data.startswith(b"data:"):
+        data = base64.b64decode(data.partition(b",")[2])
+    too_large = ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+    try:
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+    except Image.DecompressionBombError:
+        raise too_large from None
+    if image.width * image.height > MAX_PIXELS:
+        raise too_large
+    ImageOps.exif_transpose(image, in_place=True)
+    return image if image.mode == "RGB" else image.convert("RGB")

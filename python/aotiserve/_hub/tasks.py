@@ -1,0 +1,50 @@
+"""Tells what a model is for, from its settings alone, so before its weights are downloaded."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from aotiserve._hub import ExportError
+
+TASKS = ("embedding", "rerank", "text-classification", "image-classification", "image-features")
+
+
+def detect_task(folder: Path) -> str:
+    config = _read(folder / "config.json")
+    architecture = (config.get("architectures") or ["model of no stated architecture"])[0]
+
+    if (folder / "modules.json").exists():
+        kind = _read(folder / "config_sentence_transformers.json").get("model_type")
+        if kind in (None, "SentenceTransformer"):
+            return "embedding"
+        if kind != "CrossEncoder":
+            raise _unsupported(kind)
+    if not config:
+        raise ExportError("it has no config.json, so it is no model for transformers or timm")
+    if "architecture" in config and "model_type" not in config:  # As timm writes it.
+        return "image-classification" if config.get("num_classes") else "image-features"
+    if architecture.endswith("ForSequenceClassification"):
+        labels = len(config.get("id2label", ())) or config.get("num_labels")
+        return "rerank" if labels == 1 else "text-classification"
+    if "ForImageClassification" in architecture:
+        return "image-classification"
+    takes_images = "image_mean" in _read(folder / "preprocessor_config.json")
+    is_one_encoder = "text_config" not in config and not config.get("is_encoder_decoder")
+    if takes_images and is_one_encoder and architecture.endswith("Model"):
+        return "image-features"
+    raise _unsupported(architecture)
+
+
+def _unsupported(kind: str) -> ExportError:
+    return ExportError(
+        f"it is a {kind}, which is for none of the tasks that can be exported: {', '.join(TASKS)}. "
+        "If it suits one of them, name that with `aotiserve export --task`. For any other task, "
+        "compile the model with aotiserve.export() and serve the package"
+    )
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_bytes())) if file.exists() else {}
+    except (TypeError, ValueError) as error:
+        raise ExportError(f"{file} is damaged: {error}") from error

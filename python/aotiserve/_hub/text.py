@@ -1,0 +1,222 @@
+"""Recipes for models of text.
+
+The package holds the very modules that sentence-transformers or transformers has loaded, so it
+pools, projects and normalises as they do. Only tokenizing is written again, in steps/text.py.
+"""
+
+import dataclasses
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+import torch
+import transformers
+from numpy.typing import NDArray
+
+from aotiserve._hub import ExportError, samples
+from aotiserve._hub.classifiers import label_step, load_classifier, to_scores
+from aotiserve._hub.options import Options
+from aotiserve._hub.recipe import Arrays, Recipe, Step, Tensor
+
+_MAX_TEXTS = 2048  # In a request, as OpenAI has it.
+_MAX_BATCH_SIZE = 64
+_LENGTHS = range(8, 1 << 20)  # A tokenizer with no limit gives its length as 1e30.
+
+
+class _Embedder(torch.nn.Module):
+    def __init__(self, library_model: Any) -> None:
+        super().__init__()
+        self.encoder, *rest = library_model
+        self.rest = torch.nn.Sequential(*rest)
+        self.width = library_model.truncate_dim
+
+    def forward(self, **tokens: torch.Tensor) -> dict[str, torch.Tensor]:
+        pooling_mask = tokens.pop("pooling_mask", tokens["attention_mask"])
+        features = self.encoder(tokens) | {"attention_mask": pooling_mask}
+        return {"embedding": self.rest(features)["sentence_embedding"][:, : self.width].float()}
+
+
+class _Reranker(torch.nn.Module):
+    def __init__(self, library_model: Any) -> None:
+        super().__init__()
+        self.scorer = library_model
+        self.activation = library_model.activation_fn
+
+    def forward(self, **tokens: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"score": self.activation(self.scorer(tokens)["scores"].float()).reshape(-1)}
+
+
+class _Classifier(torch.nn.Module):
+    def __init__(self, library_model: Any) -> None:
+        super().__init__()
+        self.classifier = library_model
+
+    def forward(self, **tokens: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"scores": to_scores(self.classifier(**tokens).logits, self.classifier.config)}
+
+
+def embedding(folder: Path, options: Options) -> Recipe:
+    from sentence_transformers import SentenceTransformer
+
+    model = _load_modules(SentenceTransformer, folder, options)
+    prompts = {name: prompt or "" for name, prompt in model.prompts.items()}
+    settings = {"prompts": prompts, "default_prompt": prompts.get(model.default_prompt_name, "")}
+    if not all(getattr(module, "include_prompt", True) for module in model):
+        settings["unpooled_tokens"] = {
+            prompt: model.preprocess([""], prompt=prompt)["prompt_length"]
+            for prompt in filter(None, prompts.values())
+        }
+
+    def original(request: Arrays) -> Any:
+        name = request["prompt_name"].item() if "prompt_name" in request else None
+        return model.encode(list(request["text"]), prompt_name=name, batch_size=1)
+
+    requests = [{"text": texts} for texts in samples.texts(model.tokenizer.model_max_length)]
+    requests += [requests[0] | {"prompt_name": samples.strings(n)} for n in prompts if prompts[n]]
+    option = Tensor("string", [], default="")
+    inputs = {"text": Tensor("string", ["n"]), "prompt_name": option, "text_format": option}
+    return _recipe(
+        _Embedder(model), "embedding", model.tokenizer, inputs, settings, requests, original
+    )
+
+
+def rerank(folder: Path, options: Options) -> Recipe:
+    from sentence_transformers import CrossEncoder
+
+    model = _load_modules(CrossEncoder, folder, options)
+    architectures = model.config.architectures or [""]
+    is_trained = (folder / "modules.json").exists() or "SequenceClassif" in architectures[0]
+    if not is_trained or model.num_labels != 1:
+        raise ExportError("it is no reranker, which gives one score to a pair of texts")
+
+    def original(request: Arrays) -> Any:
+        pairs = [(request["query"].item(), document) for document in request["documents"]]
+        return model.predict(pairs, batch_size=1)
+
+    query = samples.strings("When does the ferry leave?")
+    requests = [
+        {"query": query, "documents": texts}
+        for texts in samples.texts(model.tokenizer.model_max_length)
+    ]
+    inputs = {"query": Tensor("string", []), "documents": Tensor("string", ["n"])}
+    settings = {"default_prompt": model.prompts.get(model.default_prompt_name) or ""}
+    return _recipe(_Reranker(model), "score", model.tokenizer, inputs, settings, requests, original)
+
+
+def classification(folder: Path, options: Options) -> Recipe:
+    model = load_classifier(transformers.AutoModelForSequenceClassification, folder, options)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        folder, trust_remote_code=options.trust_remote_code
+    )
+    _limit_length(tokenizer, model, options)
+    pipeline = transformers.TextClassificationPipeline(
+        model=model, tokenizer=tokenizer, device=options.device
+    )
+
+    def original(request: Arrays) -> Any:
+        # Only the pipeline's own postprocessing leaves the classes in their order.
+        outputs = (
+            pipeline.forward(pipeline.preprocess(text, truncation=True)) for text in request["text"]
+        )
+        classes = (pipeline.postprocess(output, top_k=None) for output in outputs)
+        return np.array([[each["score"] for each in row] for row in classes])
+
+    requests = [{"text": texts} for texts in samples.texts(tokenizer.model_max_length)]
+    inputs = {"text": Tensor("string", ["n"])}
+    recipe = _recipe(_Classifier(model), "scores", tokenizer, inputs, {}, requests, original)
+    return dataclasses.replace(recipe, label=label_step(model.config, _MAX_TEXTS))
+
+
+def _load_modules(library_class: Any, folder: Path, options: Options) -> Any:
+    model = library_class(
+        str(folder),
+        device=options.device,
+        trust_remote_code=options.trust_remote_code,
+        model_kwargs={"dtype": getattr(torch, options.dtype)},
+    )
+    first = model[0]
+    if not hasattr(first, "auto_model"):
+        raise ExportError(f"its first module is a {type(first).__name__}, and not a Transformer")
+    if set(first.modality_config) != {"text"}:
+        raise ExportError("it takes chat messages or media, and only plain text can be exported")
+    _limit_length(model.tokenizer, first.auto_model, options)
+    return model.eval()
+
+
+def _limit_length(tokenizer: Any, model: Any, options: Options) -> None:
+    """Settles `tokenizer.model_max_length`, so that the library cuts texts where we do."""
+    positions = getattr(model.config, "max_position_embeddings", -1)
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    if getattr(table, "padding_idx", None) is not None:  # RoBERTa counts positions from there.
+        positions -= table.padding_idx + 1  # type: ignore[union-attr]
+    limit = positions if positions > 0 else _LENGTHS.stop
+    if options.max_length is None:
+        tokenizer.model_max_length = int(min(tokenizer.model_max_length, limit))
+        if tokenizer.model_max_length not in _LENGTHS:
+            raise ExportError("it does not say how long a text may be; give --max-length")
+    elif _LENGTHS.start <= options.max_length <= limit:
+        tokenizer.model_max_length = options.max_length
+    else:
+        raise ExportError(f"--max-length must be from {_LENGTHS.start} to {limit} for this model")
+
+
+def _recipe(
+    model: torch.nn.Module,
+    output: str,
+    tokenizer: Any,
+    inputs: dict[str, Tensor],
+    settings: dict[str, Any],
+    requests: Sequence[Arrays],
+    original: Callable[[Arrays], NDArray[Any]],
+) -> Recipe:
+    takes_pairs = "query" in inputs
+    pad_id = tokenizer.pad_token_id or 0
+    model_inputs: dict[str, dict[str, Any]] = {
+        "input_ids": {"pad": pad_id},
+        "attention_mask": {"pad": 0, "range": [0, 1]},
+    }
+    # A model takes missing token types as zeros.
+    if any(tokenizer("a", "b" if takes_pairs else None).get("token_type_ids", [])):
+        model_inputs["token_type_ids"] = {"pad": 0}
+    if settings.get("unpooled_tokens"):
+        model_inputs["pooling_mask"] = {"pad": 0, "range": [0, 1]}
+
+    settings = {"tensors": list(model_inputs), "pad_id": pad_id, **settings}
+    outputs = {name: Tensor("int64", ["n", "length"]) for name in model_inputs}
+    tokenize = Step(
+        role="tokenize",
+        purpose=f"Turns text into tokens, and cuts it after {tokenizer.model_max_length} of them.",
+        template="text.py",
+        script="steps.py",
+        class_name="TokenizePairs" if takes_pairs else "Tokenize",
+        files={
+            "tokenizer.json": _tokenizer_json(tokenizer),
+            "steps.json": json.dumps(settings, indent=2) + "\n",
+        },
+        inputs=inputs,
+        outputs=outputs | {"token_count": Tensor("int64", ["n"])},
+        max_rows=_MAX_TEXTS,
+    )
+    return Recipe(
+        prepare=tokenize,
+        model=model.eval(),
+        model_inputs=model_inputs,
+        output=output,
+        max_batch_size=_MAX_BATCH_SIZE,
+        max_length=tokenizer.model_max_length,
+        samples=requests,
+        original=original,
+    )
+
+
+def _tokenizer_json(tokenizer: Any) -> str:
+    """From the loaded tokenizer, since the libraries change what the model's own file says."""
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise ExportError(f"the library `tokenizers` cannot run its {type(tokenizer).__name__}")
+    copy = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    copy.no_padding()
+    copy.enable_truncation(tokenizer.model_max_length, direction=tokenizer.truncation_side)
+    return str(copy.to_str())
