@@ -3,13 +3,22 @@
 #include <ATen/cuda/CUDAGraph.h>
 #include <absl/cleanup/cleanup.h>
 #include <c10/cuda/CUDACachingAllocator.h>
-#include <torch/version.h>
 
 #include "runtime/executor/torch/runner.h"
 
 namespace aotiserve {
+namespace {
 
 namespace allocator = c10::cuda::CUDACachingAllocator;
+
+// The allocator of torch 2.11 takes any private pool for a capture. Later ones must be told.
+void MarkCapture(auto& cache, c10::DeviceIndex device, bool begun) {
+  if constexpr (requires { cache.markCaptureBegin(device); }) {
+    begun ? cache.markCaptureBegin(device) : cache.markCaptureEnd(device);
+  }
+}
+
+}  // namespace
 
 CudaGraph::CudaGraph(c10::cuda::CUDAStream stream, c10::MempoolId_t pool)
     : stream_(stream), pool_(pool) {
@@ -23,10 +32,8 @@ CudaGraph::CudaGraph(c10::cuda::CUDAStream stream, c10::MempoolId_t pool,
     : CudaGraph(stream, pool) {
   const c10::DeviceIndex device = stream.device_index();
   const absl::Cleanup leave_pool = [&] { allocator::endAllocateToPool(device, pool); };
-#if TORCH_VERSION_MINOR >= 16
-  allocator::markCaptureBegin(device);
-  const absl::Cleanup mark_end = [&] { allocator::markCaptureEnd(device); };
-#endif
+  MarkCapture(*allocator::get(), device, true);
+  const absl::Cleanup mark_end = [&] { MarkCapture(*allocator::get(), device, false); };
   cudaGraph_t recorded = nullptr;
   const absl::Cleanup discard = [&] {
     if (recorded != nullptr) cudaGraphDestroy(recorded);
