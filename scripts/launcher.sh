@@ -19,4 +19,6 @@ for folder in "$torch"/../nvidia/*/lib "$torch/lib"; do
   LD_LIBRARY_PATH=$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 done
 export LD_LIBRARY_PATH
+# The usual backend may name CUDA's libraries, which a build such as +cpu lacks.
+[ -e "$torch/lib/libtorch_cuda.so" ] || export AOTISERVE_BACKEND="$home/libexec/torch_cpu_backend.so"
 exec "$home/libexec/$(basename "$self")" "$@"

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
 #include <filesystem>
 
 #include <absl/status/status_macros.h>
@@ -40,16 +41,20 @@ absl::StatusOr<LoadedLibrary> LoadLibrary(const ExecutorOptions& options) try {
   if (options.device.kind == Device::Kind::kCpu) return backend->load_on_cpu(options);
   if (backend->load_on_cuda != nullptr) return backend->load_on_cuda(options);
   return absl::FailedPreconditionError(
-      "it needs a CUDA GPU, and this aotiserve was built without CUDA; use a CUDA build, or export "
-      "the model on the CPU");
+      "it needs a CUDA GPU, and this aotiserve or its torch was built without CUDA; use builds for "
+      "CUDA 12 or 13, or export the model on the CPU");
 } catch (const std::exception& error) {
   return ExplainLoadError(error.what(), TorchVersion());
 }
 
 std::filesystem::path BackendFile() {
+  if (const char* chosen = std::getenv("AOTISERVE_BACKEND")) return chosen;
   return std::filesystem::read_symlink("/proc/self/exe").replace_filename("torch_backend.so");
 }
 
-std::string TorchVersion() { return AOTISERVE_TORCH; }
+std::string TorchVersion() {
+  const char* chosen = std::getenv("AOTISERVE_TORCH_VERSION");
+  return chosen != nullptr ? chosen : AOTISERVE_TORCH;
+}
 
 }  // namespace aotiserve

@@ -42,9 +42,10 @@ struct Backend {
   decltype(&LoadLibrary) load_on_cuda = nullptr;  // Null in a build without CUDA.
 };
 
+// A launcher that has found the user's torch names the module for it in AOTISERVE_BACKEND, and its
+// release in AOTISERVE_TORCH_VERSION. Otherwise they are the module beside the program, and the
+// release that it was built against: "2.16.0".
 std::filesystem::path BackendFile();
-
-// The release that this program was built against: "2.16.0".
 std::string TorchVersion();
 
 }  // namespace aotiserve

@@ -4,6 +4,7 @@
 #include <torch/csrc/inductor/aoti_runner/model_container_runner_cpu.h>
 
 #include "runtime/base/resources.h"
+#include "runtime/executor/torch/backend.h"
 #include "runtime/executor/torch/runner.h"
 
 namespace aotiserve {

@@ -9,6 +9,7 @@
 #include <torch/version.h>
 
 #include "runtime/executor/gpus.h"
+#include "runtime/executor/torch/backend.h"
 #include "runtime/executor/torch/cuda_executor.h"
 #include "runtime/executor/torch/runner.h"
 

@@ -88,12 +88,6 @@ FailureOr<uint32_t> DigestWeights(const Runner& runner) try {
 
 }  // namespace
 
-#ifdef AOTISERVE_CUDA
-extern "C" const Backend kAotiserveBackend = {LoadOnCpu, LoadOnCuda};
-#else
-extern "C" const Backend kAotiserveBackend = {LoadOnCpu};
-#endif
-
 absl::StatusOr<LoadedLibrary> Prepare(const Library& library, c10::Device device,
                                       std::shared_ptr<Runner>& runner) {
   if (!library.weights_blob.empty()) {

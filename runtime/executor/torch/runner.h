@@ -16,9 +16,6 @@ namespace aotiserve {
 // never outnumber its models.
 using Runner = torch::inductor::AOTIModelContainerRunner;
 
-absl::StatusOr<LoadedLibrary> LoadOnCpu(const ExecutorOptions& options);
-absl::StatusOr<LoadedLibrary> LoadOnCuda(const ExecutorOptions& options);
-
 // Gives `runner` the weights that are stored outside its library, and describes it. The caller adds
 // the instances, which keep `runner` alive.
 absl::StatusOr<LoadedLibrary> Prepare(const Library& library, c10::Device device,
