@@ -1,5 +1,6 @@
 # docker build -t aotiserve .                            for CUDA packages and CPU ones
 # docker build -t aotiserve:cpu --build-arg CUDA=OFF .   for CPU packages, and much smaller
+# docker build -t aotiserve:python --target python .     with Python too, for Python steps
 
 # Packages are native code, so the base needs a glibc as new as that of the machine that exports.
 ARG BASE_IMAGE=debian:13-slim
@@ -18,7 +19,7 @@ ARG CUDA=ON
 ENV XDG_CACHE_HOME=/cache MAMBA_ROOT_PREFIX=/cache/mamba
 RUN --mount=type=cache,target=/cache make image-files && mv build/image /opt/image
 
-FROM $BASE_IMAGE
+FROM $BASE_IMAGE AS server
 COPY --from=build /opt/image /opt
 # For a collector of traces behind HTTPS.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
@@ -40,3 +41,18 @@ USER 65532:65532
 EXPOSE 8001 8002
 ENTRYPOINT ["aotiserve"]
 CMD ["serve", "/models"]
+
+FROM server AS python
+USER root
+COPY deploy/step-requirements.txt /opt/python/
+RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/python \
+    && /opt/python/bin/pip install --no-cache-dir --only-binary :all: \
+        --requirement /opt/python/step-requirements.txt
+ENV PATH=/opt/python/bin:$PATH \
+    AOTISERVE_PYTHON=/opt/python/bin/python
+USER 65532:65532
+
+# The last stage is the default.
+FROM server
