@@ -6,12 +6,15 @@
 #   make test-asan | test-tsan | test-gpu | test-gpu-kit | soak
 #   make fuzz [FUZZ=request] [FUZZ_SECONDS=600]
 #   make bench [DEVICE=cuda] [BENCH='--models Mlp'] | bench-features
+#   make wheel [WHEEL_TORCH='2.14.1 2.15.0']
 #   make build | lint | format | package | gpu-kit | manifests | clean
 
 ifneq ($(filter gpu-kit test-gpu-kit,$(MAKECMDGOALS)),)
 TORCH_VERSION ?= 2.11.0
 endif
 TORCH_VERSION ?= 2.16.0
+# The wheel has backends for these, and for TORCH_VERSION. Each serves its patch releases too.
+export WHEEL_TORCH ?= 2.11.0 2.14.1 2.15.0
 CUDA ?= ON
 SANITIZE ?=
 HTTP_PORT ?= 8000
@@ -29,6 +32,7 @@ SHELL := bash
 HAS_CUDA := $(filter ON,$(CUDA))
 FLAVOUR := $(TORCH_VERSION)$(if $(HAS_CUDA),,-cpu)
 OUT := build/torch-$(FLAVOUR)$(if $(SANITIZE),-$(firstword $(subst $(COMMA), ,$(SANITIZE))))
+OTHER_TORCH_BUILDS := $(filter-out $(basename $(TORCH_VERSION)).%,$(WHEEL_TORCH))
 BENCH_PROGRAMS := bare_server in_process load_generator
 PYTHON := build/env/bin/python
 FILES = git ls-files --cached --others --exclude-standard
@@ -46,7 +50,7 @@ export TSAN_OPTIONS := suppressions="$(CURDIR)/tests/races.supp"
 .PHONY: build run test test-models test-random test-compat test-clients test-cluster test-install test-asan \
 	test-tsan test-gpu lint format bench manifests soak fuzz fuzzers package image-files clean \
 	bench-features bench-programs unit-test environment configure python-package stand-in gpu-kit \
-	test-gpu-kit
+	test-gpu-kit wheel wheel-files
 
 build: configure
 	cmake --build $(OUT) --target aotiserve
@@ -100,7 +104,7 @@ test-clients: build python-package build/triton
 test-cluster: build python-package
 	pytest -m cluster $(PYTEST)
 
-test-install: build python-package
+test-install: wheel
 	pytest -m install $(PYTEST)
 
 test-gpu: build python-package stand-in
@@ -168,6 +172,20 @@ bench-features: bench-programs
 
 package: build
 	$(PYTHON) scripts/package.py $(FLAVOUR) $(OUT)/aotiserve
+
+# Hatchling asks for wheel-files, as it does under `pip install`.
+wheel: environment
+	rm -rf build/dist
+	uv build --wheel --no-build-isolation --python $(PYTHON) --out-dir build/dist
+	audit=$$(scripts/environment.sh pip scripts/auditwheel.txt); \
+		$(PYTHON) scripts/check_wheel.py build/dist/*.whl "$$audit/bin/auditwheel"
+
+wheel-files: build python-package
+	for version in $(OTHER_TORCH_BUILDS); do \
+		scripts/backends.sh build/backends-$$version $$version $(CUDA); \
+	done
+	$(PYTHON) scripts/wheel_files.py build/wheel-files $(OUT)/aotiserve $(TORCH_VERSION)=$(OUT) \
+		$(foreach version,$(OTHER_TORCH_BUILDS),$(version)=build/backends-$(version))
 
 gpu-kit: bench-programs
 	tests/gpu_kit/assemble.sh build/gpu-kit $(OUT)/aotiserve $(BENCH_PROGRAMS:%=$(OUT)/%)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# configure.sh FOLDER SANITIZERS CUDA: configures a build against build/tools and build/env, unless
-# it is already configured against them.
+# configure.sh FOLDER SANITIZERS CUDA [OPTIONS...]: configures a build against build/tools and
+# build/env, unless it is already configured so. OPTIONS go to CMake, and win over ours.
 set -euo pipefail
 folder=$1
 tools=$(realpath build/tools)
@@ -22,6 +22,7 @@ options=(
   -DTORCH_ROOT="$torch"
   -DAOTISERVE_SANITIZE="$2"
   -DAOTISERVE_CUDA="$3"
+  "${@:4}"
 )
 if [[ ! -e $folder/options || $(<"$folder/options") != "${options[*]}" ]]; then
   cmake --fresh --log-level=WARNING -S . -B "$folder" "${options[@]}"

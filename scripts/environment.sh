@@ -3,6 +3,7 @@
 #
 #   environment.sh tools           the compiler and C++ libraries of environment.yml
 #   environment.sh python VERSION  that release of torch and the packages of requirements.txt
+#   environment.sh torch VERSION   that release of torch alone, to compile against
 #   environment.sh conda FILE      the programs of another conda environment file
 #   environment.sh pip FILE        the packages of another requirements file, without torch
 #
@@ -62,7 +63,8 @@ case ${1:-} in
     install_once "$cache/torch-$2-$(digest environment.yml requirements.txt)" \
       install_pip "torch==$2" --requirement requirements.txt
     ;;
+  torch) install_once "$cache/torch-$2-alone-$(digest environment.yml)" install_pip --no-deps "torch==$2" ;;
   conda) install_once "$cache/conda-$(digest "$2")" install_conda "$2" ;;
   pip) install_once "$cache/pip-$(digest environment.yml "$2")" install_pip --requirement "$2" ;;
-  *) echo "usage: $0 tools | python TORCH_VERSION | conda FILE | pip FILE" >&2 && exit 2 ;;
+  *) echo "usage: $0 tools | python VERSION | torch VERSION | conda FILE | pip FILE" >&2 && exit 2 ;;
 esac

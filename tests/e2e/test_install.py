@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -11,25 +10,12 @@ import pytest
 import torch
 
 from tests.e2e.harness import BINARY, Server, entry
+from tests.e2e.outside import assert_serves, call, hiding
 from tests.models.case import ROOT, package
 from tests.models.faults import Lookup
 
 pytestmark = [pytest.mark.slow, pytest.mark.install]
-# In a mount namespace of its own, an empty folder lies over the checkout.
-HIDE = 'mount -t tmpfs none "$0" && cd / && exec env -u PYTHONPATH PATH=/usr/bin:/bin "$@"'
-HIDDEN = ["unshare", "--map-root-user", "--mount", "sh", "-c", HIDE, ROOT]
-
-
-def call(*command):
-    return subprocess.check_output(command, text=True)
-
-
-def assert_serves(program, tmp_path, **options):
-    """Lookup runs in a worker, so the program must find itself again too."""
-    with Server(
-        shutil.copy(package(Lookup), tmp_path / "Lookup.pt2"), program=program, **options
-    ) as server:
-        server.assert_matches_eager(Lookup)
+HIDDEN = hiding(ROOT)
 
 
 def test_cmake_installs_a_working_program(tmp_path):
@@ -59,6 +45,7 @@ def test_pip_installs_a_working_client(serve, tmp_path, source):
         "print(aotiserve.Client(sys.argv[1]).model('Lookup')(numpy.ones((3, 32), 'i8')).shape[0])"
     )
     assert call(*HIDDEN, python, "-c", script, serve(entry(Lookup)).address) == "3\n"
+    assert not (tmp_path / "venv/bin/aotiserve").exists()  # It would hide an installed server.
 
 
 @pytest.mark.skipif("IMAGES" not in os.environ, reason="IMAGES names no image of buildah's")

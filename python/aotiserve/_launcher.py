@@ -1,0 +1,50 @@
+"""The command `aotiserve`. It exports models itself, and becomes the server for everything else."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from aotiserve._libraries import UnsupportedTorch, cxx_variables, torch_variables
+
+SERVER = Path(__file__).with_name("_server")
+NEED_NO_TORCH = {"-h", "--help", "--version"}
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Returns an exit status, unless the server has replaced this process."""
+    argv = sys.argv[1:] if argv is None else argv
+    if argv[:1] == ["export"]:
+        from aotiserve._hub import command
+
+        return command.main(argv[1:])
+
+    program = SERVER / "libexec/aotiserve"
+    if not program.exists():
+        return _fail(
+            "this is aotiserve's client, without the server. For Linux on x86-64, install the "
+            "wheel that `make wheel` builds"
+        )
+    # Taken before an export, whose libraries set variables that would change the server's kernels.
+    environment = os.environ | cxx_variables(SERVER / "lib")
+    environment["AOTISERVE_PYTHON"] = os.environ.get("AOTISERVE_PYTHON") or sys.executable
+    try:
+        environment |= torch_variables(program.parent)
+    except UnsupportedTorch as error:
+        if argv and NEED_NO_TORCH.isdisjoint(argv):
+            return _fail(str(error))
+
+    if any(argument.startswith("hf:") for argument in argv):
+        from aotiserve._hub import cache
+
+        argv = cache.resolve(argv)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execve(program, [program, *argv], environment)
+
+
+def _fail(message: str) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return 1
