@@ -55,8 +55,9 @@ def _folder_of(source: Source, gpu: str | None) -> Path:
     """Its name changes with anything that would make the export stale."""
     facts = [machine.torch_build(), gpu, machine.cpu_features()]
     digest = hashlib.sha256(json.dumps(facts).encode())
-    # Our own code stands for our version, since two installs from git may share a number.
-    for file in sorted(Path(__file__).parents[1].rglob("*.py")):
+    # The exporter's code stands for our version, since two installs from git may share a number.
+    hub = Path(__file__).parent
+    for file in sorted([*hub.rglob("*.py"), hub.with_name("_export.py")]):
         digest.update(file.read_bytes())
     revision = urllib.parse.quote(source.revision or "main", safe="")
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()

@@ -1,6 +1,7 @@
 """The stages of an export, from a model's files to a folder that the server runs."""
 
 import contextlib
+import logging
 import os
 import shutil
 import tempfile
@@ -56,9 +57,9 @@ def export_folder(source: Source, out: Path, options: Options) -> None:
             say(f"The largest difference is {difference:.1e} of an answer's size")
         origin = source.name if source.is_local else f"{source.location} at commit {files.name}"
         header = [
-            f"Written by `aotiserve export` from {origin}.",
-            f"Task: {task}. Compiled by torch {torch.__version__} for {options.device}, "
-            f"in {options.dtype}.",
+            f"Written by `aotiserve export` for the task {task}.",
+            f"From {origin}.",
+            f"Compiled by torch {torch.__version__} for {options.device}, in {options.dtype}.",
         ]
         manifest = manifest_text(recipe, source.name, options.device, header)
         (draft / _MANIFEST).write_text(manifest, encoding="utf-8")
@@ -77,9 +78,7 @@ def _compile(recipe: Recipe, folder: Path, device: str) -> None:
     dims = {0: torch.export.Dim("batch", max=recipe.max_batch_size)}
     if recipe.max_length:
         dims[1] = torch.export.Dim("length", max=recipe.max_length)
-    shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
-    for tensor in example.values():
-        shapes[tensor] = dims
+    shapes = dict.fromkeys(example, dims)
     # Our own comparison follows, and tries more sizes than the helper's.
     export(recipe.model, folder / PACKAGE, kwargs=example, dynamic_shapes=shapes, check=False)
 
@@ -113,6 +112,7 @@ def _quiet_libraries() -> Iterator[None]:
     """Their notices are for people who call them, and would bury our progress."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # "No CUDA runtime"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield

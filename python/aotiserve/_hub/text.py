@@ -25,36 +25,66 @@ _MAX_TEXTS = 2048  # In a request, as OpenAI has it.
 _MAX_BATCH_SIZE = 64
 _LENGTHS = range(8, 1 << 20)  # A tokenizer with no limit gives its length as 1e30.
 
+_Tensors = dict[str, torch.Tensor]
 
-class _Embedder(torch.nn.Module):
+
+class _TextModel(torch.nn.Module):
+    """Spells out the inputs, since torch fails to compile a `forward` that takes **keywords."""
+
+    def forward(
+        self,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor,
+        token_type_ids: torch.Tensor | None = None,
+        pooling_mask: torch.Tensor | None = None,
+    ) -> _Tensors:
+        tokens = {"input_ids": input_ids, "attention_mask": attention_mask}
+        optional = {"token_type_ids": token_type_ids, "pooling_mask": pooling_mask}
+        return self.answer(tokens | {k: v for k, v in optional.items() if v is not None})
+
+    def answer(self, tokens: _Tensors) -> _Tensors:
+        raise NotImplementedError
+
+
+class _Embedder(_TextModel):
     def __init__(self, library_model: Any) -> None:
         super().__init__()
         self.encoder, *rest = library_model
-        self.rest = torch.nn.Sequential(*rest)
+        self.rest = torch.nn.ModuleList(rest)
         self.width = library_model.truncate_dim
+        # On a CPU a float32 sum is compiled for up to 4096 terms or for more, never for both.
+        is_long = library_model.max_seq_length > 4096 and library_model.device.type == "cpu"
+        self.pools_in_float64 = is_long and [type(m).__name__ for m in rest[:1]] == ["Pooling"]
 
-    def forward(self, **tokens: torch.Tensor) -> dict[str, torch.Tensor]:
+    def answer(self, tokens: _Tensors) -> _Tensors:
         pooling_mask = tokens.pop("pooling_mask", tokens["attention_mask"])
         features = self.encoder(tokens) | {"attention_mask": pooling_mask}
-        return {"embedding": self.rest(features)["sentence_embedding"][:, : self.width].float()}
+        dtype = features["token_embeddings"].dtype
+        if self.pools_in_float64:
+            features["token_embeddings"] = features["token_embeddings"].double()
+        for module in self.rest:
+            features = module(features)
+            if "sentence_embedding" in features:
+                features["sentence_embedding"] = features["sentence_embedding"].to(dtype)
+        return {"embedding": features["sentence_embedding"][:, : self.width].float()}
 
 
-class _Reranker(torch.nn.Module):
+class _Reranker(_TextModel):
     def __init__(self, library_model: Any) -> None:
         super().__init__()
         self.scorer = library_model
         self.activation = library_model.activation_fn
 
-    def forward(self, **tokens: torch.Tensor) -> dict[str, torch.Tensor]:
+    def answer(self, tokens: _Tensors) -> _Tensors:
         return {"score": self.activation(self.scorer(tokens)["scores"].float()).reshape(-1)}
 
 
-class _Classifier(torch.nn.Module):
+class _Classifier(_TextModel):
     def __init__(self, library_model: Any) -> None:
         super().__init__()
         self.classifier = library_model
 
-    def forward(self, **tokens: torch.Tensor) -> dict[str, torch.Tensor]:
+    def answer(self, tokens: _Tensors) -> _Tensors:
         return {"scores": to_scores(self.classifier(**tokens).logits, self.classifier.config)}
 
 
