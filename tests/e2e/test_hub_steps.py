@@ -1,0 +1,255 @@
+"""The steps that an export writes, joined to the model before it is compiled.
+
+That takes no compiler and no server, so these tests can afford every kind of model and input.
+"""
+
+import base64
+import dataclasses
+import struct
+import subprocess
+import sys
+import zlib
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+from sentence_transformers import CrossEncoder, SentenceTransformer
+
+from aotiserve._hub import ExportError, check
+from aotiserve._hub.folder import RECIPES, write_steps
+from aotiserve._hub.options import Options
+from aotiserve._hub.tasks import detect_task
+from tests.e2e import hub_models as tiny
+from tests.e2e.hub_models import TEXTS, strings
+
+
+class Uncompiled:
+    def __init__(self, folder, **options):
+        self.options = Options(**options)
+        self.task = self.options.task or detect_task(folder)
+        self.recipe = RECIPES[self.task](folder, self.options)
+        self.out = folder / "out"
+        self.out.mkdir()
+        write_steps(self.recipe, self.out)
+        self.prepare = check.load_step(self.recipe.prepare, self.out)
+        self.check(self.recipe)
+
+    @torch.no_grad()
+    def check(self, recipe):
+        originals = [recipe.original(sample) for sample in recipe.samples]
+        check.compare(recipe, self.out, recipe.model, originals, self.options)
+
+    @torch.no_grad()
+    def __call__(self, **request):
+        arrays = self.prepare(**{name: strings(value) for name, value in request.items()})
+        assert {name: array.dtype.name for name, array in arrays.items()} == {
+            name: tensor.dtype for name, tensor in self.recipe.prepare.outputs.items()
+        }
+        outputs = self.recipe.model(**check.model_arguments(self.recipe, arrays, "cpu"))
+        arrays |= {name: tensor.numpy() for name, tensor in outputs.items()}
+        if self.recipe.label:
+            arrays |= check.load_step(self.recipe.label, self.out)(scores=arrays["scores"])
+        return arrays
+
+
+def assert_close(got, wanted):
+    np.testing.assert_allclose(got, np.asarray(wanted), rtol=1e-4, atol=2e-5)
+
+
+@pytest.fixture(scope="module")
+def embed(tmp_path_factory):
+    return Uncompiled(tiny.embedder(tmp_path_factory.mktemp("embedder")))
+
+
+@pytest.fixture(scope="module")
+def see(tmp_path_factory):
+    return Uncompiled(tiny.timm_model(tmp_path_factory.mktemp("timm"), classes=5))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"pooling": "cls"},
+        {"pooling": ("max", "weightedmean", "lasttoken", "mean_sqrt_len_tokens")},
+        {"default_prompt_name": "passage", "truncate_dim": 8},
+        {"default_prompt_name": "passage", "include_prompt": False},
+    ],
+    ids=str,
+)
+def test_embeddings_equal_those_of_sentence_transformers(tmp_path, settings):
+    embed = Uncompiled(tiny.embedder(tmp_path, **settings))
+    library = SentenceTransformer(str(tmp_path))
+    for prompt in ("", "query", "passage"):
+        got = embed(text=TEXTS, prompt_name=prompt, text_format="")["embedding"]
+        assert_close(got, library.encode(TEXTS, prompt_name=prompt or None))
+
+
+def test_a_tokenizer_that_pads_and_cuts_on_the_left_gives_each_text_its_own_answer(tmp_path):
+    tiny.embedder(tmp_path, "lasttoken")
+    tiny.edit_json(tmp_path / "tokenizer_config.json", padding_side="left", truncation_side="left")
+    wanted = SentenceTransformer(str(tmp_path)).encode(TEXTS, batch_size=1)
+    assert_close(Uncompiled(tmp_path)(text=TEXTS)["embedding"], wanted)
+
+
+def test_a_plain_encoder_is_pooled_by_the_mean_when_its_task_is_named(tmp_path):
+    embed = Uncompiled(tiny.bert(tmp_path), task="embedding", max_length=20)
+    library = SentenceTransformer(str(tmp_path))
+    library.max_seq_length = 20
+    assert_close(embed(text=TEXTS)["embedding"], library.encode(TEXTS))
+
+
+def test_rows_are_padded_on_the_right_and_counted(embed):
+    got = embed(text=["the ferry", "", "a " * 100] + ["the"] * 2045)
+    assert got["token_count"][:4].tolist() == [4, 2, tiny.MAX_LENGTH, 3]
+    assert got["input_ids"][0, :6].tolist() == [2, 5, 6, 3, 1, 1]
+    assert got["embedding"].shape == (2048, 12)
+
+
+def test_only_the_start_of_a_huge_text_is_tokenized(embed):
+    assert len(embed.prepare._shorten("the ferry " * 5_000_000, tiny.MAX_LENGTH)) < 10_000
+
+
+def test_token_ids_give_the_embedding_of_their_text(embed):
+    got = embed(text=["2 5 6 3", "2 3"], text_format="token_ids")
+    assert_close(got["embedding"], embed(text=["the ferry", ""])["embedding"])
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "error"),
+    [
+        ("a", {"prompt_name": "question"}, 'no prompt named "question"; it has query, '),
+        ("a", {"text_format": "words"}, 'text_format is "words"'),
+        ("2 9906", {"text_format": "token_ids"}, "text 1 has the token id 9906, which is not in"),
+        ("-1", {"text_format": "token_ids"}, "the token id -1"),
+        ("9" * 30, {"text_format": "token_ids"}, "the token id 999"),
+        ("", {"text_format": "token_ids"}, "text 1 has no tokens"),
+        ("5 " * 41, {"text_format": "token_ids"}, "more token ids than the model's 40"),
+        ("5", {"text_format": "token_ids", "prompt_name": "query"}, "cannot be put before token"),
+    ],
+)
+def test_a_bad_request_for_embeddings_is_explained(embed, text, options, error):
+    with pytest.raises(ValueError, match=error):
+        embed(text=["5", text], **options)
+
+
+def test_scores_equal_those_of_a_cross_encoder(tmp_path):
+    rerank = Uncompiled(tiny.classifier(tmp_path, ["relevance"]))
+    library = CrossEncoder(str(tmp_path))
+    for query in ("the ferry", "", "a b " * 300):
+        wanted = library.predict([(query, text) for text in TEXTS])
+        assert_close(rerank(query=query, documents=TEXTS)["score"], wanted)
+    with pytest.raises(ValueError, match="the query has 2000 characters; the limit is 1280"):
+        rerank(query="a " * 1000, documents=["b"])
+
+
+@pytest.mark.parametrize("problem", [None, "multi_label_classification", "regression"])
+def test_labels_of_text_equal_those_of_transformers(tmp_path, problem):
+    tiny.classifier(tmp_path, ["sad", "glad", "très étonné"], problem_type=problem)
+    got = Uncompiled(tmp_path)(text=TEXTS)
+    pipeline = transformers.pipeline("text-classification", str(tmp_path))
+    labels, scores = tiny.pipeline_scores(
+        pipeline, TEXTS, top_k=None, truncation=True, max_length=tiny.MAX_LENGTH
+    )
+    assert got["label"].tolist() == labels
+    assert_close(tiny.descending(got["scores"]), scores)
+    assert_close(got["score"], [row[0] for row in scores])
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("ViT", {"size": {"height": 32, "width": 32}}),
+        ("ViT", {"size": {"height": 32, "width": 32}, "do_normalize": False, "resample": 0}),
+        ("Bit", {"size": {"shortest_edge": 37}, "crop_size": 32}),
+        ("Bit", {"size": {"shortest_edge": 29}, "crop_size": 32}),
+        ("ConvNext", {"size": {"shortest_edge": 32}, "crop_pct": 0.875}),
+    ],
+    ids=str,
+)
+def test_labels_of_images_equal_those_of_transformers(tmp_path, kind, settings):
+    processor = getattr(transformers, f"{kind}ImageProcessorPil")(**settings)
+    files = tiny.variants(tiny.noise(75, 50))
+    got = Uncompiled(tiny.vit(tmp_path, processor))(image=files)
+    pipeline = transformers.pipeline(
+        "image-classification", str(tmp_path), image_processor=processor
+    )
+    labels, scores = tiny.pipeline_scores(pipeline, [base64.b64encode(f).decode() for f in files])
+    assert got["label"].tolist() == labels
+    assert_close(tiny.descending(got["scores"]), scores)
+
+
+@pytest.mark.parametrize(
+    ("classes", "preparation"),
+    [(5, {"crop_pct": 0.9}), (0, {"crop_pct": 0.8, "crop_mode": "squash"})],
+)
+def test_scores_and_features_equal_those_of_timm(tmp_path, classes, preparation):
+    files = tiny.variants(tiny.noise(75, 50))
+    got = Uncompiled(tiny.timm_model(tmp_path, classes, **preparation))(image=files)
+    wanted = tiny.timm_answers(f"local-dir:{tmp_path}", files)
+    assert_close(
+        got["scores" if classes else "embedding"], wanted.softmax(1) if classes else wanted
+    )
+
+
+def test_features_of_a_classifier_do_not_pass_through_an_untrained_pooler(tmp_path):
+    processor = transformers.ViTImageProcessorPil(size={"height": 32, "width": 32})
+    file = tiny.encode(tiny.noise(40, 40), "PNG")
+    got = Uncompiled(tiny.vit(tmp_path, processor), task="image-features")(image=[file])
+    encoder = transformers.ViTModel.from_pretrained(tmp_path)
+    states = encoder(**processor(tiny.upright(file), return_tensors="pt")).last_hidden_state
+    assert_close(got["embedding"], states[:, 0].detach())
+
+
+def test_an_image_may_come_as_a_data_url(see):
+    file = tiny.encode(tiny.noise(40, 50), "PNG")
+    plain, from_url = see(image=[file, b"data:image/png;base64," + base64.b64encode(file)])[
+        "pixels"
+    ]
+    assert (plain == from_url).all()
+
+
+def png_that_claims(width, height):
+    file = tiny.encode(Image.new("L", (1, 1)), "PNG")
+    header = b"IHDR" + struct.pack(">II", width, height) + file[24:29]
+    return file[:12] + header + struct.pack(">I", zlib.crc32(header)) + file[33:]
+
+
+@pytest.mark.parametrize(
+    ("file", "error"),
+    [
+        (b"", "is not a JPEG or PNG file"),
+        (b"photos/cat.jpg", "is not a JPEG or PNG file"),
+        (tiny.encode(tiny.noise(9, 9), "TIFF"), "is not a JPEG or PNG file"),
+        (tiny.encode(tiny.noise(99, 99), "JPEG")[:-999], "cannot be used: .*truncated"),
+        (tiny.encode(tiny.noise(99, 99), "PNG")[:-999], "cannot be used: .*truncated"),
+        (b"data:image/png;base64,A", "cannot be used: .*base64"),
+        (png_that_claims(9_000, 9_000), "cannot be used: it has more than 80,000,000 pixels"),
+        (png_that_claims(90_000, 90_000), "cannot be used: it has more than 80,000,000 pixels"),
+        (tiny.encode(Image.new("L", (1, 900_000)), "PNG"), "cannot be used: .* too narrow"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else len(value),
+)
+def test_a_bad_image_is_named_and_explained(see, file, error):
+    with pytest.raises(ValueError, match=f"^image 1 {error}"):
+        see(image=[tiny.encode(tiny.noise(9, 9), "PNG"), file])
+
+
+def test_the_steps_need_neither_torch_nor_aotiserve(embed, see):
+    script = """if True:
+        import runpy, sys
+        sys.modules.update(dict.fromkeys(["aotiserve", "timm", "torch", "transformers"]))
+        for file, name in zip(sys.argv[1:], ["Tokenize", "Decode", "Label"], strict=True):
+            runpy.run_path(file)[name]()
+    """
+    files = [embed.out / "steps.py", see.out / "steps.py", see.out / "label.py"]
+    subprocess.run([sys.executable, "-c", script, *files], check=True)
+
+
+@pytest.mark.parametrize("factor", [1.01, np.nan])
+def test_the_check_refuses_answers_that_differ_from_the_library_s(embed, factor):
+    recipe = embed.recipe
+    with pytest.raises(ExportError, match='"embedding" differs from that of the original library'):
+        embed.check(dataclasses.replace(recipe, original=lambda r: recipe.original(r) * factor))
