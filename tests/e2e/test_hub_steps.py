@@ -18,7 +18,7 @@ from PIL import Image
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from aotiserve._hub import ExportError, check
-from aotiserve._hub.folder import RECIPES, write_steps
+from aotiserve._hub.folder import load_recipe, write_steps
 from aotiserve._hub.options import Options
 from aotiserve._hub.tasks import detect_task
 from tests.e2e import hub_models as tiny
@@ -29,7 +29,7 @@ class Uncompiled:
     def __init__(self, folder, **options):
         self.options = Options(**options)
         self.task = self.options.task or detect_task(folder)
-        self.recipe = RECIPES[self.task](folder, self.options)
+        self.recipe = load_recipe(self.task, folder, self.options)
         self.out = folder / "out"
         self.out.mkdir()
         write_steps(self.recipe, self.out)

@@ -2,10 +2,10 @@
 
 `command` is `aotiserve export`, and `cache` runs it once for each `hf:ID`. An export goes:
 
-    source    the model's files, from the hub or from a folder
-    tasks     what the model is for
-    text, images    the model as its own library loads it, described by a `recipe`
-    folder    the package, the `steps` and the `manifest`, written once the `check` has passed
+    source          fetches the model's files, from the hub or from a folder
+    tasks           tells what the model is for
+    text, *_images  load the model with its own library, and describe it in a `recipe`
+    folder          writes the `steps`, the package and the `manifest`, and has `check` try them
 
 Until an export starts, nothing here imports more than the standard library.
 """

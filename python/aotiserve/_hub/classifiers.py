@@ -1,5 +1,6 @@
 """What classifiers of text and of images share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,15 +33,19 @@ def to_scores(logits: torch.Tensor, config: Any) -> torch.Tensor:
     return logits.softmax(dim=-1)
 
 
-def label_step(config: Any, max_rows: int) -> Step:
-    labels = [" ".join(str(config.id2label[i]).splitlines()) for i in range(config.num_labels)]
+def labels_of(config: Any) -> list[str]:
+    return [str(config.id2label[i]) for i in range(config.num_labels)]
+
+
+def label_step(labels: Sequence[str], max_rows: int) -> Step:
+    lines = (" ".join(label.splitlines()) or str(i) for i, label in enumerate(labels))
     return Step(
         role="label",
         purpose="Names the class with the highest score.",
         template="label.py",
         script="label.py",
         class_name="Label",
-        files={"labels.txt": "".join(f"{label or i}\n" for i, label in enumerate(labels))},
+        files={"labels.txt": "".join(f"{line}\n" for line in lines)},
         inputs={"scores": Tensor("float32", ["n", len(labels)])},
         outputs={"label": Tensor("string", ["n"]), "score": Tensor("float32", ["n"])},
         max_rows=max_rows,

@@ -6,28 +6,20 @@ import os
 import shutil
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
 import transformers
 
 from aotiserve._export import export
-from aotiserve._hub import ExportError, check, images, text
+from aotiserve._hub import ExportError, check, text, timm_images, transformers_images
 from aotiserve._hub.manifest import PACKAGE, manifest_text
 from aotiserve._hub.options import Options
 from aotiserve._hub.progress import Progress, say
 from aotiserve._hub.recipe import Recipe
 from aotiserve._hub.source import Source
-from aotiserve._hub.tasks import detect_task
-
-RECIPES = {
-    "embedding": text.embedding,
-    "rerank": text.rerank,
-    "text-classification": text.classification,
-    "image-classification": images.classification,
-    "image-features": images.features,
-}
+from aotiserve._hub.tasks import detect_task, is_timm
 
 _MANIFEST = "manifest.yaml"
 _DRAFT_PREFIX = ".aotiserve-"
@@ -44,7 +36,7 @@ def export_folder(source: Source, out: Path, options: Options) -> None:
             task = options.task or detect_task(files)
             source.fetch_weights(files, with_code=options.trust_remote_code)
         with progress.stage(f"Loading it for the task {task}"):
-            recipe = RECIPES[task](files, options)
+            recipe = load_recipe(task, files, options)
             originals = [recipe.original(sample) for sample in recipe.samples]
             write_steps(recipe, draft)
             # A model that the steps do not suit should fail now, and not after compiling.
@@ -63,6 +55,18 @@ def export_folder(source: Source, out: Path, options: Options) -> None:
         ]
         manifest = manifest_text(recipe, source.name, options.device, header)
         (draft / _MANIFEST).write_text(manifest, encoding="utf-8")
+
+
+def load_recipe(task: str, files: Path, options: Options) -> Recipe:
+    images = timm_images if is_timm(files) else transformers_images
+    loaders: dict[str, Callable[[Path, Options], Recipe]] = {
+        "embedding": text.embedding,
+        "rerank": text.rerank,
+        "text-classification": text.classification,
+        "image-classification": images.classification,
+        "image-features": images.features,
+    }
+    return loaders[task](files, options)
 
 
 def write_steps(recipe: Recipe, folder: Path) -> None:

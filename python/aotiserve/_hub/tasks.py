@@ -21,7 +21,7 @@ def detect_task(folder: Path) -> str:
             raise _unsupported(kind)
     if not config:
         raise ExportError("it has no config.json, so it is no model for transformers or timm")
-    if "architecture" in config and "model_type" not in config:  # As timm writes it.
+    if is_timm(folder):
         return "image-classification" if config.get("num_classes") else "image-features"
     if architecture.endswith("ForSequenceClassification"):
         labels = len(config.get("id2label", ())) or config.get("num_labels")
@@ -33,6 +33,11 @@ def detect_task(folder: Path) -> str:
     if takes_images and is_one_encoder and architecture.endswith("Model"):
         return "image-features"
     raise _unsupported(architecture)
+
+
+def is_timm(folder: Path) -> bool:
+    config = _read(folder / "config.json")
+    return "architecture" in config and config.get("model_type") in (None, "timm_wrapper")
 
 
 def _unsupported(kind: str) -> ExportError:

@@ -17,7 +17,7 @@ import transformers
 from numpy.typing import NDArray
 
 from aotiserve._hub import ExportError, samples
-from aotiserve._hub.classifiers import label_step, load_classifier, to_scores
+from aotiserve._hub.classifiers import label_step, labels_of, load_classifier, to_scores
 from aotiserve._hub.options import Options
 from aotiserve._hub.recipe import Arrays, Recipe, Step, Tensor
 
@@ -157,7 +157,7 @@ def classification(folder: Path, options: Options) -> Recipe:
     requests = [{"text": texts} for texts in samples.texts(tokenizer.model_max_length)]
     inputs = {"text": Tensor("string", ["n"])}
     recipe = _recipe(_Classifier(model), "scores", tokenizer, inputs, {}, requests, original)
-    return dataclasses.replace(recipe, label=label_step(model.config, _MAX_TEXTS))
+    return dataclasses.replace(recipe, label=label_step(labels_of(model.config), _MAX_TEXTS))
 
 
 def _load_modules(library_class: Any, folder: Path, options: Options) -> Any:
