@@ -25,7 +25,6 @@ def main(argv: list[str] | None = None) -> int:
             "this is aotiserve's client, without the server. For Linux on x86-64, install the "
             "wheel that `make wheel` builds"
         )
-    # Taken before an export, whose libraries set variables that would change the server's kernels.
     environment = os.environ | cxx_variables(SERVER / "lib")
     environment["AOTISERVE_PYTHON"] = os.environ.get("AOTISERVE_PYTHON") or sys.executable
     try:

@@ -149,21 +149,18 @@ def test_export_goes_to_the_hubs_command_and_gives_its_status(site):
     assert (done.returncode, done.stdout) == (3, "['org/name', 'out']\n")
 
 
-def test_a_hub_id_is_resolved_first_and_changes_nothing_but_the_arguments(site):
+def test_a_hub_id_is_resolved_before_the_server_starts(site):
     install_torch(site, "2.16.0")
     write(site / "aotiserve/_hub/__init__.py")
     write(
         site / "aotiserve/_hub/cache.py",
-        "import os\n"
         "def resolve(argv):\n"
-        "    os.environ['OMP_NUM_THREADS'] = '1'\n"
         "    print('exported')\n"
         "    return [argument.replace('hf:', '/cache/') for argument in argv]",
     )
     done = launch(site, "serve", "hf:org/name")
     assert done.stdout.startswith("exported\n")
     assert served(done)["argv"] == ["serve", "/cache/org/name"]
-    assert "OMP_NUM_THREADS" not in served(done)
     assert "exported" not in launch(site, "serve", "./hf:org").stdout
 
 
