@@ -47,7 +47,7 @@ def _preparation(model: Any) -> Preparation:
     from timm.data.config import resolve_model_data_config
     from timm.data.transforms_factory import create_transform
 
-    config = resolve_model_data_config(model)
+    config = resolve_model_data_config(model)  # type: ignore[no-untyped-call]
     channels, height, width = config["input_size"]
     squashes = config["crop_mode"] == "squash"
     if channels != 3 or not (squashes or (config["crop_mode"] == "center" and width == height)):
