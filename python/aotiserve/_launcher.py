@@ -41,7 +41,7 @@ def main(argv: list[str] | None = None) -> int:
     sys.stderr.flush()
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execve(program, [program, *argv], environment)
+    os.execve(program, [str(program), *argv], environment)
 
 
 def _fail(message: str) -> int:
