@@ -30,11 +30,12 @@ def export_folder(source: Source, out: Path, options: Options) -> None:
     if options.device == "cuda" and not torch.cuda.is_available():
         raise ExportError(f"torch {torch.__version__} finds no GPU; try --device cpu")
     progress = Progress(stages=4)
-    with _draft_of(out) as draft, _quiet_libraries(), torch.no_grad():
+    with _draft_of(out) as draft, warnings.catch_warnings(), torch.no_grad():
         with progress.stage(f"Fetching {source.location}"):
             files = source.fetch_settings()
             task = options.task or detect_task(files)
             source.fetch_weights(files, with_code=options.trust_remote_code)
+        _quieten_libraries()  # Only now, since it also hides the progress of downloads.
         with progress.stage(f"Loading it for the task {task}"):
             recipe = load_recipe(task, files, options)
             originals = [recipe.original(sample) for sample in recipe.samples]
@@ -111,12 +112,9 @@ def _draft_of(out: Path) -> Iterator[Path]:
             out.rmdir()
 
 
-@contextlib.contextmanager
-def _quiet_libraries() -> Iterator[None]:
+def _quieten_libraries() -> None:
     """Their notices are for people who call them, and would bury our progress."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # "No CUDA runtime"
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield
+    warnings.simplefilter("ignore")
