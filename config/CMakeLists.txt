@@ -1,5 +1,6 @@
 aotiserve_library(config
-  SOURCES manifest.cc paste_damage.cc target.cc text.cc yaml_value.cc
+  SOURCES load_order.cc manifest.cc model_entry.cc paste_damage.cc target.cc text.cc units.cc
+          yaml_value.cc
   USES re2::re2 yaml-cpp::yaml-cpp)
 
 add_subdirectory(triton)

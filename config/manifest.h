@@ -40,6 +40,7 @@ struct BatchingConfig {
   absl::Duration max_delay = absl::ZeroDuration();
   int64_t max_queue = 1024;
   int64_t max_queue_bytes = int64_t{1} << 30;
+  int64_t max_batch_tokens = INT64_MAX;  // Rows times length.
 
   bool operator==(const BatchingConfig&) const = default;
 };
@@ -68,6 +69,8 @@ struct TensorConfig {
   std::optional<TritonShape> triton_shape;
   std::vector<std::string> labels;   // Of an output's classes.
   std::filesystem::path label_file;  // Or a file with one on each line.
+  // Each element of a Python step's input that a request leaves out.
+  std::optional<std::string> default_value;
 
   // Here and below, `origin` does not count: an entry that has moved is the same entry.
   bool operator==(const TensorConfig& other) const;
@@ -115,6 +118,19 @@ struct SequenceConfig {
   bool operator==(const SequenceConfig&) const = default;
 };
 
+// An entry of a pipeline's `steps`.
+struct StepConfig {
+  std::string model;
+  std::optional<int64_t> version;  // Default: the highest ready one.
+  // From the step's name for a tensor to the pipeline's, where they differ.
+  std::map<std::string, std::string> inputs;
+  std::map<std::string, std::string> outputs;
+  bool hides_other_outputs = false;  // As in a Triton ensemble.
+  std::string lengths;               // The pipeline's tensor that says how long each row is.
+
+  bool operator==(const StepConfig&) const = default;
+};
+
 // The sizes that get a CUDA graph, for the dims that the manifest lists.
 using GraphSizes = std::map<std::string, std::set<int64_t>>;
 
@@ -125,9 +141,10 @@ enum class Tf32 : uint8_t { kDefault, kOn, kOff };
 
 inline constexpr int kMostInstances = 64;
 
+// A package, a Python step or a pipeline.
 struct ModelConfig {
   std::string name;
-  std::filesystem::path path;
+  std::filesystem::path path;  // Of the package or the Python file.
   int64_t version = 1;
   std::string model;             // Which model of the archive. Default: its only one.
   std::vector<Device> devices;   // Default: the first of the package's kind.
@@ -150,9 +167,14 @@ struct ModelConfig {
   std::filesystem::path sample;
   std::vector<std::filesystem::path> op_libraries;
   std::map<std::filesystem::path, std::string> md5_checksums;  // That a Triton config demands.
+  std::string function;                                        // What a Python step calls.
+  std::vector<std::filesystem::path> files;                    // Others that a Python step reads.
+  std::vector<StepConfig> steps;
   absl::Status problem;  // Fails this model's load, and no other's.
   std::vector<std::string> warnings;
 
+  bool IsPythonStep() const { return !function.empty(); }
+  bool IsPipeline() const { return !steps.empty(); }
   bool operator==(const ModelConfig&) const = default;
 };
 
@@ -191,6 +213,8 @@ struct ServerConfig {
   absl::Duration drain_timeout = absl::Seconds(30);
   absl::Duration max_connection_age = absl::ZeroDuration();  // Zero for no limit.
   std::optional<std::filesystem::path> cache;                // Empty if it is off.
+  std::filesystem::path api_key_file;                        // Empty if no key is asked for.
+  std::filesystem::path python;                              // For Python steps.
 
   std::filesystem::path CacheFolder() const;  // With the default applied. Empty for none.
   std::string Address(int port) const;        // "host:port"

@@ -77,6 +77,13 @@ bool YamlValue::IsNull() const { return node_.IsNull(); }
 bool YamlValue::IsMapping() const { return node_.IsMap(); }
 bool YamlValue::IsList() const { return node_.IsSequence(); }
 
+bool YamlValue::Has(std::string_view key) const {
+  std::vector<std::string> ignored;
+  return std::ranges::any_of(
+      YamlValue(node_, key_, line_, file_, &ignored).Entries(),
+      [&](const YamlValue& entry) { return entry.key_ == key && !entry.IsNull(); });
+}
+
 void YamlValue::Report(std::string_view problem) const {
   problems_->push_back(absl::StrCat(Origin(), ": ", problem));
 }
@@ -94,6 +101,8 @@ std::string YamlValue::Text() const {
   if (!is_text) Expected("a word or a quoted text");
   return is_text ? node_.Scalar() : "";
 }
+
+std::string YamlValue::TextOrEmpty() const { return node_.IsScalar() ? node_.Scalar() : Text(); }
 
 std::optional<bool> YamlValue::AsBool() const {
   bool value = false;

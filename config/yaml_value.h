@@ -28,6 +28,7 @@ class YamlValue {
   bool IsNull() const;
   bool IsMapping() const;
   bool IsList() const;
+  bool Has(std::string_view key) const;  // With a value. Records nothing.
 
   // Records "file:line: `problem`".
   void Report(std::string_view problem) const;
@@ -35,6 +36,7 @@ class YamlValue {
   void Expected(std::string_view what) const;
 
   std::string Text() const;
+  std::string TextOrEmpty() const;
   std::optional<bool> AsBool() const;  // Records nothing.
   int64_t Integer(int64_t min, int64_t max) const;
   double Number() const;  // A bool counts as 0 or 1.

@@ -19,6 +19,7 @@ LAYERS = [
     ["runtime/signature"],
     ["runtime/executor"],
     ["runtime/executor/torch", "runtime/executor/worker"],
+    ["runtime/executor/python"],
     ["runtime/batching"],
     ["runtime/probing"],
     ["runtime/serving"],

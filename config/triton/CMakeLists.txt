@@ -1,3 +1,3 @@
 aotiserve_library(triton
-  SOURCES agents.cc config.cc repository.cc sequences.cc torchscript.cc
+  SOURCES agents.cc config.cc ensemble.cc repository.cc sequences.cc torchscript.cc
   USES aotiserve_config aotiserve_proto)

@@ -14,6 +14,7 @@
 
 #include "config/text.h"
 #include "config/triton/agents.h"
+#include "config/triton/ensemble.h"
 #include "config/triton/sequences.h"
 #include "config/triton/torchscript.h"
 #include "inference/model_config.pb.h"
@@ -36,13 +37,15 @@ constexpr std::array kFollowed = std::to_array<std::string_view>(
      "dynamic_batching", "max_queue_delay_microseconds", "default_queue_policy", "max_queue_size",
      "model_transaction_policy", "model_repository_agents", "label_filename", "sequence_batching",
      "max_sequence_idle_microseconds", "control_input", "direct", "oldest", "state", "input_name",
-     "output_name", "initial_state"});
+     "output_name", "initial_state", "ensemble_scheduling", "step", "model_name", "model_version",
+     "input_map", "output_map"});
 // clang-format on
 // All that these hold is followed.
-constexpr std::array kFollowedWhole = std::to_array<std::string_view>(
-    {"version_policy", "reshape", "model_repository_agents", "control_input", "initial_state"});
+constexpr std::array kFollowedWhole =
+    std::to_array<std::string_view>({"version_policy", "reshape", "model_repository_agents",
+                                     "control_input", "initial_state", "input_map", "output_map"});
 constexpr std::array kChangesAnswers = std::to_array<std::string_view>(
-    {"iterative_sequence", "ensemble_scheduling", "batch_input", "batch_output", "decoupled",
+    {"iterative_sequence", "model_namespace", "batch_input", "batch_output", "decoupled",
      "cc_model_filenames", "runtime", "is_shape_tensor", "allow_ragged_batch", "optional",
      "is_non_linear_format_io"});
 
@@ -139,8 +142,9 @@ absl::Status Review(const Message& message, const std::string& prefix,
 }
 
 absl::Status CheckIdentity(const Config& config, const std::string& name) {
-  const bool other_platform = !config.platform().empty() && config.platform() != kPlatform &&
-                              config.platform() != kTorchScriptPlatform;
+  constexpr std::array kKnown = {std::string_view(), kPlatform, kEnsemblePlatform,
+                                 kTorchScriptPlatform};
+  const bool other_platform = std::ranges::count(kKnown, config.platform()) == 0;
   if (other_platform || (!config.backend().empty() && config.backend() != "pytorch")) {
     return Invalid("it is for ", Quote(other_platform ? config.platform() : config.backend()),
                    ", and only the platform ", Quote(kPlatform),
@@ -157,11 +161,16 @@ std::pair<int64_t, double> Volume(const std::vector<int64_t>& shape) {
   return {std::ranges::count(shape, -1), product};
 }
 
-absl::StatusOr<TensorConfig> ReadTensor(const auto& tensor, bool batched, const std::string& file) {
+absl::StatusOr<TensorConfig> ReadTensor(const auto& tensor, const Config& config,
+                                        const std::string& file) {
+  const bool batched = config.max_batch_size() > 0;
+  const bool is_ensemble = config.has_ensemble_scheduling();
   if (!IsPrintableName(tensor.name())) return Invalid("it needs a printable `name`");
   TensorConfig entry = {
       .origin = file, .tensor = tensor.name(), .name = tensor.name(), .match_loosely = true};
-  if (tensor.data_type() != inference::TYPE_INVALID) {
+  if (tensor.data_type() == inference::TYPE_STRING && is_ensemble) {
+    entry.dtype = "bytes";
+  } else if (tensor.data_type() != inference::TYPE_INVALID) {
     const std::string_view datatype = inference::DataType_Name(tensor.data_type());
     ASSIGN_OR_RETURN(const size_t i, FindDatatype(absl::StripPrefix(datatype, "TYPE_")));
     entry.dtype = kDatatypes[i].second;
@@ -183,7 +192,7 @@ absl::StatusOr<TensorConfig> ReadTensor(const auto& tensor, bool batched, const 
 absl::Status ReadTensors(const auto& tensors, std::string_view role, const Config& config,
                          const std::string& file, std::vector<TensorConfig>& entries) {
   for (const auto& tensor : tensors) {
-    ASSIGN_OR_RETURN(entries.emplace_back(), ReadTensor(tensor, config.max_batch_size() > 0, file),
+    ASSIGN_OR_RETURN(entries.emplace_back(), ReadTensor(tensor, config, file),
                      WithContext(absl::StrCat(role, " ", Quote(tensor.name())), _));
   }
   return absl::OkStatus();
@@ -279,6 +288,14 @@ absl::StatusOr<std::vector<ModelConfig>> Translate(const Config& config,
   }
   RETURN_IF_ERROR(ReadInstances(config, model));
   ASSIGN_OR_RETURN(model.batching, ReadBatching(config));
+
+  if (config.has_ensemble_scheduling() || config.platform() == kEnsemblePlatform) {
+    ASSIGN_OR_RETURN(model.steps, ReadEnsemble(config.ensemble_scheduling()),
+                     WithContext("`ensemble_scheduling`", _));
+    // Its version folder is empty, so git and object stores lose it.
+    model.version = versions.empty() ? 1 : *versions.rbegin();
+    return std::vector{model};
+  }
 
   const std::string& named = config.default_model_filename();
   const std::set<int64_t> served = PickVersions(config.version_policy(), versions);

@@ -15,6 +15,7 @@
 namespace aotiserve {
 
 inline constexpr std::string_view kPlatform = "torch_aoti";
+inline constexpr std::string_view kEnsemblePlatform = "ensemble";
 
 // Triton's name for each numeric dtype, and torch's. They are in the order of the runtime's DType.
 // clang-format off

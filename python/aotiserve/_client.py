@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import Any
@@ -38,10 +39,29 @@ def _plain_errors() -> Iterator[None]:
         raise Error(error.code(), error.details() or "") from None
 
 
-def _connect(api: Any, address: str, credentials: grpc.ChannelCredentials | None) -> Any:
+class _KeyedChannel:
+    """Adds an API key to each call. gRPC's own call credentials would demand TLS."""
+
+    def __init__(self, channel: Any, api_key: str) -> None:
+        self._channel = channel
+        self._header = ("authorization", f"Bearer {api_key.strip()}")
+        self.close = channel.close
+
+    def unary_unary(self, *args: Any, **kwargs: Any) -> Any:
+        return functools.partial(self._call, self._channel.unary_unary(*args, **kwargs))
+
+    def _call(self, rpc: Any, request: Any, metadata: Sequence[Any] = (), **options: Any) -> Any:
+        return rpc(request, metadata=[*metadata, self._header], **options)
+
+
+def _connect(
+    api: Any, address: str, credentials: grpc.ChannelCredentials | None, api_key: str | None
+) -> Any:
     if credentials is None:
-        return api.insecure_channel(address, _OPTIONS)
-    return api.secure_channel(address, credentials, _OPTIONS)
+        channel = api.insecure_channel(address, _OPTIONS)
+    else:
+        channel = api.secure_channel(address, credentials, _OPTIONS)
+    return channel if api_key is None else _KeyedChannel(channel, api_key)
 
 
 @dataclasses.dataclass
@@ -165,9 +185,13 @@ class Client:
     """A connection to one server. For TLS, pass `grpc.ssl_channel_credentials(...)`."""
 
     def __init__(
-        self, address: str = "127.0.0.1:8001", *, credentials: grpc.ChannelCredentials | None = None
+        self,
+        address: str = "127.0.0.1:8001",
+        *,
+        credentials: grpc.ChannelCredentials | None = None,
+        api_key: str | None = None,
     ) -> None:
-        self._channel = _connect(grpc, address, credentials)
+        self._channel = _connect(grpc, address, credentials, api_key)
 
     def model(
         self,
@@ -205,9 +229,13 @@ class AsyncClient:
     """A Client for asyncio. Create it inside the event loop."""
 
     def __init__(
-        self, address: str = "127.0.0.1:8001", *, credentials: grpc.ChannelCredentials | None = None
+        self,
+        address: str = "127.0.0.1:8001",
+        *,
+        credentials: grpc.ChannelCredentials | None = None,
+        api_key: str | None = None,
     ) -> None:
-        self._channel = _connect(grpc.aio, address, credentials)
+        self._channel = _connect(grpc.aio, address, credentials, api_key)
 
     def model(
         self,

@@ -88,14 +88,25 @@ int64_t InputBytes(const Signature& signature, std::span<const int64_t> dims) {
   return bytes;
 }
 
-Layout LayOut(const Signature& signature, std::span<const int64_t> dims) {
+double OutputBytes(const Signature& signature, std::span<const int64_t> dims) {
+  double bytes = 0;
+  for (const TensorSpec& spec : signature.outputs) {
+    bytes += static_cast<double>(ByteCount(spec.dtype, spec.ShapeAt(dims)).value_or(0));
+  }
+  return bytes;
+}
+
+Layout LayOut(const Signature& signature, std::span<const int64_t> dims,
+              std::span<const Tensor> texts) {
   Layout layout;
   layout.reserve(signature.inputs.size());
   size_t end = 0;
   for (const TensorSpec& spec : signature.inputs) {
     Placement input = {.dtype = spec.dtype, .shape = spec.ShapeAt(dims), .offset = end};
     for (const Formula& stride : spec.strides) input.strides.push_back(stride.Evaluate(dims));
-    input.size = ByteCount(input.dtype, input.shape).value_or(0);
+    input.size = IsText(input.dtype) && !texts.empty()
+                     ? texts[layout.size()].bytes.size()
+                     : ByteCount(input.dtype, input.shape).value_or(0);
     end += AlignUp(input.size);
     layout.push_back(std::move(input));
   }

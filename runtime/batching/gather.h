@@ -25,8 +25,13 @@ std::vector<int64_t> RunDims(const Signature& signature, Requests requests);
 // The size of all inputs at `dims`.
 int64_t InputBytes(const Signature& signature, std::span<const int64_t> dims);
 
-// Where each input lies in the staging memory of a run at `dims`.
-Layout LayOut(const Signature& signature, std::span<const int64_t> dims);
+// The size of the outputs whose shapes are known at `dims`. A double holds any sum of sizes.
+double OutputBytes(const Signature& signature, std::span<const int64_t> dims);
+
+// Where each input lies in the staging memory of a run at `dims`. Text never merges, and takes the
+// room that it has in `texts`, which are the tensors of the one request.
+Layout LayOut(const Signature& signature, std::span<const int64_t> dims,
+              std::span<const Tensor> texts = {});
 
 // Copies `requests` into `staging`, as `layout` says. If they have fewer rows than the layout, the
 // last row is repeated as filler. An input without rows is taken from the first request.

@@ -21,6 +21,7 @@ struct Job {
   int64_t rows;                // 1 if that has no rows.
   int64_t row_bytes = 0;       // Once padded to a size that can run.
   bool merges = false;         // It may share a batch.
+  int64_t most_rows = 1;       // Of a batch that it is in.
   int64_t rows_taken = 0;      // By batches so far.
   int pieces_running = 0;
   bool started = false;

@@ -28,7 +28,8 @@ RunReport Report(const Signature& signature, Requests requests, absl::Duration t
   if (const std::optional<size_t> rows_dim = signature.RowsDim()) {
     report.filler_rows = std::exchange(dims[*rows_dim], report.rows) - report.rows;
   }
-  report.padding_bytes = InputBytes(signature, dims) - report.bytes;
+  // Text is longer than its shape says.
+  report.padding_bytes = std::max<int64_t>(InputBytes(signature, dims) - report.bytes, 0);
   return report;
 }
 
@@ -247,7 +248,7 @@ class BatchRetrier {
 FailureOr<Outputs> GatherAndRun(Executor& executor, const Signature& signature, Requests requests) {
   const std::vector<int64_t> dims = RunDims(signature, requests);
   RETURN_IF_FAILED(CheckJaggedDims(signature, dims));
-  const Layout layout = LayOut(signature, dims);
+  const Layout layout = LayOut(signature, dims, requests[0]->tensors);
   ASSIGN_OR_FAIL(const auto, staging, executor.Reserve(Extent(layout)));
   FailureOr<Outputs> outputs = executor.Run(Gather(signature, requests, layout, staging));
   if (outputs.ok()) CopyBorrowed(outputs.value());

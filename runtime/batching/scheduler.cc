@@ -45,6 +45,18 @@ RunSize SizeOf(const Signature& signature, const ValidInputs& request) {
   return {rows, InputBytes(signature, dims)};
 }
 
+// A request's length is the largest of its dims that are not rows.
+int64_t MostRows(const Signature& signature, const ValidInputs& request,
+                 const BatchLimits& limits) {
+  int64_t length = 1;
+  for (size_t i = 0; i < signature.dims.size(); ++i) {
+    const Dim& dim = signature.dims[i];
+    if (dim.role == Dim::Role::kRows || dim.role == Dim::Role::kJagged) continue;
+    length = std::max(length, dim.RoundUp(request.dims[i]));
+  }
+  return std::clamp<int64_t>(limits.max_batch_tokens / length, 1, limits.max_batch_size);
+}
+
 const RequestTraits& TraitsOf(Job& job) {
   if (!job.traits) job.traits = RequestTraits::Of(job.request);
   return *job.traits;
@@ -68,6 +80,7 @@ Ticket Scheduler::Submit(Request request, absl::Time now, const Signature* own) 
   const Ticket ticket = next_ticket_++;
   auto job = std::make_shared<Job>(ticket, std::move(request), signature, size.rows, size.row_bytes,
                                    merges_ && own == nullptr);
+  job->most_rows = MostRows(signature, job->request.inputs, limits_);
   ++in_flight_;
   Forecast(*job);
 
@@ -249,9 +262,9 @@ absl::Duration Scheduler::Predict(int64_t rows, int64_t row_bytes) const {
 // Under load a request waits for the batch that runs, perhaps for another, and then for its own. So
 // a batch should take a third of the deadline, unless a larger one is nearly free.
 void Scheduler::Forecast(Job& job) const {
-  const int64_t least = std::min(job.rows, limits_.max_batch_size);
+  const int64_t least = std::min(job.rows, job.most_rows);
   const absl::Duration third = (job.request.urgency.deadline - job.request.arrival) / 3;
-  int64_t rows = job.merges ? limits_.max_batch_size : least;
+  int64_t rows = job.merges ? job.most_rows : least;
   absl::Duration run = Predict(rows, job.row_bytes);
   if (run > third) {
     const absl::Duration allowed = std::max(third, Predict(least, job.row_bytes) * 1.5);
@@ -268,7 +281,7 @@ void Scheduler::Forecast(Job& job) const {
 }
 
 absl::Duration Scheduler::TimeToServe(const Job& job, absl::Time now) const {
-  const int64_t pieces = (job.rows - 1) / limits_.max_batch_size + 1;
+  const int64_t pieces = (job.rows - 1) / job.most_rows + 1;
   absl::Duration ahead = queue_.Cost(pieces, job.request.urgency.Level());
   for (const auto& [id, batch] : running_) {
     ahead += std::max(batch.predicted_end - now, absl::ZeroDuration());
@@ -280,7 +293,7 @@ absl::Duration Scheduler::TimeToServe(const Job& job, absl::Time now) const {
 bool Scheduler::IsTooLate(const Job& job, absl::Time now) const {
   const absl::Time deadline = job.request.urgency.deadline;
   if (job.runs_regardless || deadline == absl::InfiniteFuture()) return false;
-  const int64_t own = std::min(job.RowsLeft(), limits_.max_batch_size);
+  const int64_t own = std::min(job.RowsLeft(), job.most_rows);
   absl::Duration needed = std::max(Predict(own, job.row_bytes), job.cost / instances_);
   // While requests are turned away, a small batch to save this one would lose several others.
   if (last_overload_ >= job.request.arrival) {
@@ -316,7 +329,7 @@ const Job* Scheduler::FindFullBatch() {
 }
 
 Batch Scheduler::Form(const Job& first, absl::Time now) {
-  const int64_t most = limits_.max_batch_size;
+  int64_t most = first.most_rows;
   RunSize size = {std::min(first.RowsLeft(), most), first.row_bytes};
   JaggedRoom room = jagged_room_;
   if (first.signature.RowsDim()) {
@@ -328,8 +341,10 @@ Batch Scheduler::Form(const Job& first, absl::Time now) {
   int skips = 0;
   const auto consider = [&](const Job& job) {
     // Only a request that has to be split anyway is cut to fit.
-    const int64_t rows =
-        job.rows > most ? std::min(job.RowsLeft(), most - size.rows) : job.RowsLeft();
+    const int64_t most_with_it = std::min(most, job.most_rows);
+    const int64_t rows = job.rows > job.most_rows
+                             ? std::clamp<int64_t>(most_with_it - size.rows, 1, job.RowsLeft())
+                             : job.RowsLeft();
     const RunSize grown = {size.rows + rows, std::max(size.row_bytes, job.row_bytes)};
     const absl::Time tightest = std::min(deadline, job.request.urgency.deadline);
     const auto in_time = [&] {
@@ -338,13 +353,14 @@ Batch Scheduler::Form(const Job& first, absl::Time now) {
       const bool free = run <= Predict(size.rows, size.row_bytes);
       return now + run * (free ? 1 : kSafetyMargin) <= tightest;
     };
-    if (grown.rows > most || room.Fit(job.request.inputs, job.rows_taken, rows) < rows ||
+    if (grown.rows > most_with_it || room.Fit(job.request.inputs, job.rows_taken, rows) < rows ||
         (tightest != absl::InfiniteFuture() && !in_time())) {
       return ++skips < kMostSkips;
     }
     members.emplace_back(job.ticket, rows);
     room.Take(job.request.inputs, job.rows_taken, rows);
     size = grown;
+    most = most_with_it;
     deadline = tightest;
     return size.rows < most;
   };

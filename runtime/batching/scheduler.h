@@ -20,6 +20,7 @@ struct BatchLimits {
   absl::Duration max_delay = absl::ZeroDuration();
   int64_t max_queue = 1024;  // In requests.
   int64_t max_queue_bytes = INT64_MAX;
+  int64_t max_batch_tokens = INT64_MAX;  // Rows times length. One row always runs.
 };
 
 class Scheduler {

@@ -3,5 +3,6 @@ aotiserve_library(executor
   USES aotiserve_base aotiserve_package ${CMAKE_DL_LIBS})
 set_property(SOURCE load.cc PROPERTY COMPILE_DEFINITIONS AOTISERVE_TORCH="${TORCH_VERSION}")
 
+add_subdirectory(python)
 add_subdirectory(torch)
 add_subdirectory(worker)

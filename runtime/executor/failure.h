@@ -17,6 +17,7 @@ struct Failure {
   enum class Kind : uint8_t {
     kModelError,     // The model raised an error.
     kWrongShape,     // An output does not have the shape that the signature predicts.
+    kWrongResult,    // A Python step has not returned what the manifest declares.
     kOutOfMemory,    // Or the outputs are over their size limit.
     kCrashed,        // This run, and nothing else, ended its worker process.
     kWorkerLost,     // The worker process died, perhaps through no fault of this run.

@@ -15,6 +15,7 @@ namespace fs = std::filesystem;
 std::vector<fs::path> FilesOf(const ModelConfig& config) {
   std::vector<fs::path> files = {config.path, config.sample};
   files.insert(files.end(), config.op_libraries.begin(), config.op_libraries.end());
+  files.insert(files.end(), config.files.begin(), config.files.end());
   for (const auto& [file, md5] : config.md5_checksums) {
     if (file != config.path) files.push_back(file);
   }

@@ -1,11 +1,14 @@
 #include "runtime/lifecycle/reconciler.h"
 
+#include <ranges>
+
 #include <absl/log/log.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
+#include "config/load_order.h"
 #include "config/text.h"
 #include "runtime/base/resources.h"
 #include "runtime/lifecycle/side_by_side.h"
@@ -58,8 +61,7 @@ absl::Status Reconciler::Start(int threads) {
   const std::stop_callback with_the_server(stop_, [&] { give_up.request_stop(); });
   Mutex mutex;
   absl::Status failure;
-  LoadSideBySide(first_.models, threads, [&](size_t i) {
-    const ModelConfig& config = first_.models[i];
+  const auto load = [&](const ModelConfig& config) {
     Attempt attempt = Build(config, give_up.get_token());
     const MutexLock lock(mutex);
     const absl::Status status = Install(std::move(attempt));
@@ -71,8 +73,11 @@ absl::Status Reconciler::Start(int threads) {
       give_up.request_stop();
     }
     return !give_up.stop_requested();
-  });
-  if (give_up.stop_requested()) return failure;
+  };
+  for (const std::vector<ModelConfig>& wave : InLoadOrder(first_.models)) {
+    LoadSideBySide(wave, threads, [&](size_t i) { return load(wave[i]); });
+    if (give_up.stop_requested()) return failure;
+  }
   ReturnFreeMemory();  // Probes take hundreds of megabytes.
   return served_.empty() ? absl::FailedPreconditionError("no model could be loaded")
                          : absl::OkStatus();
@@ -86,9 +91,11 @@ bool Reconciler::Apply(const Manifest& manifest) {
 
   const std::set<std::string> wanted = NamesIn(manifest.models);
   bool applied = true;
-  for (const std::string& name : wanted) {
-    for (const auto& [version, failure] : ApplyName(manifest, name)) {
-      if (!skipped_.contains({name, version})) applied = false;
+  for (const std::vector<ModelConfig>& wave : InLoadOrder(manifest.models)) {
+    for (const std::string& name : NamesIn(wave)) {
+      for (const auto& [version, failure] : ApplyName(wave, name)) {
+        if (!skipped_.contains({name, version})) applied = false;
+      }
     }
   }
   const std::set<std::string> listed = NamesIn(registry_.List());
@@ -96,7 +103,7 @@ bool Reconciler::Apply(const Manifest& manifest) {
     // What has failed may be meant to take its place.
     if (wanted.contains(name) || (!applied && served_.contains(name))) continue;
     disabled_.erase(name);
-    ApplyName(manifest, name);  // There is nothing to load.
+    ApplyName({}, name);
   }
   return applied;
 }
@@ -106,9 +113,21 @@ absl::Status Reconciler::Enable(const Manifest& manifest, const std::string& nam
     return absl::FailedPreconditionError(absl::StrJoin(manifest.problems, "; "));
   }
   RETURN_IF_ERROR(CheckAmong(name, NamesIn(manifest.models)));
-  disabled_.erase(name);
-  const std::map<int64_t, absl::Status> failures = ApplyName(manifest, name);
-  return failures.empty() ? absl::OkStatus() : failures.begin()->second;
+  const std::vector<std::vector<ModelConfig>> waves = InLoadOrder(manifest.models);
+  std::set<std::string> needed = {name};
+  for (const ModelConfig& config : waves | std::views::reverse | std::views::join) {
+    if (!needed.contains(config.name)) continue;
+    for (const StepConfig& step : config.steps) needed.insert(step.model);
+  }
+  for (const std::vector<ModelConfig>& wave : waves) {
+    for (const std::string& one : NamesIn(wave)) {
+      if (!needed.contains(one)) continue;
+      disabled_.erase(one);
+      const std::map<int64_t, absl::Status> failures = ApplyName(wave, one);
+      if (!failures.empty()) return failures.begin()->second;
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Reconciler::Disable(const std::string& name) {
@@ -121,11 +140,11 @@ absl::Status Reconciler::Disable(const std::string& name) {
   return absl::OkStatus();
 }
 
-std::map<int64_t, absl::Status> Reconciler::ApplyName(const Manifest& manifest,
+std::map<int64_t, absl::Status> Reconciler::ApplyName(std::span<const ModelConfig> models,
                                                       const std::string& name) {
   std::map<int64_t, absl::Status> failures;
   std::set<int64_t> wanted;
-  for (const ModelConfig& config : manifest.models) {
+  for (const ModelConfig& config : models) {
     if (config.name != name) continue;
     wanted.insert(config.version);
     const absl::Status loaded = Refresh(config);
@@ -139,6 +158,7 @@ std::map<int64_t, absl::Status> Reconciler::ApplyName(const Manifest& manifest,
     if (wanted.contains(version) || (!failures.empty() && served.contains(version))) continue;
     registry_.Remove(name, version);
     served.erase(version);
+    MarkPipelinesOf(name);
     skipped_.erase({name, version});
     LOG(INFO) << name << ": version " << version << " is removed";
   }
@@ -156,7 +176,7 @@ absl::Status Reconciler::Refresh(const ModelConfig& config) {
   std::map<int64_t, Served>& versions = served_[config.name];
   if (const auto found = versions.find(config.version); found != versions.end()) {
     Served& served = found->second;
-    if (served.origin.Matches(config)) return absl::OkStatus();
+    if (!served.steps_changed && served.origin.Matches(config)) return absl::OkStatus();
     if (served.refused && served.refused->Matches(config)) return served.refusal;
   }
   ModelConfig checked = config;
@@ -185,8 +205,10 @@ absl::Status Reconciler::Install(Attempt attempt) {
   }
   metrics->OnLoadAttempt(status.ok());
   RETURN_IF_ERROR(status);
-  LOG(INFO) << config.name << ": version " << config.version << " is " << config.path.string()
-            << ", with SHA-256 " << origin.files.package_sha256();
+  MarkPipelinesOf(config.name);
+  LOG_IF(INFO, !config.IsPipeline())
+      << config.name << ": version " << config.version << " is " << config.path.string()
+      << ", with SHA-256 " << origin.files.package_sha256();
   served_[config.name].insert_or_assign(config.version, Served{std::move(origin)});
   skipped_.erase({config.name, config.version});
   LOG(INFO) << config.name << ": version " << config.version << " has " << info.summary;
@@ -210,6 +232,16 @@ absl::Status Reconciler::CheckReplacement(const LoadedModel& model, const Origin
                    ". Give the new model a new `version` (in a Triton repository, a new version ",
                    "folder), or set `allow_signature_change: true`"));
   return served.refusal;
+}
+
+void Reconciler::MarkPipelinesOf(const std::string& step) {
+  for (auto& [name, versions] : served_) {
+    for (auto& [version, served] : versions) {
+      if (std::ranges::count(served.origin.config.steps, step, &StepConfig::model) == 0) continue;
+      served.steps_changed = true;
+      served.refused.reset();
+    }
+  }
 }
 
 std::vector<int64_t> Reconciler::ListedVersions(const std::string& name) const {

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <stop_token>
 #include <string>
 
@@ -30,7 +31,7 @@ class Reconciler {
   // says whether there was one.
   bool Apply(const Manifest& manifest);
 
-  // Applies only the versions of one name, and lifts a Disable.
+  // Applies only the versions of one name, and lifts a Disable. A pipeline's steps come with it.
   absl::Status Enable(const Manifest& manifest, const std::string& name);
   // Unloads a name and keeps it unloaded, whatever is applied, until the next Enable.
   absl::Status Disable(const std::string& name);
@@ -48,6 +49,7 @@ class Reconciler {
     // The last replacement that had another signature. Loading it again would tell nothing new.
     std::optional<Origin> refused;
     absl::Status refusal;
+    bool steps_changed = false;  // A pipeline's wires must be checked again.
   };
 
   struct Attempt {
@@ -57,12 +59,14 @@ class Reconciler {
   };
 
   // Gives the failures, by version.
-  std::map<int64_t, absl::Status> ApplyName(const Manifest& manifest, const std::string& name);
+  std::map<int64_t, absl::Status> ApplyName(std::span<const ModelConfig> models,
+                                            const std::string& name);
   absl::Status Refresh(const ModelConfig& config);
   Attempt Build(const ModelConfig& config, std::stop_token stop) const;  // Thread-safe.
   absl::Status Install(Attempt attempt);
   // Fails if `model` would break the callers of the one that it is to replace.
   absl::Status CheckReplacement(const LoadedModel& model, const Origin& origin);
+  void MarkPipelinesOf(const std::string& step);
   std::vector<int64_t> ListedVersions(const std::string& name) const;
 
   const Manifest first_;

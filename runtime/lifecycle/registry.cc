@@ -1,6 +1,7 @@
 #include "runtime/lifecycle/registry.h"
 
 #include <absl/log/log.h>
+#include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 
 #include "config/text.h"
@@ -63,6 +64,13 @@ absl::StatusOr<Registry::Listing> Registry::Lookup(std::string_view name,
                                             "; the highest is ", model->second.rbegin()->first));
   }
   return *best;
+}
+
+absl::StatusOr<ServableHandle> Registry::FindReady(std::string_view name,
+                                                   std::optional<int64_t> version) const {
+  ASSIGN_OR_RETURN(const Listing found, Lookup(name, version));
+  RETURN_IF_ERROR(WithContext(name, found.CheckReady()));
+  return found.handle;
 }
 
 Health Registry::CheckHealth() {

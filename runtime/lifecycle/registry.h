@@ -38,6 +38,9 @@ class Registry {
   std::vector<Listing> List() const;  // By name, then version.
   // NOT_FOUND, or a version that may not be ready. Without a version, the highest ready one.
   absl::StatusOr<Listing> Lookup(std::string_view name, std::optional<int64_t> version = {}) const;
+  // As Lookup, but UNAVAILABLE unless that version is ready.
+  absl::StatusOr<ServableHandle> FindReady(std::string_view name,
+                                           std::optional<int64_t> version) const;
   // Moves each loaded model between kReady and kDown, and gives the worst one's health.
   Health CheckHealth();
   bool draining() const { return draining_; }

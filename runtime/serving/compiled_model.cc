@@ -40,7 +40,7 @@ class CompiledModel final : public Servable {
     const BatchingConfig& batching = config.batching;
     Batcher::Options options = {
         .limits = {verdict_.max_batch_size, batching.max_delay, batching.max_queue,
-                   batching.max_queue_bytes},
+                   batching.max_queue_bytes, batching.max_batch_tokens},
         .audit = {config.audit, analysis_.tolerance, verdict_.typical_sizes},
         .dispatch = std::move(dispatch)};
     if (!verdict_.padding_hint.empty()) {

@@ -58,6 +58,7 @@ struct TensorSpec {
   std::optional<Interval> range;  // Of an integer input's values.
   std::optional<Tensor> pad;      // The 0-d value that an input may be padded with.
   std::optional<size_t> offsets_into;  // The input in whose dim 0 these values start each row.
+  std::optional<Tensor> fallback;      // Stands in for an input that a request leaves out.
 
   struct {
     Source name = Source::kDefault;

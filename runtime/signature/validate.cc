@@ -31,8 +31,12 @@ absl::StatusOr<std::vector<Tensor>> Order(const TensorSpecs& specs,
     // The Open Inference Protocol has one name for both kinds of text.
     if (IsText(tensors[i].dtype) && IsText(specs[i].dtype)) tensors[i].dtype = specs[i].dtype;
   }
-  const size_t missing = std::ranges::find(seen, false) - seen.begin();
-  if (missing < specs.size()) return Invalid(specs, missing, "is missing");
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (seen[i]) continue;
+    const std::optional<Tensor>& fallback = specs[i].fallback;
+    if (!fallback) return Invalid(specs, i, "is missing");
+    tensors[i] = *fallback;
+  }
   return tensors;
 }
 

@@ -1,6 +1,8 @@
 #include "runtime/telemetry/fault_log.h"
 
 #include <absl/log/log.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
@@ -22,6 +24,12 @@ void FaultLog::OnRestart(absl::Duration took) {
 
 void FaultLog::OnFailedRestart(std::string_view why) {
   Log("failed restart", absl::StrCat("a worker cannot be restarted: ", why));
+}
+
+void FaultLog::OnPrinted(std::string_view text) {
+  Log("printed",
+      absl::StrCat("it printed \"", absl::CEscape(absl::StripAsciiWhitespace(text)), "\""),
+      absl::LogSeverity::kInfo);
 }
 
 void FaultLog::OnWrongReply(std::string_view difference) {

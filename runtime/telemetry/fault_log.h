@@ -24,6 +24,8 @@ class FaultLog {
   void OnFailedRestart(std::string_view why);
   // An instance has started without something that it should have, such as its CUDA graphs.
   void OnWarning(std::string_view what) { Log("warning", what); }
+  // A Python step has written to its stdout or stderr.
+  void OnPrinted(std::string_view text);
   // The audit has found that a reply was not what its request gives alone.
   void OnWrongReply(std::string_view difference);
   // A request has failed for good. `advice` says how to prevent that, or is empty.

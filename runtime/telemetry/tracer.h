@@ -29,6 +29,8 @@ class RequestSpan {
 
   // Call this on any one of the batch's spans. It records the wait and the run of them all.
   virtual void RecordBatch(const TracedBatch& batch) = 0;
+  // A span within this one, for a step of a pipeline.
+  virtual std::unique_ptr<RequestSpan> StartStep(std::string_view model, int64_t version) = 0;
   virtual void End(const absl::Status& result) = 0;
 };
 

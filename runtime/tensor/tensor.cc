@@ -50,6 +50,10 @@ Tensor Tensor::Make(DType dtype, Shape shape, absl::FunctionRef<void(std::span<s
 }
 
 Tensor Tensor::CopyOf(DType dtype, Shape shape, std::span<const std::byte> bytes) {
+  if (IsText(dtype)) {
+    const Tensor flat = CopyOf(DType::kUInt8, {std::ssize(bytes)}, bytes);
+    return {dtype, std::move(shape), flat.bytes, flat.owner};
+  }
   return Make(dtype, std::move(shape),
               [&](std::span<std::byte> to) { std::copy_n(bytes.begin(), to.size(), to.begin()); });
 }

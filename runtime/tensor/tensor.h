@@ -28,7 +28,7 @@ std::optional<size_t> ByteCount(DType dtype, const Shape& shape);
 size_t BlocksBefore(const Shape& shape, size_t axis);
 
 // Little-endian, row-major and immutable. Copies share the bytes, which need not be aligned.
-// The functions here are for numbers. Those for text are in text_tensor.h.
+// The functions here, except CopyOf, are for numbers. Those for text are in text_tensor.h.
 struct Tensor {
   DType dtype = DType::kFloat32;
   Shape shape;

@@ -6,8 +6,6 @@
 
 #include "config/text.h"
 #include "runtime/batching/gather.h"
-#include "runtime/lifecycle/checksums.h"
-#include "runtime/serving/compiled_model.h"
 #include "runtime/serving/sequence_model.h"
 #include "server/api/classification.h"
 #include "server/api/triton_shapes.h"
@@ -24,14 +22,10 @@ std::vector<Shape> AsClientsSee(std::span<const TensorConfig> configs, const Ten
   return all;
 }
 
-// Adds up the outputs whose sizes are known. A split request could otherwise ask for any amount.
+// A split request could otherwise ask for any amount.
 double PredictOutputSize(const Signature& signature, const ValidInputs& inputs) {
-  double bytes = 0;
-  if (inputs.dims.size() < signature.dims.size()) return bytes;  // It only ends a sequence.
-  for (const TensorSpec& spec : signature.outputs) {
-    bytes += static_cast<double>(ByteCount(spec.dtype, spec.ShapeAt(inputs.dims)).value_or(0));
-  }
-  return bytes;
+  const bool only_ends_a_sequence = inputs.dims.size() < signature.dims.size();
+  return only_ends_a_sequence ? 0 : OutputBytes(signature, inputs.dims);
 }
 
 absl::Status CheckReplySize(double bytes, const Limits& limits) {
@@ -238,9 +232,16 @@ std::vector<ModelStatus> Api::ListModels(bool only_ready) const {
 
 absl::StatusOr<ServableHandle> Api::FindReady(std::string_view name,
                                               std::optional<int64_t> version) const {
-  ASSIGN_OR_RETURN(const Registry::Listing found, registry_.Lookup(name, version));
-  RETURN_IF_ERROR(WithContext(name, found.CheckReady()));
-  return found.handle;
+  return registry_.FindReady(name, version);
+}
+
+std::vector<ServableHandle> Api::FindAllReady() const {
+  std::vector<ServableHandle> models;
+  for (const Registry::Listing& one : ListReady("", {})) {
+    if (!models.empty() && models.back()->config.name == one.name) models.pop_back();
+    models.push_back(one.handle);
+  }
+  return models;
 }
 
 std::vector<Registry::Listing> Api::ListReady(std::string_view name,
@@ -302,26 +303,6 @@ void Api::LoadModel(const std::string& name, std::span<const std::string> parame
 void Api::UnloadModel(const std::string& name, Loader::Done done) {
   if (const absl::Status allowed = CheckControl(name); !allowed.ok()) return done(allowed);
   control_->Disable(name, std::move(done));
-}
-
-ServableFactory MakeFactory(const ServerConfig& server, Dispatch dispatch) {
-  return [server, dispatch = std::move(dispatch)](
-             const ModelConfig& config, auto metrics,
-             std::stop_token stop) -> absl::StatusOr<LoadedModel> {
-    RETURN_IF_ERROR(config.problem);
-    RETURN_IF_ERROR(VerifyChecksums(config));
-    absl::StatusOr<LoadedModel> model =
-        LoadCompiledModel(config, server, std::move(metrics), dispatch, std::move(stop));
-    if (model.ok() && config.sequences) {
-      model = KeepState(*std::move(model), *config.sequences, dispatch);
-    }
-    if (!model.ok()) return model;
-    RETURN_IF_ERROR(ReadLabelFiles(*model));
-    const Signature& signature = model->servable->signature();
-    TritonShapes(config.inputs, signature.inputs).Warn(model->info.warnings);
-    TritonShapes(config.outputs, signature.outputs).Warn(model->info.warnings);
-    return model;
-  };
 }
 
 }  // namespace aotiserve

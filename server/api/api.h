@@ -10,6 +10,7 @@
 
 #include "runtime/lifecycle/loader.h"
 #include "runtime/telemetry/tracer.h"
+#include "server/api/api_keys.h"
 #include "server/api/calls.h"
 
 namespace aotiserve {
@@ -19,13 +20,22 @@ class Api {
  public:
   // With a null `control`, clients may not load or unload. With a null `tracer`, no request is
   // traced. Both are borrowed, like `registry`.
-  Api(const Limits& limits, Registry& registry, Loader* control, Tracer* tracer = nullptr)
-      : limits_(limits), registry_(registry), control_(control), tracer_(tracer) {}
+  Api(const Limits& limits, Registry& registry, Loader* control, Tracer* tracer = nullptr,
+      ApiKeys keys = {})
+      : limits_(limits),
+        registry_(registry),
+        control_(control),
+        tracer_(tracer),
+        keys_(std::move(keys)) {}
+
+  // A transport asks these before every call but those of health.
+  const ApiKeys& keys() const { return keys_; }
 
   // Calls `reply` exactly once, on any thread.
   PendingCall Infer(InferCall call, ReplyCallback reply);
 
   std::vector<ModelStatus> ListModels(bool only_ready) const;
+  std::vector<ServableHandle> FindAllReady() const;  // The highest ready version of each.
   // These give NOT_FOUND or UNAVAILABLE unless that model is ready. No version stands for the
   // highest ready one, except in GetStatistics, where it and an empty name stand for all.
   absl::StatusOr<ServableHandle> FindReady(std::string_view name,
@@ -64,12 +74,10 @@ class Api {
   Registry& registry_;
   Loader* const control_;
   Tracer* const tracer_;
+  const ApiKeys keys_;
   std::atomic<Health> health_ = Health::kDown;
   Mutex mutex_;
   std::set<std::string> warned_of_sequences_ ABSL_GUARDED_BY(mutex_);  // Models without state.
 };
-
-// Chooses the kind of servable for each manifest entry. Replies go through `dispatch`.
-ServableFactory MakeFactory(const ServerConfig& server, Dispatch dispatch);
 
 }  // namespace aotiserve

@@ -33,6 +33,7 @@ Json ConfigureTensors(const TensorSpecs& specs, std::span<const Shape> shapes, b
         {{"name", specs[i].name},
          {"data_type", absl::StrCat("TYPE_", IsText(dtype) ? "STRING" : DatatypeOf(dtype))},
          {"dims", dims}});
+    if (specs[i].fallback) list.back()["optional"] = true;
   }
   return list;
 }
@@ -44,6 +45,22 @@ Json ConfigureInstances(const ServableInfo& info) {
   }
   return {
       {"kind", gpus.empty() ? "KIND_CPU" : "KIND_GPU"}, {"count", info.instances}, {"gpus", gpus}};
+}
+
+Json ConfigureSteps(std::span<const StepConfig> steps) {
+  Json list = Json::array();
+  for (const StepConfig& step : steps) {
+    list.push_back({{"model_name", step.model},
+                    {"model_version", step.version.value_or(-1)},
+                    {"input_map", step.inputs},
+                    {"output_map", step.outputs}});
+  }
+  return list;
+}
+
+std::string_view PlatformOf(const ModelConfig& config) {
+  if (config.IsPipeline()) return kEnsemblePlatform;
+  return config.IsPythonStep() ? "python" : kPlatform;
 }
 
 Json ToJson(const Statistics::Timing& timing) {
@@ -93,7 +110,7 @@ std::string ModelMetadataJson(const ModelDescription& model) {
   for (const int64_t version : model.ready_versions) versions.push_back(absl::StrCat(version));
   return Dump({{"name", model.config.name},
                {"versions", versions},
-               {"platform", kPlatform},
+               {"platform", PlatformOf(model.config)},
                {"inputs", DescribeTensors(model.signature.inputs, model.triton_input_shapes)},
                {"outputs", DescribeTensors(model.signature.outputs, model.triton_output_shapes)}});
 }
@@ -104,15 +121,19 @@ std::string ModelConfigJson(const ModelDescription& model) {
   const Signature& signature = model.signature;
   Json config = {
       {"name", model.config.name},
-      {"platform", kPlatform},
-      {"backend", "pytorch"},
+      {"platform", PlatformOf(model.config)},
+      {"backend", model.config.IsPythonStep() ? "python" : "pytorch"},
       {"max_batch_size", std::min<int64_t>(most_rows, INT32_MAX)},
       {"input", ConfigureTensors(signature.inputs, model.triton_input_shapes, most_rows > 0)},
       {"output", ConfigureTensors(signature.outputs, model.triton_output_shapes, most_rows > 0)},
       {"instance_group", Json::array({ConfigureInstances(model.info)})}};
   const BatchingConfig& batching = model.config.batching;
   const int64_t delay = absl::ToInt64Microseconds(batching.max_delay);
-  if (const std::optional<SequenceConfig>& sequences = model.config.sequences) {
+  if (model.config.IsPipeline()) {
+    config.erase("backend");
+    config.erase("instance_group");
+    config["ensemble_scheduling"] = {{"step", ConfigureSteps(model.config.steps)}};
+  } else if (const std::optional<SequenceConfig>& sequences = model.config.sequences) {
     config["sequence_batching"] = {
         {"max_sequence_idle_microseconds", absl::ToInt64Microseconds(sequences->max_idle)},
         {"oldest",

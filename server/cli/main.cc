@@ -31,6 +31,8 @@ struct ServeFlags {
   std::optional<int> metrics_port;
   std::optional<int> health_port;
   TlsConfig tls;
+  std::string api_key_file;
+  std::string python;
   std::string max_message_size;
   std::string shutdown_delay;
   std::string drain_timeout;
@@ -59,12 +61,16 @@ struct ServeFlags {
     command.add_option("--tls-key", tls.key, "The certificate's private key")->check(named);
     command.add_option("--tls-client-ca", tls.client_ca, "Admit only clients that it signed")
         ->check(named);
+    command
+        .add_option("--api-key-file", api_key_file, "Admit only clients that send a key from it")
+        ->check(named);
+    AddPythonTo(command);
     command.add_option("--max-message-size", max_message_size, "The largest request [64MiB]")
         ->check([](const std::string& size) {
           return ParseMessageSize(size) ? "" : "write a size from 1kB to under 2GiB, such as 64MiB";
         });
     command.add_flag("--skip-failed", skip_failed, "Serve the other models if one cannot load");
-    command.add_flag("--watch", watch, "Reload when the manifest or a package has changed");
+    command.add_flag("--watch", watch, "Reload when the manifest or a model's file has changed");
     command.add_flag("--model-control", model_control, "Let any client load and unload models");
     command.add_option("--model-name", model_name, "The name of a lone package [its file's]")
         ->check([](const std::string& name) {
@@ -78,6 +84,10 @@ struct ServeFlags {
                 "Ask clients to reconnect this often [never]");
     command.add_option("--log-format", log_format, "[text]")
         ->check(CLI::IsMember({"text", "json"}));
+  }
+
+  void AddPythonTo(CLI::App& command) {
+    command.add_option("--python", python, "The Python that runs Python steps [python3]");
   }
 
   // The kind of target is decided once, so that a stray file cannot change it at a reload.
@@ -109,6 +119,8 @@ struct ServeFlags {
     if (!tls.certificate.empty()) server.tls.certificate = tls.certificate;
     if (!tls.key.empty()) server.tls.key = tls.key;
     if (!tls.client_ca.empty()) server.tls.client_ca = tls.client_ca;
+    if (!api_key_file.empty()) server.api_key_file = api_key_file;
+    if (!python.empty()) server.python = python;
     return manifest;
   }
 };
@@ -138,10 +150,16 @@ int Main(int argc, char** argv) {
   CLI::App* check =
       app.add_subcommand("check", "Load and probe every model, and report all problems");
   check->add_option("target", flags.target, kTargetHelp)->required();
+  flags.AddPythonTo(*check);
 
   CLI11_PARSE(app, argc, argv);
   StartLog(flags.log_format == "json" ? LogFormat::kJson : LogFormat::kText);
   if (inspect->parsed()) return Inspect(model, as_json);
+  if (flags.target.starts_with("hf:") && !std::filesystem::exists(flags.target)) {
+    return Fail(
+        "a model from the hub must be exported first, which takes Python; run this with the "
+        "`aotiserve` command that pip installs with the extra `hub`");
+  }
   if (check->parsed()) return Check(flags.Reader()());
   return Serve({.read = flags.Reader(), .skip_failed = flags.skip_failed, .watch = flags.watch},
                flags.model_control);

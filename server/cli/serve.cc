@@ -13,6 +13,7 @@
 #include "runtime/base/resources.h"
 #include "runtime/package/scratch_folder.h"
 #include "runtime/telemetry/log.h"
+#include "server/api/factory.h"
 #include "server/cli/commands.h"
 #include "server/grpc/ports.h"
 #include "server/grpc/threads.h"
@@ -86,12 +87,12 @@ std::string UrlOf(const ServerConfig& config, const HttpPort& port) {
 }
 
 void SuggestRequest(const Api& api, std::string_view url) {
-  for (const ModelStatus& listed : api.ListModels(/*only_ready=*/true)) {
-    const absl::StatusOr<ServableHandle> model = api.FindReady(listed.name, {});
-    if (!model.ok()) continue;
-    LOG(INFO) << "try: " << ExampleCommand(url, listed.name, (*model)->servable->signature());
-    return;
-  }
+  const std::vector<ServableHandle> models = api.FindAllReady();
+  if (models.empty() || api.keys().are_needed()) return;
+  const auto pipeline =
+      std::ranges::find_if(models, [](const auto& one) { return one->config.IsPipeline(); });
+  const LoadedModel& model = pipeline == models.end() ? *models[0] : **pipeline;
+  LOG(INFO) << "try: " << ExampleCommand(url, model.config.name, model.servable->signature());
 }
 
 // Until a signal stops it or the first loads fail. Gives whether the server has been ready.
@@ -137,13 +138,16 @@ int Serve(Loader::Options options, bool model_control) {
   if (!manifest.problems.empty()) return 1;
   const ServerConfig& config = manifest.server;
 
+  const absl::StatusOr<ApiKeys> keys = ApiKeys::Load(config.api_key_file);
+  if (!keys.ok()) return Fail(keys.status().message());
+
   AllowAllDescriptors();
   Registry registry;
-  options.factory = MakeFactory(config, OnGrpcThreads());
+  options.factory = MakeFactory(config, registry, OnGrpcThreads());
   options.first_loads_at_once = UsableCores();
   Loader loader(std::move(options), manifest, registry);
   Tracer* const tracer = OpenTracer();
-  Api api(config.limits, registry, model_control ? &loader : nullptr, tracer);
+  Api api(config.limits, registry, model_control ? &loader : nullptr, tracer, *keys);
   const auto account = std::make_shared<Account>(config.limits, OnGrpcThreads());
   auto opened = GrpcPorts::Open(config, api, account);
   if (!opened.ok()) return Fail(opened.status().message());

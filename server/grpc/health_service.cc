@@ -79,12 +79,13 @@ void HealthService::Publish() {
 }
 
 Reactor* HealthService::Check(Context* context, const Bytes* in, Bytes* out) {
-  return Answer<Query, Response>(context, in, out, api_, [&](const auto& request, auto& response) {
-    const Question question = QuestionIn(request);
-    response.set_status(Ask(api_, question));
-    return question != nullptr ? absl::OkStatus()
-                               : absl::NotFoundError(R"(ask for "" or for "liveness")");
-  });
+  return AnswerAnyone<Query, Response>(
+      context, in, out, api_, [&](const auto& request, auto& response) {
+        const Question question = QuestionIn(request);
+        response.set_status(Ask(api_, question));
+        return question != nullptr ? absl::OkStatus()
+                                   : absl::NotFoundError(R"(ask for "" or for "liveness")");
+      });
 }
 
 grpc::ServerWriteReactor<Bytes>* HealthService::Watch(Context* context, const Bytes* in) {

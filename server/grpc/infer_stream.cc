@@ -17,7 +17,7 @@ class InferStream final : public Stream {
       : context_(context),
         call_(std::move(call)),
         api_(api),
-        traceparent_(TraceparentOf(context)),
+        traceparent_(HeaderOf(context, "traceparent")),
         window_(std::min<int64_t>(kMostRequestsHeld, api.limits().max_concurrent_streams)) {}
 
   void Start(std::shared_ptr<InferStream> self) {

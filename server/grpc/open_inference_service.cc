@@ -31,7 +31,7 @@ class OpenInferenceService final : public Base {
   explicit OpenInferenceService(Api& api) : api_(api) {}
 
   Reactor* ServerLive(Context* context, const Bytes* in, Bytes* out) override {
-    return Answer<inference::ServerLiveRequest, inference::ServerLiveResponse>(
+    return AnswerAnyone<inference::ServerLiveRequest, inference::ServerLiveResponse>(
         context, in, out, api_, [&](const auto& /*request*/, auto& response) {
           response.set_live(api_.IsLive());
           return absl::OkStatus();
@@ -39,7 +39,7 @@ class OpenInferenceService final : public Base {
   }
 
   Reactor* ServerReady(Context* context, const Bytes* in, Bytes* out) override {
-    return Answer<inference::ServerReadyRequest, inference::ServerReadyResponse>(
+    return AnswerAnyone<inference::ServerReadyRequest, inference::ServerReadyResponse>(
         context, in, out, api_, [&](const auto& /*request*/, auto& response) {
           response.set_ready(api_.IsReady());
           return absl::OkStatus();
@@ -47,7 +47,7 @@ class OpenInferenceService final : public Base {
   }
 
   Reactor* ModelReady(Context* context, const Bytes* in, Bytes* out) override {
-    return Answer<inference::ModelReadyRequest, inference::ModelReadyResponse>(
+    return AnswerAnyone<inference::ModelReadyRequest, inference::ModelReadyResponse>(
         context, in, out, api_, [&](const auto& request, auto& response) {
           const auto version = DecodeVersion(request.version());
           response.set_ready(version.ok() && api_.CheckModel(request.name(), *version).ok());
@@ -75,6 +75,7 @@ class OpenInferenceService final : public Base {
   }
 
   Stream* ModelStreamInfer(Context* context) override {
+    if (const absl::Status key = CheckKey(*context, api_); !key.ok()) return Ended<Stream>(key);
     std::shared_ptr<OpenCall> call = ClaimCall(*context);
     return call != nullptr ? StartInferStream(*context, std::move(call), api_) : Ended<Stream>();
   }
@@ -125,6 +126,7 @@ class OpenInferenceService final : public Base {
   // For a call whose reply has no fields. `start` takes the request and a callback that ends it.
   template <typename Request>
   Reactor* AnswerLater(Context* context, const Bytes* in, Bytes* out, auto start) const {
+    if (const absl::Status key = CheckKey(*context, api_); !key.ok()) return Ended<Reactor>(key);
     Reactor* reactor = context->DefaultReactor();
     const auto done = [reactor, out](const absl::Status& status) {
       const grpc::Slice nothing;

@@ -54,7 +54,7 @@ class GrpcPorts::Port {
       : limits_(config.limits), health_(api), services_(std::move(services)) {
     GrpcLoop();
     names.emplace_back(grpc::health::v1::Health::service_full_name());
-    std::ranges::move(MakeReflectionServices(std::move(names)), std::back_inserter(services_));
+    std::ranges::move(MakeReflectionServices(std::move(names), api), std::back_inserter(services_));
     grpc::ServerBuilder builder;
     builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), entrance_);
     for (const auto& service : services_) builder.RegisterService(service.get());

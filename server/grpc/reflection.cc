@@ -91,26 +91,28 @@ template <typename Rpcs>
 class Reflection final
     : public Rpcs::template WithRawCallbackMethod_ServerReflectionInfo<typename Rpcs::Service> {
  public:
-  explicit Reflection(Names services) : services_(std::move(services)) {}
+  Reflection(Names services, const Api& api) : services_(std::move(services)), api_(api) {}
 
   Stream* ServerReflectionInfo(Context* context) override {
+    if (const absl::Status key = CheckKey(*context, api_); !key.ok()) return Ended<Stream>(key);
     std::shared_ptr<OpenCall> call = ClaimCall(*context);
     return call != nullptr ? new Conversation(std::move(call), services_) : Ended<Stream>();
   }
 
  private:
   const Names services_;
+  const Api& api_;
 };
 
 }  // namespace
 
-std::vector<std::unique_ptr<grpc::Service>> MakeReflectionServices(Names services) {
+std::vector<std::unique_ptr<grpc::Service>> MakeReflectionServices(Names services, const Api& api) {
   using Current = grpc::reflection::v1::ServerReflection;
   using Older = grpc::reflection::v1alpha::ServerReflection;
   services.insert(services.end(), {Current::service_full_name(), Older::service_full_name()});
   std::vector<std::unique_ptr<grpc::Service>> both;
-  both.push_back(std::make_unique<Reflection<Current>>(services));
-  both.push_back(std::make_unique<Reflection<Older>>(services));
+  both.push_back(std::make_unique<Reflection<Current>>(services, api));
+  both.push_back(std::make_unique<Reflection<Older>>(services, api));
   return both;
 }
 

@@ -7,10 +7,12 @@
 
 #include <grpcpp/impl/service_type.h>
 
+#include "server/api/api.h"
+
 namespace aotiserve {
 
 // One for each version of the protocol. They list `services` and themselves.
 std::vector<std::unique_ptr<grpc::Service>> MakeReflectionServices(
-    std::vector<std::string> services);
+    std::vector<std::string> services, const Api& api);
 
 }  // namespace aotiserve

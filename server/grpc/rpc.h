@@ -50,14 +50,27 @@ absl::Status Serialize(const Response& response, Account::Charge& room, Bytes& o
   return status.ok() ? absl::OkStatus() : absl::InternalError(status.error_message());
 }
 
-// The Reactor or Stream for a call that has ended before its handler started.
+// The Reactor or Stream for a call that is refused, or has ended before its handler started.
 template <typename Base>
-Base* Ended() {
+Base* Ended(const absl::Status& why = absl::CancelledError()) {
   struct Finished final : Base {
-    Finished() { this->Finish(grpc::Status::CANCELLED); }
+    explicit Finished(const absl::Status& status) { this->Finish(ToGrpc(status)); }
     void OnDone() override { delete this; }
   };
-  return new Finished;
+  return new Finished(why);
+}
+
+// Empty if it was not sent. One thread at a time.
+inline std::string_view HeaderOf(const Context& context, const char* name) {
+  const auto found = context.client_metadata().find(name);
+  if (found == context.client_metadata().end()) return {};
+  return {found->second.data(), found->second.size()};
+}
+
+// Whether the call has the API key, if the server asks for one.
+inline absl::Status CheckKey(const Context& context, const Api& api) {
+  if (!api.keys().are_needed()) return absl::OkStatus();
+  return api.keys().Check(HeaderOf(context, "authorization"));
 }
 
 // Sends one reply, and holds its room until the client has taken it. It deletes itself.
@@ -82,9 +95,10 @@ class ReplyReactor : public Reactor {
   std::optional<Account::Charge> room_;
 };
 
-// Answers a call at once. `answer` takes the request and a response to fill, and gives a status.
+// Answers a call at once, with or without a key. `answer` takes the request and a response to
+// fill, and gives a status.
 template <typename Request, typename Response>
-Reactor* Answer(Context* context, const Bytes* in, Bytes* out, const Api& api, auto answer) {
+Reactor* AnswerAnyone(Context* context, const Bytes* in, Bytes* out, const Api& api, auto answer) {
   const std::shared_ptr<OpenCall> call = ClaimCall(*context);
   if (call == nullptr) return Ended<Reactor>();
   Request request;
@@ -97,11 +111,10 @@ Reactor* Answer(Context* context, const Bytes* in, Bytes* out, const Api& api, a
   return reactor;
 }
 
-// The W3C trace header, or nothing. One thread at a time.
-inline std::string_view TraceparentOf(const Context& context) {
-  const auto found = context.client_metadata().find("traceparent");
-  if (found == context.client_metadata().end()) return {};
-  return {found->second.data(), found->second.size()};
+template <typename Request, typename Response>
+Reactor* Answer(Context* context, const Bytes* in, Bytes* out, const Api& api, auto answer) {
+  if (const absl::Status key = CheckKey(*context, api); !key.ok()) return Ended<Reactor>(key);
+  return AnswerAnyone<Request, Response>(context, in, out, api, answer);
 }
 
 // Parses `in` into `request`, and gives the call, which borrows from `request` and `traceparent`.
@@ -138,6 +151,7 @@ template <typename Codec>
 class InferReactor final : public ReplyReactor {
  public:
   static Reactor* Start(const Context& context, const Bytes& in, Bytes& out, Api& api) {
+    if (const absl::Status key = CheckKey(context, api); !key.ok()) return Ended<Reactor>(key);
     std::shared_ptr<OpenCall> call = ClaimCall(context);
     if (call == nullptr) return Ended<Reactor>();
     return new InferReactor(context, std::move(call), in, out, api);
@@ -151,8 +165,8 @@ class InferReactor final : public ReplyReactor {
                Api& api)
       : ReplyReactor(std::move(open), out) {
     pending_ =
-        api.Infer(ReadCall<Codec>(context, call(), TraceparentOf(context), in, api.limits(),
-                                  *request_.emplace()),
+        api.Infer(ReadCall<Codec>(context, call(), HeaderOf(context, "traceparent"), in,
+                                  api.limits(), *request_.emplace()),
                   [this](absl::StatusOr<InferReply> reply) { return Reply(std::move(reply)); });
   }
 

@@ -5,6 +5,7 @@
 #include <absl/strings/str_replace.h>
 
 #include "runtime/tensor/text_tensor.h"
+#include "server/http/embeddings_body.h"
 #include "server/http/json_writer.h"
 #include "server/http/message.h"
 
@@ -33,6 +34,11 @@ Tensor MakeUp(const Signature& signature, const TensorSpec& spec, std::span<cons
   });
 }
 
+// An apostrophe can only be in a JSON string, where it has another spelling.
+std::string Curl(std::string_view url, std::string_view body) {
+  return absl::StrCat("curl -s ", url, " -d '", absl::StrReplaceAll(body, {{"'", "\\u0027"}}), "'");
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> ExampleBody(const Signature& signature) {
@@ -43,6 +49,7 @@ absl::StatusOr<std::string> ExampleBody(const Signature& signature) {
   std::string json = "{";
   JsonTensorWriter writer(json);
   for (const TensorSpec& spec : signature.inputs) {
+    if (spec.fallback) continue;
     if (ByteCount(DType::kUInt8, spec.ShapeAt(dims)).value_or(SIZE_MAX) > kMostValues) {
       return TooLarge("even its smallest request is too large for an example");
     }
@@ -56,6 +63,11 @@ std::string ModelPath(std::string_view model) { return "/v2/models/" + PercentEn
 
 std::string ExampleCommand(std::string_view url, std::string_view model,
                            const Signature& signature) {
+  if (EmbeddingsBody::Fits(signature)) {
+    const std::string body =
+        absl::StrCat(R"({"model": )", JsonString(model), R"(, "input": "Hello"})");
+    return Curl(absl::StrCat(url, "/v1/embeddings"), body);
+  }
   const std::string base = absl::StrCat(url, ModelPath(model));
   const std::string call = signature.has_state
                                ? absl::StrCat("'", base, "/call?sequence_id=1&sequence_start'")
@@ -64,9 +76,7 @@ std::string ExampleCommand(std::string_view url, std::string_view model,
   if (!body.ok() || body->size() > kLongestInlineBody) {
     return absl::StrCat("curl -s ", base, "/example | curl -s ", call, " -d @-");
   }
-  // An apostrophe can only be in a JSON string, where it has another spelling.
-  return absl::StrCat("curl -s ", call, " -d '", absl::StrReplaceAll(*body, {{"'", "\\u0027"}}),
-                      "'");
+  return Curl(call, *body);
 }
 
 }  // namespace aotiserve

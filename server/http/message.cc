@@ -9,7 +9,6 @@
 #include "server/http/json_writer.h"
 
 namespace aotiserve {
-namespace {
 
 int HttpStatusOf(const absl::Status& why) {
   using enum absl::StatusCode;
@@ -18,6 +17,8 @@ int HttpStatusOf(const absl::Status& why) {
     case kFailedPrecondition:
     case kOutOfRange:
       return 400;
+    case kUnauthenticated:
+      return 401;
     case kPermissionDenied:
       return 403;
     case kNotFound:
@@ -33,8 +34,6 @@ int HttpStatusOf(const absl::Status& why) {
       return 500;
   }
 }
-
-}  // namespace
 
 HttpResponse ErrorResponse(const absl::Status& why) {
   return ErrorResponse(HttpStatusOf(why), why.message());

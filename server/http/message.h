@@ -26,6 +26,7 @@ struct HttpRequest {
   std::string traceparent;
   std::string json_length;  // Inference-Header-Content-Length.
   std::string body;         // Decompressed.
+  std::string authorization;
   std::shared_ptr<Account::Call> account;
 };
 
@@ -37,6 +38,8 @@ struct HttpResponse {
   std::string_view allowed_method;    // With 405.
   std::optional<Account::Charge> room;
 };
+
+int HttpStatusOf(const absl::Status& why);
 
 // {"error": "..."}, with the HTTP status for that kind of failure, or with the given one.
 HttpResponse ErrorResponse(const absl::Status& why);

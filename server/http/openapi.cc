@@ -18,6 +18,8 @@ constexpr std::string_view kSkeleton = R"({
   "paths": {},
   "components": {"schemas": {
     "Error": {"type": "object", "required": ["error"], "properties": {"error": {"type": "string"}}},
+    "OpenAiError": {"type": "object", "required": ["error"], "properties": {"error": {
+      "type": "object", "properties": {"message": {"type": "string"}, "type": {"type": "string"}}}}},
     "Float": {"anyOf": [{"type": "number"}, {"enum": ["NaN", "Infinity", "-Infinity"]}]},
     "InferResponse": {"type": "object", "required": ["model_name", "outputs"], "properties": {
       "model_name": {"type": "string"},
@@ -45,6 +47,12 @@ Json ObjectOf(const Json& required) {
 }
 
 Json Content(Json schema) { return {{"application/json", {{"schema", std::move(schema)}}}}; }
+
+Json RequestBody(const Json& required, const Json& optional) {
+  Json body = ObjectOf(required);
+  body["properties"].update(optional);
+  return {{"required", true}, {"content", Content(std::move(body))}};
+}
 
 Json Operation(std::string_view summary, Json reply = OfType("object")) {
   return {{"summary", summary},
@@ -93,8 +101,11 @@ Json DescribeCall(const Signature& signature) {
       Operation("Runs the model on plain JSON. `output` and `classification` change the reply.",
                 ResultSchema(signature, signature.result, leaf));
   Json inputs = Json::object();
-  for (const TensorSpec& spec : signature.inputs) inputs[spec.name] = TensorSchema(signature, spec);
-  call["requestBody"] = {{"required", true}, {"content", Content(ObjectOf(inputs))}};
+  Json optional = Json::object();
+  for (const TensorSpec& spec : signature.inputs) {
+    (spec.fallback ? optional : inputs)[spec.name] = TensorSchema(signature, spec);
+  }
+  call["requestBody"] = RequestBody(inputs, optional);
   const auto add = [&](std::string_view name, Json schema) {
     call["parameters"].push_back({{"name", name}, {"in", "query"}, {"schema", std::move(schema)}});
   };
@@ -116,14 +127,34 @@ Json DescribeInfer(const Signature& signature) {
                                {"shape", ListOf(OfType("integer"))},
                                {"data", OfType("array")}}));
   }
-  Json request =
-      ObjectOf({{"inputs", inputs.empty() ? OfType("array") : ListOf({{"oneOf", inputs}})}});
-  request["properties"].update({{"id", OfType("string")},
-                                {"parameters", OfType("object")},
-                                {"outputs", ListOf(ObjectOf({{"name", OfType("string")}}))}});
   Json infer = Operation("Runs the model by the Open Inference Protocol.", Named("InferResponse"));
-  infer["requestBody"] = {{"required", true}, {"content", Content(std::move(request))}};
+  infer["requestBody"] =
+      RequestBody({{"inputs", inputs.empty() ? OfType("array") : ListOf({{"oneOf", inputs}})}},
+                  {{"id", OfType("string")},
+                   {"parameters", OfType("object")},
+                   {"outputs", ListOf(ObjectOf({{"name", OfType("string")}}))}});
   return infer;
+}
+
+void DescribeTextRoutes(Json& paths) {
+  const Json text = OfType("string");
+  const Json number = OfType("integer");
+  const auto add = [&](const char* path, const char* method, std::string_view summary) -> Json& {
+    Json& operation = paths[path][method] = Operation(summary);
+    operation["responses"]["default"]["content"] = Content(Named("OpenAiError"));
+    return operation;
+  };
+  add("/v1/models", "get", "The models that embed or rerank.");
+  add("/v1/embeddings", "post", "Embeds texts, as OpenAI's API does.")["requestBody"] = RequestBody(
+      {{"input", {{"anyOf", {text, ListOf(text), ListOf(number), ListOf(ListOf(number))}}}}},
+      {{"model", text},
+       {"encoding_format", {{"enum", {"float", "base64"}}}},
+       {"dimensions", number},
+       {"prompt_name", text}});
+  add("/v1/rerank", "post", "Orders documents by how well they answer a query.")["requestBody"] =
+      RequestBody(
+          {{"query", text}, {"documents", ListOf({{"anyOf", {text, ObjectOf({{"text", text}})}}})}},
+          {{"model", text}, {"top_n", number}, {"return_documents", OfType("boolean")}});
 }
 
 }  // namespace
@@ -136,6 +167,7 @@ std::string OpenApiJson(std::span<const ServableHandle> models) {
   paths["/v2/health/live"]["get"] = Operation("Whether the server is alive.");
   paths["/v2/health/ready"]["get"] = Operation("Whether the server is ready.");
   paths["/v2/repository/index"]["post"] = Operation("Every model and its state.", OfType("array"));
+  DescribeTextRoutes(paths);
   for (const ServableHandle& model : models) {
     const Signature& signature = model->servable->signature();
     const auto add = [&](const char* suffix, const char* method, Json operation) {

@@ -14,6 +14,7 @@
 #include "server/http/open_inference_body.h"
 #include "server/http/openapi.h"
 #include "server/http/plain_body.h"
+#include "server/http/text_routes.h"
 
 namespace aotiserve {
 namespace {
@@ -42,12 +43,16 @@ constexpr auto kMethods = std::to_array<std::pair<std::string_view, HttpRequest:
     {"/v2/models/M/example", kGet},
     {"/v2/models/M/ready", kGet},
     {"/v2/models/M/stats", kGet},
+    {"/v1/embeddings", kPost},
+    {"/v1/rerank", kPost},
+    {"/v1/models", kGet},
     {"/openapi.json", kGet},
 });
 
 // It reads from the end, since tritonclient leaves the slashes in a name as they are.
 Route ParseRoute(std::string_view path) {
   std::string_view rest = path;
+  if (absl::ConsumePrefix(&rest, "/v1/models/")) return {"/v1/models", PercentDecode(rest)};
   const bool serves = absl::ConsumePrefix(&rest, "/v2/models/");
   if ((!serves && !absl::ConsumePrefix(&rest, "/v2/repository/models/")) || rest == "stats") {
     return {std::string(path)};
@@ -64,6 +69,10 @@ Route ParseRoute(std::string_view path) {
   if (end != std::string_view::npos) route.version = rest.substr(end + kVersions.size());
   route.model = PercentDecode(rest.substr(0, end));
   return route;
+}
+
+bool IsOfHealth(const Route& route) {
+  return route.pattern.starts_with("/v2/health/") || route.pattern == "/v2/models/M/ready";
 }
 
 bool IsLoopback(std::string_view authority) {
@@ -92,6 +101,10 @@ class Router {
       return Infer<OpenInferenceBody>(route, std::move(request), std::move(respond));
     } else if (route.pattern == "/v2/models/M/call") {
       return Infer<PlainBody>(route, std::move(request), std::move(respond));
+    } else if (route.pattern == "/v1/embeddings") {
+      return Embed(api_, std::move(request), std::move(respond));
+    } else if (route.pattern == "/v1/rerank") {
+      return Rerank(api_, std::move(request), std::move(respond));
     } else if (route.pattern.starts_with("/v2/repository/models/")) {
       Control(route, request, std::move(respond));
     } else {
@@ -103,21 +116,29 @@ class Router {
 
  private:
   std::optional<HttpResponse> Refuse(const Route& route, const HttpRequest& request) const {
+    const auto error = [&](int status, std::string_view message) {
+      return route.pattern.starts_with("/v1/") ? OpenAiError(status, message)
+                                               : ErrorResponse(status, message);
+    };
+    if (!IsOfHealth(route)) {
+      const absl::Status key = api_.keys().Check(request.authorization);
+      if (!key.ok()) return error(401, key.message());
+    }
     const auto* known =
         std::ranges::find(kMethods, route.pattern, [](auto it) { return it.first; });
     if (known == kMethods.end()) {
-      return ErrorResponse(404, absl::StrCat("there is nothing at ", Quote(request.path),
-                                             "; /openapi.json lists the routes"));
+      return error(404, absl::StrCat("there is nothing at ", Quote(request.path),
+                                     "; /openapi.json lists the routes"));
     }
     if (request.method != known->second) {
       const std::string_view allowed = known->second == kPost ? "POST" : "GET";
-      HttpResponse refusal = ErrorResponse(405, absl::StrCat("only ", allowed, " is served here"));
+      HttpResponse refusal = error(405, absl::StrCat("only ", allowed, " is served here"));
       refusal.allowed_method = allowed;
       return refusal;
     }
     if (request.method == kGet || !IsForeign(request)) return std::nullopt;
-    return ErrorResponse(403, absl::StrCat("a web page may not post to this server, and the ",
-                                           "Origin is ", Quote(request.origin)));
+    return error(403, absl::StrCat("a web page may not post to this server, and the ", "Origin is ",
+                                   Quote(request.origin)));
   }
 
   // A browser names the page that sends a POST. On a loopback port the page's own name must be a
@@ -202,7 +223,8 @@ class Router {
     if (path == "/v2/health/live") return YesOrNo("live", api_.IsLive());
     if (path == "/v2/health/ready") return YesOrNo("ready", api_.IsReady());
     if (path == "/v2/repository/index") return WithBody(Index(request));
-    if (path == "/openapi.json") return WithBody(OpenApiJson(ReadyModels()));
+    if (path == "/v1/models") return ListTextModels(api_, route.model);
+    if (path == "/openapi.json") return WithBody(OpenApiJson(api_.FindAllReady()));
 
     ASSIGN_OR_RETURN(const std::optional<int64_t> version, DecodeVersion(route.version));
     if (path == "/v2/models/M" || path == "/v2/models/M/config") {
@@ -227,16 +249,6 @@ class Router {
       return absl::InvalidArgumentError("`ready` must be true or false");
     }));
     return IndexJson(api_.ListModels(only_ready));
-  }
-
-  // The highest ready version of each.
-  std::vector<ServableHandle> ReadyModels() const {
-    std::vector<ServableHandle> models;
-    for (const ModelStatus& listed : api_.ListModels(/*only_ready=*/true)) {
-      const ServableHandle model = api_.FindReady(listed.name, {}).value_or(nullptr);
-      if (model != nullptr && model->config.version == listed.version) models.push_back(model);
-    }
-    return models;
   }
 
   Api& api_;

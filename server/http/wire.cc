@@ -132,7 +132,8 @@ HttpRequest RequestParser::Take() {
           std::string(state_->Header(http::field::origin)),
           std::string(state_->Header("traceparent")),
           std::string(state_->Header("Inference-Header-Content-Length")),
-          std::move(message.body())};
+          std::move(message.body()),
+          std::string(state_->Header(http::field::authorization))};
 }
 
 std::string PrepareResponse(HttpResponse& response, const ResponseStyle& style) {
@@ -152,6 +153,7 @@ std::string PrepareResponse(HttpResponse& response, const ResponseStyle& style) 
   add("Connection", style.keep_alive ? "keep-alive" : "close");
   if (response.json_length) add("Inference-Header-Content-Length", *response.json_length);
   if (!response.allowed_method.empty()) add("Allow", response.allowed_method);
+  if (response.status == 401) add("WWW-Authenticate", "Bearer");
   if (style.head_only) response.body.clear();
   return head += "\r\n";
 }

@@ -24,7 +24,11 @@ def test_all_that_was_offered_still_is(file):
     # Each stood for a setting that was never sent, and has since got Triton's own type.
     unread = {
         f"field inference.ModelConfig.{field} LABEL_OPTIONAL .inference.Unread"
-        for field in ("model_repository_agents = 23", "sequence_batching = 13")
+        for field in (
+            "ensemble_scheduling = 15",
+            "model_repository_agents = 23",
+            "sequence_batching = 13",
+        )
     }
     assert set(file.read_text().splitlines()) - offered() <= unread
 

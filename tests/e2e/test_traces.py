@@ -18,6 +18,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from aotiserve._call import Call
 from aotiserve._messages import method
 from tests.e2e.harness import entry, wait_until
+from tests.e2e.steps import embedder
 from tests.models.basic import Mlp
 from tests.models.case import ROOT
 
@@ -90,6 +91,18 @@ def test_requests_join_their_callers_traces_and_are_linked_to_their_batch(serve,
     assert attributes(failed)["aotiserve.code"] == "INVALID_ARGUMENT"
     assert "has shape [1, 7]" in failed.status.message
     assert collector.service == "ranker"
+
+
+@pytest.mark.sanitized
+def test_each_step_of_a_pipeline_has_a_span_within_the_requests(serve, collector):
+    server = serve(*embedder(), env=collector.env)
+    assert server.fetch("/v1/embeddings", {"input": "a"}, {"traceparent": traceparent(1)})[0] == 200
+    server.stop()
+    spans = {s.span_id: s for s in collector.spans if s.trace_id == (1).to_bytes(16, "big")}
+    runs = (span for span in spans.values() if span.name == "run")
+    steps = [spans[run.parent_span_id] for run in runs]
+    assert [step.name for step in steps] == ["step tokenize", "step Masked", "step normalise"]
+    assert {spans[step.parent_span_id].name for step in steps} == {"infer embed"}
 
 
 def test_the_sampler_follows_its_variables_and_the_caller(serve, collector):

@@ -3,8 +3,10 @@
 #include <nlohmann/json.hpp>
 
 #include "server/http/compression.h"
+#include "server/http/embeddings_body.h"
 #include "server/http/open_inference_body.h"
 #include "server/http/plain_body.h"
+#include "server/http/rerank_body.h"
 #include "server/http/wire.h"
 #include "tests/fuzz/targets.h"
 
@@ -63,6 +65,36 @@ bool Echo(HttpRequest request, bool plain) {
   return true;
 }
 
+// What is accepted must make valid inputs, and a reply in JSON.
+template <typename Body>
+bool AnswerText(HttpRequest request, const std::vector<TensorSpec>& inputs, Shape shape) {
+  static const auto kAccount = std::make_shared<Account>(kLimits, nullptr);
+  const Signature signature = {
+      .dims = {{.name = "n"}},
+      .inputs = {"input", inputs},
+      .outputs = {"output", {{.name = "y", .shape = {Formula::Symbol(0), Formula(2)}}}}};
+  Body body;
+  InferCall call;
+  if (!body.Read(request, kLimits).ok() || !body.Fill(signature, call).ok()) return false;
+  shape[0] = ValidateInputs(signature, *call.inputs).value().dims[0];
+  const Tensor result = Tensor::Generate(DType::kFloat32, shape, [](size_t) { return 0.5; });
+  const InferReply reply = {.outputs = {{"y", result}},
+                            .room = {kAccount->Open(0, nullptr), Account::kReplyBytes}};
+  CHECK(nlohmann::json::accept(body.Encode("m", reply).value().body));
+  return true;
+}
+
+bool EmbedOrRerank(const HttpRequest& request) {
+  const auto texts = [](const char* name) {
+    return TensorSpec{.name = name, .dtype = DType::kString, .shape = {Formula::Symbol(0)}};
+  };
+  const auto option = [](const char* name) {
+    return TensorSpec{.name = name, .dtype = DType::kString, .fallback = TextInput("", "").tensor};
+  };
+  return AnswerText<EmbeddingsBody>(request, {texts("text"), option("text_format")}, {0, 2}) ||
+         AnswerText<RerankBody>(request, {texts("documents"), option("query")}, {0});
+}
+
 bool ReadWholeRequest(std::string_view bytes) {
   RequestParser parser(kLimits.max_message_size);
   std::string unparsed;
@@ -89,7 +121,7 @@ bool Http(std::string_view bytes) {
     request.body.erase(end, 1);
     request.json_length = std::to_string(end);
   }
-  const bool plain = Echo(request, /*plain=*/true);
+  const bool plain = Echo(request, /*plain=*/true) || EmbedOrRerank(request);
   return Echo(request, /*plain=*/false) || plain;
 }
 

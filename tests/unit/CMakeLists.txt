@@ -33,8 +33,12 @@ add_executable(unit_tests
   runtime/package/wrapper_source_test.cc
   runtime/probing/merging_test.cc
   runtime/probing/warm_up_sizes_test.cc
+  runtime/serving/length_groups_test.cc
+  runtime/serving/pipeline_test.cc
+  runtime/serving/pipeline_wiring_test.cc
   runtime/serving/sequence_model_test.cc
   runtime/serving/sequence_table_test.cc
+  runtime/signature/declared_test.cc
   runtime/signature/formula_test.cc
   runtime/signature/inputs_test.cc
   runtime/signature/naming_test.cc

@@ -84,23 +84,28 @@ FailureOr<std::span<std::byte>> SharedMemory::Map(size_t bytes) {
   return mapped_.first(bytes);
 }
 
-// A length, then MessagePack.
-bool Send(int socket, const Message& message) {
-  std::vector<uint8_t> body = json::to_msgpack(
-      json::array({message.kind, message.failure, message.texts, message.tensors}));
-  const auto length = std::bit_cast<std::array<uint8_t, 4>>(static_cast<uint32_t>(body.size()));
+// A length, then the fields as a list.
+bool Send(int socket, const Message& message, Encoding encoding) {
+  const json fields = json::array({message.kind, message.failure, message.texts, message.tensors});
+  std::string body;
+  if (encoding == Encoding::kJson) {
+    body = fields.dump();
+  } else {
+    json::to_msgpack(fields, body);
+  }
+  const auto length = std::bit_cast<std::array<char, 4>>(static_cast<uint32_t>(body.size()));
   body.insert(body.begin(), length.begin(), length.end());
   return TransferAll(send, socket, std::as_writable_bytes(std::span(body)));
 }
 
-std::optional<Message> Receive(int socket) try {
+std::optional<Message> Receive(int socket, Encoding encoding) try {
   uint32_t length = 0;
   if (!TransferAll(recv, socket, std::as_writable_bytes(std::span(&length, 1)))) {
     return std::nullopt;
   }
   std::vector<uint8_t> body(length);
   if (!TransferAll(recv, socket, std::as_writable_bytes(std::span(body)))) return std::nullopt;
-  const json fields = json::from_msgpack(body);
+  const json fields = encoding == Encoding::kJson ? json::parse(body) : json::from_msgpack(body);
   return Message{fields.at(0),
                  fields.at(1).is_null() ? std::nullopt : std::optional(fields.at(1).get<Failure>()),
                  fields.at(2), fields.at(3)};

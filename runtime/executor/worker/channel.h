@@ -72,9 +72,12 @@ struct Message {
   Layout tensors;
 };
 
+// Python reads JSON without a further package. Its texts must be UTF-8.
+enum class Encoding : uint8_t { kMessagePack, kJson };
+
 // False, or nothing, if the other process has gone.
-[[nodiscard]] bool Send(int socket, const Message& message);
-std::optional<Message> Receive(int socket);
+[[nodiscard]] bool Send(int socket, const Message& message, Encoding encoding = {});
+std::optional<Message> Receive(int socket, Encoding encoding = {});
 
 // The text that stands for ExecutorOptions, a WarmUpPlan or a WarmUpReport in a message, and back.
 template <typename T>

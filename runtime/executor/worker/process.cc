@@ -35,8 +35,14 @@ Failure CannotStart(int error) {
           absl::StrCat("cannot start a worker process: ", std::generic_category().message(error))};
 }
 
+std::vector<char*> PointersTo(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size());
+  std::ranges::transform(texts, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
 // Starts the worker with `fds[i]` as its descriptor i + 1.
-FailureOr<pid_t> Spawn(const std::vector<int>& fds, std::vector<std::string> settings) {
+FailureOr<pid_t> Spawn(const std::vector<int>& fds, WorkerProcess::Options options) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   const absl::Cleanup destroy = [&] { posix_spawn_file_actions_destroy(&actions); };
@@ -49,17 +55,18 @@ FailureOr<pid_t> Spawn(const std::vector<int>& fds, std::vector<std::string> set
     posix_spawn_file_actions_addclose(&actions, spare + i);
   }
 
-  std::vector<char*> environment(settings.size());
-  std::ranges::transform(settings, environment.begin(), [](std::string& s) { return s.data(); });
+  std::vector<char*> environment = PointersTo(options.environment);
   for (char** entry = environ; *entry != nullptr; ++entry) environment.push_back(*entry);
   environment.push_back(nullptr);
 
-  std::string program = "aotiserve";
-  std::string argument(kWorkerArgument);
-  const std::array<char*, 3> arguments = {program.data(), argument.data(), nullptr};
+  std::vector<std::string>& words = options.script;
+  const std::string program = words.empty() ? "/proc/self/exe" : words[0];
+  if (words.empty()) words = {"aotiserve", std::string(kWorkerArgument)};
+  std::vector<char*> arguments = PointersTo(words);
+  arguments.push_back(nullptr);
   pid_t pid = 0;
   const int error =
-      posix_spawn(&pid, "/proc/self/exe", &actions, nullptr, arguments.data(), environment.data());
+      posix_spawnp(&pid, program.c_str(), &actions, nullptr, arguments.data(), environment.data());
   if (error != 0) return CannotStart(error);
   return pid;
 }
@@ -96,7 +103,7 @@ bool IsStopped(pid_t pid) {
 }  // namespace
 
 FailureOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(const std::deque<Lane>& lanes,
-                                                               Options options) {
+                                                               const Options& options) {
   std::unique_ptr<WorkerProcess> worker(new WorkerProcess);
   const int log = worker->log_ = memfd_create("aotiserve-log", MFD_CLOEXEC);
   if (log < 0 || fcntl(log, F_SETFL, O_APPEND) != 0) return CannotStart(errno);
@@ -104,15 +111,17 @@ FailureOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(const std::deque<
   std::vector<int> fds = {log, log};
   std::vector<int> far_ends;
   const absl::Cleanup close_far_ends = [&] { std::ranges::for_each(far_ends, close); };
-  for (const Lane& lane : lanes) {
+  worker->is_script_ = !options.script.empty();
+  for (size_t i = 0; i < lanes.size() + (worker->is_script_ ? 1 : 0); ++i) {
     std::array<int, 2> ends{};
     const int made = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
     if (made != 0) return CannotStart(errno);
     worker->sockets_.push_back(ends[0]);
     far_ends.push_back(ends[1]);
-    fds.insert(fds.end(), {ends[1], lane.inputs.fd(), lane.outputs.fd()});
+    fds.push_back(ends[1]);
+    if (i < lanes.size()) fds.insert(fds.end(), {lanes[i].inputs.fd(), lanes[i].outputs.fd()});
   }
-  ASSIGN_OR_FAIL(const pid_t, pid, Spawn(fds, std::move(options.environment)));
+  ASSIGN_OR_FAIL(const pid_t, pid, Spawn(fds, options));
   worker->pid_ = pid;
   LimitCoreFiles(pid, options.core_files);
   return worker;
@@ -166,6 +175,15 @@ std::string WorkerProcess::LastWords() const {
   return found ? absl::StrCat(": ", PublicLine(error)) : "";
 }
 
+// The end of it, since that is where a traceback names its cause.
+void WorkerProcess::LogPrinted() const {
+  constexpr off_t kMostLogged = 2000;
+  const off_t size = lseek(log_, 0, SEEK_END);
+  if (size <= 0 || faults_ == nullptr) return;
+  std::string text(std::min(size, kMostLogged), '\0');
+  if (pread(log_, text.data(), text.size(), size - std::ssize(text)) > 0) faults_->OnPrinted(text);
+}
+
 FailureOr<Message> WorkerProcess::Await(int socket, absl::Duration limit) {
   pollfd readable = {.fd = socket, .events = POLLIN};
   // In steps, so that a time in which either process was frozen does not count against the run.
@@ -181,7 +199,7 @@ FailureOr<Message> WorkerProcess::Await(int socket, absl::Duration limit) {
       return End(absl::StrCat("it ran past its time limit of ", absl::FormatDuration(limit)));
     }
   }
-  std::optional<Message> answer = Receive(socket);
+  std::optional<Message> answer = Receive(socket, encoding());
   if (!answer) return End();
   if (!answer->failure) return *std::move(answer);
   return answer->failure->kind == kDeviceLost ? End(answer->failure->message) : *answer->failure;
@@ -194,10 +212,11 @@ FailureOr<Message> WorkerProcess::Ask(int lane, const Message& command, absl::Du
   const uint64_t ended_before = commands_ended_;
   ++commands_begun_;
   std::ignore = ftruncate(log_, 0);
-  const bool sent = Send(socket, command);
+  const bool sent = Send(socket, command, encoding());
   FailureOr<Message> answer = sent ? Await(socket, limit) : End();
   const bool alone = commands_begun_ == ended_before + 1;
   ++commands_ended_;
+  if (is_script_) LogPrinted();
 
   if (stop.stop_requested()) return Failure{kWorkerLost, "the server is stopping"};
   if (answer.Is(kCrashed) && !(sent && alone)) {

@@ -18,17 +18,20 @@
 
 namespace aotiserve {
 
-// The process is a second copy of this program, and the destructor kills it. Each lane may be used
-// by a thread of its own.
+// The process is a second copy of this program or a script, and the destructor kills it. Each lane
+// may be used by a thread of its own.
 class WorkerProcess {
  public:
   struct Options {
     std::vector<std::string> environment;  // Each as NAME=VALUE. They override the server's own.
     bool core_files = false;
+    // The command line of a script, which speaks JSON, and whose printed text is logged. After its
+    // lanes it gets one more socket, on which nothing happens but the server's end.
+    std::vector<std::string> script;
   };
 
   static FailureOr<std::unique_ptr<WorkerProcess>> Start(const std::deque<Lane>& lanes,
-                                                         Options options);
+                                                         const Options& options);
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess();
@@ -50,8 +53,11 @@ class WorkerProcess {
   // Kills the process, and gives the first cause that was found. An empty `why` asks the system.
   Failure End(std::string why = "", Failure::Kind kind = Failure::Kind::kCrashed);
   std::string LastWords() const;
+  void LogPrinted() const;
+  Encoding encoding() const { return is_script_ ? Encoding::kJson : Encoding::kMessagePack; }
 
   pid_t pid_ = 0;
+  bool is_script_ = false;
   std::vector<int> sockets_;
   int log_ = -1;  // Its stdout and stderr since the last command.
   FaultLog* faults_ = nullptr;

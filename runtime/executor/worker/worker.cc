@@ -120,7 +120,9 @@ FailureOr<std::pair<Worker::Process, Message>> Worker::Launch() {
   const absl::Status restored = options_.files ? options_.files->Restore() : absl::OkStatus();
   if (!restored.ok()) return Failure{Failure::Kind::kCannotLoad, std::string(restored.message())};
   ASSIGN_OR_FAIL(Process, process, WorkerProcess::Start(lanes_, options_.process));
-  const Message load = {.kind = Message::Kind::kLoad, .texts = {Encode(options_.executor)}};
+  const bool is_script = !options_.process.script.empty();
+  const Message load = {.kind = Message::Kind::kLoad,
+                        .texts = {is_script ? options_.script_load : Encode(options_.executor)}};
   ASSIGN_OR_FAIL(Message, specs, process->Ask(0, load, load_limit_, stop));
   // One at a time: concurrent first runs can deadlock a package from torch 2.12 or older.
   const Message warm_up = {.kind = Message::Kind::kWarmUp, .texts = {Encode(options_.warm_up)}};

@@ -25,6 +25,7 @@ class Worker : public std::enable_shared_from_this<Worker> {
     ExecutorOptions executor;  // A restart loads the same files.
     WarmUpPlan warm_up;        // For each instance, before the process counts as started.
     WorkerProcess::Options process;
+    std::string script_load;    // What a script is told to load, in place of `executor`.
     absl::Duration time_limit;  // For a run.
     std::stop_token stop;
     // Each of these may be null, and must outlive the worker.

@@ -48,8 +48,18 @@ std::string Tidy(std::string_view text) {
 
 class SampledRequest final : public RequestSpan {
  public:
-  SampledRequest(trace::Tracer& tracer, std::string_view model, Span span)
-      : tracer_(tracer), model_(model), span_(std::move(span)) {}
+  SampledRequest(trace::Tracer& tracer, std::string_view model, int64_t version, Span span)
+      : tracer_(tracer), model_(model), span_(std::move(span)) {
+    span_->SetAttribute("aotiserve.model", Text(model_));
+    span_->SetAttribute("aotiserve.version", version);
+  }
+
+  std::unique_ptr<RequestSpan> StartStep(std::string_view model, int64_t version) override {
+    trace::StartSpanOptions options;
+    options.parent = span_->GetContext();
+    return std::make_unique<SampledRequest>(
+        tracer_, model, version, tracer_.StartSpan("step " + std::string(model), options));
+  }
 
   void RecordBatch(const TracedBatch& batch) override {
     const Attributes facts = {{"aotiserve.model", Text(model_)},
@@ -117,10 +127,8 @@ class ProviderTracer final : public Tracer {
     options.parent = Traceparent::Parse(context.traceparent);
     Span span = tracer_->StartSpan("infer " + std::string(model), options);
     if (!span->IsRecording()) return nullptr;
-    span->SetAttribute("aotiserve.model", Text(model.data(), model.size()));
-    span->SetAttribute("aotiserve.version", version);
     if (!context.id.empty()) span->SetAttribute("aotiserve.request.id", Tidy(context.id));
-    return std::make_unique<SampledRequest>(*tracer_, model, std::move(span));
+    return std::make_unique<SampledRequest>(*tracer_, model, version, std::move(span));
   }
 
   void Flush(absl::Duration patience) override {

@@ -30,6 +30,22 @@ TEST(Manifest, NeedsOnlyANameAndAPath) {
   EXPECT_EQ(manifest.server.host, "127.0.0.1");
 }
 
+TEST(Manifest, RefusesAKeyThatMeansNothingForItsKindOfModel) {
+  EXPECT_THAT(ParseWith("python: a.py:f").problems,
+              ElementsAre(HasSubstr(":3: `path` does not apply to a Python step")));
+  EXPECT_THAT(ParseWith("steps: [a]").problems, ElementsAre(HasSubstr("apply to a pipeline")));
+  EXPECT_THAT(ParseWith("inputs: {x: {default: 1}}").problems,
+              ElementsAre(HasSubstr("`default` does not apply to a package")));
+  EXPECT_THAT(Parse("models: [{name: a, python: a.py}]").problems,
+              ElementsAre(HasSubstr("such as steps.py:tokenize")));
+  EXPECT_THAT(Parse("models: [{name: a, steps: []}]").problems, ElementsAre(HasSubstr("1 to 256")));
+}
+
+TEST(Manifest, DoesNotTakeABlankKeyFileForNoKey) {
+  EXPECT_THAT(Parse("server: {api_key_file: }\nmodels: [{name: a, path: a.pt2}]").problems,
+              ElementsAre(HasSubstr("`api_key_file` is blank")));
+}
+
 TEST(Manifest, ReadsStateInAShortAndALongForm) {
   const Manifest manifest =
       ParseWith("state: {h: next, c: {output: cell, shown: yes, initial_shape: [-1, 2]}}");

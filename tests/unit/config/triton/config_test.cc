@@ -36,6 +36,20 @@ TEST(TritonConfig, PicksVersionsByItsPolicy) {
   EXPECT_EQ(Model("default_model_filename: 'a.pt2'").path, "repo/m/10/a.pt2");
 }
 
+TEST(TritonConfig, PutsAnEnsemblesStepsAfterThoseThatFeedThem) {
+  const auto ensemble = [](std::string_view first_input) {
+    return Parse(absl::StrCat(R"(platform: "ensemble" ensemble_scheduling {
+        step { model_name: "late" input_map { key: "x" value: "M" } output_map { key: "y" value: "Y" } }
+        step { model_name: "early" model_version: 3 output_map { key: "y" value: "M" }
+               input_map { key: "x" value: ")",
+                              first_input, R"(" } } })"));
+  };
+  EXPECT_THAT(ensemble("X").value().at(0).steps,
+              ElementsAre(StepConfig{"early", 3, {{"x", "X"}}, {{"y", "M"}}, true},
+                          StepConfig{"late", {}, {{"x", "M"}}, {{"y", "Y"}}, true}));
+  EXPECT_THAT(Outcome(ensemble("Y")), HasSubstr("cycle"));
+}
+
 TEST(TritonConfig, ReadsLikeACleanOneWithAByteOrderMarkCommentsAndWindowsLineEnds) {
   EXPECT_EQ(Model("\xef\xbb\xbf# größe\r\nname: \"m\"\r\nmax_batch_size: 4\r\n"),
             Model("max_batch_size: 4"));

@@ -43,6 +43,20 @@ TEST(Scheduler, JoinsEqualShapesUpToTheMaximumOldestFirst) {
   EXPECT_THAT(sim.runs, ElementsAre(Shape{7, 9}, Shape{2, 5}, Shape{6, 9}));
 }
 
+TEST(Scheduler, KeepsRowsTimesLengthWithinTheLimitInTokens) {
+  Simulation sim =
+      Simulate({.max_batch_size = 8, .max_batch_tokens = 60}, RowsSignature(kRows, kPadded));
+  sim.Submit(5, 20);
+  sim.Drain();
+  sim.Submit(2, 20);
+  sim.Submit(1, 21);  // With it, three rows would be over the limit.
+  sim.Drain();
+  sim.Submit(2, 100);
+  sim.Drain();
+  EXPECT_THAT(sim.runs, ElementsAre(Shape{3, 20}, Shape{2, 20}, Shape{2, 20}, Shape{1, 21},
+                                    Shape{1, 100}, Shape{1, 100}));
+}
+
 TEST(Scheduler, FillsToTheLowerBoundAndSplitsAtTheMaximum) {
   Signature signature = RowsSignature(kRows);
   signature.dims[0].bounds = {4, 8};

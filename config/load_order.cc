@@ -1,0 +1,56 @@
+#include "config/load_order.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+namespace aotiserve {
+namespace {
+
+// For each name that is in no wave yet, one of its steps that is in none either.
+using Waits = std::map<std::string, std::string>;
+
+Waits FindWaits(const std::vector<ModelConfig>& left) {
+  std::set<std::string> names;
+  for (const ModelConfig& model : left) names.insert(model.name);
+  Waits waits;
+  for (const ModelConfig& model : left) {
+    for (const StepConfig& step : model.steps) {
+      if (names.contains(step.model)) waits.emplace(model.name, step.model);
+    }
+  }
+  return waits;
+}
+
+absl::Status DescribeCycle(const std::string& start, const Waits& waits) {
+  std::vector<std::string> path = {start};
+  while (std::ranges::count(path, path.back()) == 1) path.push_back(waits.at(path.back()));
+  return absl::InvalidArgumentError(
+      absl::StrCat("its steps form a cycle: ", absl::StrJoin(path, " -> ")));
+}
+
+}  // namespace
+
+std::vector<std::vector<ModelConfig>> InLoadOrder(std::span<const ModelConfig> models) {
+  std::vector<std::vector<ModelConfig>> waves;
+  for (std::vector<ModelConfig> left(models.begin(), models.end()); !left.empty();) {
+    const Waits waits = FindWaits(left);
+    std::vector<ModelConfig> wave;
+    std::vector<ModelConfig> later;
+    for (ModelConfig& model : left) {
+      (waits.contains(model.name) ? later : wave).push_back(std::move(model));
+    }
+    if (wave.empty()) {
+      wave.swap(later);
+      for (ModelConfig& model : wave) model.problem.Update(DescribeCycle(model.name, waits));
+    }
+    waves.push_back(std::move(wave));
+    left = std::move(later);
+  }
+  return waves;
+}
+
+}  // namespace aotiserve

@@ -1,0 +1,149 @@
+#include "runtime/executor/python/python_executor.h"
+
+#include <cstdlib>
+#include <fstream>
+#include <iterator>
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/string_view.h>
+#include <nlohmann/json.hpp>
+
+#include "config/text.h"
+#include "runtime/executor/worker/worker.h"
+#include "runtime/signature/validate.h"
+#include "runtime/tensor/text_tensor.h"
+
+namespace aotiserve {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kRunner =
+#include "runner.inc"
+    ;
+
+// The runner comes in a variable, which keeps it out of `ps`. `-c` puts the working folder on
+// Python's path, where a stray file could stand in for numpy.
+constexpr const char* kBootstrap =
+    "import os, sys; sys.path[:] = filter(None, sys.path); "
+    "exec(compile(os.environ.pop('AOTISERVE_RUNNER'), 'aotiserve', 'exec'))";
+
+std::string ChoosePython(const ServerConfig& server) {
+  if (!server.python.empty()) return server.python;
+  const std::string named(absl::NullSafeStringView(std::getenv("AOTISERVE_PYTHON")));
+  if (!named.empty()) return named;
+  std::error_code none;
+  const fs::path folder = fs::read_symlink("/proc/self/exe", none).parent_path();
+  const fs::path of_the_build = fs::read_symlink(folder / "python", none);
+  return none ? "python3" : of_the_build;
+}
+
+absl::StatusOr<std::string> DescribeStep(const ModelConfig& config, const Signature& signature) {
+  std::error_code ignored;
+  std::ifstream file(config.path, std::ios::binary);
+  if (!file) return absl::NotFoundError(std::generic_category().message(errno));
+  if (fs::is_directory(config.path, ignored)) return absl::NotFoundError("it is a folder");
+  using enum Failure::Kind;
+  nlohmann::json step = {
+      {"source", absl::Base64Escape(std::string(std::istreambuf_iterator<char>(file), {}))},
+      {"function", config.function},
+      {"inputs", nlohmann::json::array()},
+      {"run", Message::Kind::kRun},
+      {"answer", Message::Kind::kAnswer},
+      {"failures",
+       {{"raised", kModelError},
+        {"wrong_result", kWrongResult},
+        {"out_of_memory", kOutOfMemory},
+        {"cannot_load", kCannotLoad}}}};
+  for (int dtype = 0; dtype <= static_cast<int>(DType::kString); ++dtype) {
+    step["dtypes"].push_back(NameOf(static_cast<DType>(dtype)));
+  }
+  for (const TensorSpec& spec : signature.inputs) step["inputs"].push_back(spec.name);
+  for (const TensorSpec& spec : signature.outputs) {
+    step["outputs"].push_back(nlohmann::json::array({spec.name, NameOf(spec.dtype)}));
+  }
+  return step.dump();
+}
+
+bool IsIntact(const Tensor& tensor) {
+  if (tensor.dtype > DType::kString) return false;
+  return IsText(tensor.dtype) ? CheckText(tensor).ok()
+                              : ByteCount(tensor.dtype, tensor.shape) == tensor.bytes.size();
+}
+
+// A worker's executor, with a check of each result.
+class PythonExecutor final : public Executor {
+ public:
+  PythonExecutor(std::unique_ptr<Executor> worker, const DeclaredSignature& declared,
+                 int64_t max_output_size)
+      : worker_(std::move(worker)), declared_(declared), max_output_size_(max_output_size) {}
+
+  FailureOr<std::span<std::byte>> Reserve(size_t bytes) override { return worker_->Reserve(bytes); }
+  void Shrink() override { worker_->Shrink(); }
+  FailureOr<> RestartIfDead() override { return worker_->RestartIfDead(); }
+
+  FailureOr<Outputs> Run(std::span<const StagedInput> inputs) override {
+    ASSIGN_OR_FAIL(Outputs, outputs, worker_->Run(inputs));
+    double bytes = 0;
+    for (const auto& output : outputs) bytes += output ? static_cast<double>(output->bytes.size()) : 0;
+    RETURN_IF_FAILED(CheckOutputSize(bytes, max_output_size_));
+    const absl::Status declared = Check(inputs, outputs);
+    if (declared.ok()) return outputs;
+    return Failure{Failure::Kind::kWrongResult, std::string(declared.message())};
+  }
+
+ private:
+  absl::Status Check(std::span<const StagedInput> inputs, const Outputs& outputs) const {
+    std::vector<Tensor> tensors;
+    tensors.reserve(std::max(inputs.size(), outputs.size()));
+    for (const StagedInput& input : inputs) tensors.push_back({input.dtype, input.shape});
+    ASSIGN_OR_RETURN(std::vector<int64_t> dims, BindDims(declared_.signature, tensors));
+    tensors.clear();
+    for (const std::optional<Tensor>& output : outputs) {
+      if (output && IsIntact(*output)) tensors.push_back(*output);
+    }
+    if (tensors.size() != declared_.signature.outputs.size()) {
+      return absl::InternalError("its worker has sent a damaged result");
+    }
+    return declared_.CheckOutputs(std::move(dims), tensors);
+  }
+
+  const std::unique_ptr<Executor> worker_;
+  const DeclaredSignature& declared_;
+  const int64_t max_output_size_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::unique_ptr<Executor>>> StartPython(
+    const ModelConfig& config, const ServerConfig& server, const DeclaredSignature& declared,
+    FaultLog& faults, std::stop_token stop) {
+  ASSIGN_OR_RETURN(const std::string step, DescribeStep(config, declared.signature));
+  const std::string python = ChoosePython(server);
+  // Unlike `stop`, this is never set once the step serves, so a drain can finish its requests.
+  std::stop_source give_up;
+  const std::stop_callback while_starting(stop, [&] { give_up.request_stop(); });
+  std::vector<std::unique_ptr<Executor>> executors;
+  for (int i = 0; i < config.instances.value_or(1); ++i) {
+    const auto worker = Worker::Start(
+        {.process = {.environment = {absl::StrCat("AOTISERVE_RUNNER=", kRunner)},
+                     .core_files = config.core_files,
+                     .script = {python, "-u", "-c", kBootstrap, fs::absolute(config.path)}},
+         .script_load = step,
+         .time_limit = config.max_run_time,
+         .stop = give_up.get_token(),
+         .faults = &faults});
+    if (!worker.ok()) {
+      return absl::Status(worker.status().code(),
+                          absl::StrCat(worker.status().message(), " (Python is ", Quote(python),
+                                       "; --python chooses another)"));
+    }
+    executors.push_back(std::make_unique<PythonExecutor>(std::move((*worker)->MakeExecutors()[0]),
+                                                         declared, server.limits.max_output_size));
+  }
+  return executors;
+}
+
+}  // namespace aotiserve

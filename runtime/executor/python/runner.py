@@ -1,0 +1,208 @@
+"""Calls a Python step for the server, which carries this file and runs it with the user's Python.
+
+It needs only Python 3.10 and numpy. runtime/executor/worker/channel.h describes the messages.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import faulthandler
+import fcntl
+import inspect
+import json
+import os
+import socket
+import struct
+import sys
+import traceback
+import types
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+COMMANDS, INPUTS, OUTPUTS, LIFELINE = range(3, 7)
+LENGTH = struct.Struct("<I")
+LONGEST_MESSAGE = 1000
+TEXT_TYPES = {"string": str, "bytes": bytes}
+
+Json = dict[str, Any]
+
+
+class WrongResultError(Exception):
+    """The step has returned something other than its outputs."""
+
+
+class Step:
+    """The user's function, between tensors in the shared files."""
+
+    def __init__(self, file: str, spec: Json) -> None:
+        import numpy  # Only from here on can the server be told that it is missing.
+
+        self.np = numpy
+        self.dtypes: list[str] = spec["dtypes"]
+        self.inputs: list[str] = spec["inputs"]
+        self.outputs: dict[str, str] = dict(spec["outputs"])
+        self.function = load(file, base64.b64decode(spec["source"]), spec["function"])
+        check_parameters(self.function, spec["function"], self.inputs)
+
+    def run(self, places: list[Json]) -> list[Json]:
+        result = self.function(
+            **{name: self.read(at) for name, at in zip(self.inputs, places, strict=True)}
+        )
+        if not isinstance(result, Mapping):
+            raise WrongResultError(
+                f"it returned a {type(result).__name__}, not a dict of its outputs"
+            )
+        if set(result) != set(self.outputs):
+            raise WrongResultError(
+                f"it returned {list(result)}, but its outputs are {list(self.outputs)}"
+            )
+        written: list[Json] = []
+        end = 0
+        for name, declared in self.outputs.items():
+            try:
+                dtype, shape, data = self.encode(result[name], declared)
+            except (TypeError, ValueError) as error:
+                raise WrongResultError(
+                    f'output "{name}" is no array of {declared}: {error}'
+                ) from error
+            size = os.pwrite(OUTPUTS, data, end)
+            place = {"dtype": self.dtypes.index(dtype), "shape": shape, "offset": end, "size": size}
+            written.append({"present": True, "strides": [], **place})
+            end += size
+        return written
+
+    def read(self, place: Json) -> Any:
+        """A copy, so the step may keep it while the next caller's data arrives."""
+        dtype = self.dtypes[place["dtype"]]
+        if dtype not in TEXT_TYPES:
+            array = self.np.empty(place["shape"], dtype)
+            os.preadv(INPUTS, [array.reshape(-1).data], place["offset"])
+            return array
+        data = os.pread(INPUTS, place["size"], place["offset"])
+        texts = self.np.empty(place["shape"], object)
+        flat = texts.reshape(-1)
+        end = 0
+        for i in range(flat.size):
+            start = end + LENGTH.size
+            end = start + LENGTH.unpack_from(data, end)[0]
+            flat[i] = data[start:end].decode() if dtype == "string" else data[start:end]
+        return texts
+
+    def encode(self, value: Any, declared: str) -> tuple[str, tuple[int, ...], bytes]:
+        if declared not in TEXT_TYPES:
+            array = self.np.asarray(value)
+            if array.dtype.name not in self.dtypes or array.dtype.kind not in "biuf":
+                raise TypeError(f"it holds {array.dtype}")
+            native = array.astype(array.dtype.newbyteorder("="), copy=False)
+            return array.dtype.name, array.shape, native.tobytes()
+        texts = self.np.asarray(value, object)
+        parts: list[bytes] = []
+        for text in texts.flat:
+            if not isinstance(text, TEXT_TYPES[declared]):
+                raise TypeError(f"it holds {type(text).__name__}")
+            data: Any = text.encode() if isinstance(text, str) else text
+            parts += (LENGTH.pack(len(data)), data)
+        return declared, texts.shape, b"".join(parts)
+
+
+def load(file: str, source: bytes, name: str) -> Callable[..., Any]:
+    """Runs the file as a module, which may import its neighbours. A class is built once."""
+    sys.path.insert(0, str(Path(file).parent))
+    module = sys.modules["aotiserve_step"] = types.ModuleType("aotiserve_step")
+    module.__file__ = file
+    exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    if not hasattr(module, name):
+        raise NameError(f"the file has no function or class {name}")
+    found = getattr(module, name)
+    function: Callable[..., Any] = found() if inspect.isclass(found) else found
+    return function
+
+
+def check_parameters(function: Callable[..., Any], name: str, inputs: list[str]) -> None:
+    try:
+        with contextlib.suppress(ValueError):  # Compiled functions show no signature.
+            inspect.signature(function).bind(**dict.fromkeys(inputs))
+    except TypeError as error:
+        raise TypeError(f"{name} cannot be called with its inputs {inputs}: {error}") from None
+
+
+def describe(error: BaseException) -> str:
+    """One printable line, which a client may see."""
+    text = str(error) if isinstance(error, WrongResultError) else f"{type(error).__name__}: {error}"
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:LONGEST_MESSAGE])
+
+
+class Channel:
+    def __init__(self) -> None:
+        self.socket = socket.socket(fileno=COMMANDS)
+        self.reader = self.socket.makefile("rb")
+        self.spec: Json = json.loads(self.receive()[2][0])
+
+    def receive(self) -> list[Any]:
+        header = self.reader.read(LENGTH.size)
+        if not header:
+            os._exit(0)
+        message: list[Any] = json.loads(self.reader.read(LENGTH.unpack(header)[0]))
+        return message
+
+    def answer(self, tensors: list[Json], failure: Json | None = None) -> None:
+        body = json.dumps([self.spec["answer"], failure, [], tensors]).encode()
+        self.socket.sendall(LENGTH.pack(len(body)) + body)
+
+    def fail(self, kind: str, message: str) -> None:
+        every_value = {"min": -(2**63), "max": 2**63 - 1}
+        self.answer(
+            [],
+            {"kind": self.spec["failures"][kind], "message": message, "safe_values": every_value},
+        )
+
+
+def prepare_process() -> None:
+    for descriptor in (COMMANDS, INPUTS, OUTPUTS, LIFELINE):
+        os.set_inheritable(descriptor, False)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    # The kernel ends this process with SIGIO when the server goes, even if the step holds the GIL.
+    fcntl.fcntl(LIFELINE, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(LIFELINE, fcntl.F_SETFL, os.O_ASYNC)
+    # Out of memory, the kernel should take a worker and spare the server.
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    faulthandler.enable()
+
+
+def main(file: str) -> None:
+    prepare_process()
+    channel = Channel()
+    try:
+        step = Step(file, channel.spec)
+    except BaseException as error:
+        lines = [
+            at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == file
+        ]
+        channel.fail("cannot_load", (f"line {lines[-1]}: " if lines else "") + describe(error))
+        return
+    channel.answer([])
+    while True:
+        kind, _, _, places = channel.receive()
+        if kind != channel.spec["run"]:  # The only other command asks for the memory back.
+            os.ftruncate(INPUTS, 0)
+            os.ftruncate(OUTPUTS, 0)
+            channel.answer([])
+            continue
+        try:
+            outputs = step.run(places)
+        except WrongResultError as error:
+            channel.fail("wrong_result", describe(error))
+        except BaseException as error:
+            traceback.print_exc()
+            channel.fail(
+                "out_of_memory" if isinstance(error, MemoryError) else "raised", describe(error)
+            )
+        else:
+            channel.answer(outputs)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,57 @@
+#include "server/api/factory.h"
+
+#include <absl/status/status_macros.h>
+
+#include "runtime/lifecycle/checksums.h"
+#include "runtime/serving/compiled_model.h"
+#include "runtime/serving/pipeline.h"
+#include "runtime/serving/python_step.h"
+#include "runtime/serving/sequence_model.h"
+#include "server/api/classification.h"
+#include "server/api/triton_shapes.h"
+
+namespace aotiserve {
+namespace {
+
+struct Factory {
+  ServerConfig server;
+  const Registry& registry;
+  Dispatch dispatch;
+
+  absl::StatusOr<LoadedModel> operator()(const ModelConfig& config,
+                                         std::shared_ptr<ModelMetrics> metrics,
+                                         std::stop_token stop) const {
+    RETURN_IF_ERROR(config.problem);
+    RETURN_IF_ERROR(VerifyChecksums(config));
+    ASSIGN_OR_RETURN(LoadedModel model, Load(config, std::move(metrics), std::move(stop)));
+    RETURN_IF_ERROR(ReadLabelFiles(model));
+    const Signature& signature = model.servable->signature();
+    TritonShapes(config.inputs, signature.inputs).Warn(model.info.warnings);
+    TritonShapes(config.outputs, signature.outputs).Warn(model.info.warnings);
+    return model;
+  }
+
+  absl::StatusOr<LoadedModel> Load(const ModelConfig& config, std::shared_ptr<ModelMetrics> metrics,
+                                   std::stop_token stop) const {
+    if (config.IsPipeline()) {
+      return LoadPipeline(config, std::bind_front(&Registry::FindReady, &registry),
+                          server.limits.max_output_size, std::move(metrics));
+    }
+    if (config.IsPythonStep()) {
+      return LoadPythonStep(config, server, std::move(metrics), std::move(stop));
+    }
+    ASSIGN_OR_RETURN(LoadedModel model, LoadCompiledModel(config, server, std::move(metrics),
+                                                          dispatch, std::move(stop)));
+    if (!config.sequences) return model;
+    return KeepState(std::move(model), *config.sequences, dispatch);
+  }
+};
+
+}  // namespace
+
+ServableFactory MakeFactory(const ServerConfig& server, const Registry& registry,
+                            Dispatch dispatch) {
+  return Factory{server, registry, std::move(dispatch)};
+}
+
+}  // namespace aotiserve

@@ -1,0 +1,12 @@
+// Chooses the kind of servable for each manifest entry.
+#pragma once
+
+#include "runtime/lifecycle/registry.h"
+
+namespace aotiserve {
+
+// Replies go through `dispatch`. Pipelines find their steps in `registry`, which must outlive them.
+ServableFactory MakeFactory(const ServerConfig& server, const Registry& registry,
+                            Dispatch dispatch);
+
+}  // namespace aotiserve

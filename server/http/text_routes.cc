@@ -1,0 +1,131 @@
+#include "server/http/text_routes.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include "config/text.h"
+#include "server/http/embeddings_body.h"
+#include "server/http/json_writer.h"
+#include "server/http/rerank_body.h"
+
+namespace aotiserve {
+namespace {
+
+using Fits = bool (*)(const Signature&);
+
+HttpResponse Refuse(const absl::Status& why) {
+  return OpenAiError(HttpStatusOf(why), why.message());
+}
+
+std::vector<std::string> NamesThatFit(const Api& api, Fits fits) {
+  std::vector<std::string> names;
+  for (const ServableHandle& model : api.FindAllReady()) {
+    if (fits(model->servable->signature())) names.push_back(model->config.name);
+  }
+  return names;
+}
+
+// No name stands for the only model that fits, and a hub's `ORG/NAME` also finds `NAME`.
+absl::StatusOr<ServableHandle> Choose(const Api& api, std::string_view name, Fits fits,
+                                      std::string_view needs) {
+  absl::StatusOr<ServableHandle> model = api.FindReady(name, {});
+  if (absl::IsNotFound(model.status())) model = api.FindReady(name.substr(name.rfind('/') + 1), {});
+  if (model.ok() && !fits((*model)->servable->signature())) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quote(name), " cannot serve this route, which needs ", needs));
+  }
+  if (!absl::IsNotFound(model.status())) return model;
+  const std::vector<std::string> names = NamesThatFit(api, fits);
+  if (names.empty()) {
+    if (!api.IsReady()) return absl::UnavailableError("the server is not ready");
+    return absl::NotFoundError(absl::StrCat("no model serves this route, which needs ", needs));
+  }
+  if (!name.empty()) {
+    return absl::NotFoundError(
+        absl::StrCat("there is no model ", Quote(name), "; ", Choices(names)));
+  }
+  // While one is not ready, another would answer in its place, with embeddings that do not compare.
+  const bool all_are_ready =
+      api.ListModels(/*only_ready=*/true).size() == api.ListModels(/*only_ready=*/false).size();
+  if (names.size() == 1 && all_are_ready) return api.FindReady(names[0], {});
+  return absl::InvalidArgumentError("`model` is missing; " + Choices(names));
+}
+
+template <typename Body>
+PendingCall Infer(Api& api, HttpRequest request, Respond respond) {
+  struct Borrowed {
+    std::string traceparent;
+    std::string model;
+    Body body;
+  };
+  auto kept = std::make_unique<Borrowed>(std::move(request.traceparent));
+  const absl::StatusOr<std::string> name = kept->body.Read(request, api.limits());
+  const absl::StatusOr<ServableHandle> model =
+      name.ok() ? Choose(api, *name, Body::Fits, Body::kNeeds) : name.status();
+  if (model.ok()) kept->model = (*model)->config.name;
+  InferCall call = {.model = kept->model,
+                    .trace = {.traceparent = kept->traceparent},
+                    .decoded = model.status(),
+                    .account = request.account};
+  if (model.ok()) {
+    absl::Status filled = kept->body.Fill((*model)->servable->signature(), call);
+    if (!filled.ok()) call.inputs = std::move(filled);
+  }
+  return api.Infer(std::move(call), [kept = std::move(kept), respond = std::move(respond)](
+                                        absl::StatusOr<InferReply> reply) mutable {
+    absl::StatusOr<HttpResponse> response =
+        reply.ok() ? kept->body.Encode(kept->model, *reply) : reply.status();
+    if (!response.ok()) {
+      respond(Refuse(response.status())).IgnoreError();
+      return response.status();
+    }
+    response->room.emplace(std::move(reply->room));
+    return respond(*std::move(response));
+  });
+}
+
+bool FitsEither(const Signature& signature) {
+  return EmbeddingsBody::Fits(signature) || RerankBody::Fits(signature);
+}
+
+void AppendModel(std::string* json, std::string_view name) {
+  absl::StrAppend(json, R"({"id":)", JsonString(name),
+                  R"(,"object":"model","created":0,"owned_by":"aotiserve"})");
+}
+
+std::string_view CodeOf(int status) {
+  if (status == 401) return R"("invalid_api_key")";
+  if (status == 404) return R"("model_not_found")";
+  return status == 429 ? R"("rate_limit_exceeded")" : "null";
+}
+
+}  // namespace
+
+PendingCall Embed(Api& api, HttpRequest request, Respond respond) {
+  return Infer<EmbeddingsBody>(api, std::move(request), std::move(respond));
+}
+
+PendingCall Rerank(Api& api, HttpRequest request, Respond respond) {
+  return Infer<RerankBody>(api, std::move(request), std::move(respond));
+}
+
+HttpResponse ListTextModels(const Api& api, std::string_view name) {
+  if (name.empty()) {
+    const std::string models = absl::StrJoin(NamesThatFit(api, FitsEither), ",", AppendModel);
+    return {.body = absl::StrCat(R"({"object":"list","data":[)", models, "]}")};
+  }
+  const auto model = Choose(api, name, FitsEither, "a model that embeds or reranks");
+  if (!model.ok()) return Refuse(model.status());
+  HttpResponse response;
+  AppendModel(&response.body, (*model)->config.name);
+  return response;
+}
+
+HttpResponse OpenAiError(int status, std::string_view message) {
+  return {status, absl::StrCat(R"({"error":{"message":)", JsonString(message), R"(,"type":")",
+                               status < 500 ? "invalid_request_error" : "server_error",
+                               R"(","param":null,"code":)", CodeOf(status), "}}")};
+}
+
+}  // namespace aotiserve

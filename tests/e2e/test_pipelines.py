@@ -1,0 +1,138 @@
+"""Steps and packages under one name."""
+
+import random
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import tritonclient.grpc as triton
+
+from tests.e2e.harness import Server, assert_same, entry, refusal, run, traffic, write_manifest
+from tests.e2e.steps import MISBEHAVE, NORMALISE, TOKENIZE, embedder, embedding_of, tensor
+from tests.e2e.test_triton_repository import add_model
+from tests.e2e.tritonclient_input import floats
+from tests.models import steps
+from tests.models.basic import Mlp, Retrained
+from tests.models.case import Call, eager, expected
+from tests.models.lengths import Masked
+
+pytestmark = pytest.mark.sanitized
+
+
+def assert_embeds(server, lines):
+    got = server.model("embed")(text=lines)["embedding"]
+    np.testing.assert_allclose(got, [embedding_of(line) for line in lines], atol=1e-5)
+
+
+def test_callers_of_a_pipeline_share_its_packages_batches(serve):
+    server = serve(*embedder(batching={"max_batch_size": 3, "max_delay": "1h"}))
+    with ThreadPoolExecutor(3) as pool:
+        list(
+            pool.map(
+                lambda line: assert_embeds(server, [line]), ["a ferry", "née 東京 🙂", "nul\0 byte"]
+            )
+        )
+    assert server.metric("batch_size_count", Masked) == 1
+    for model in ("embed", "tokenize", "Masked", "normalise"):
+        assert server.metric("requests_total", model, code="OK") == 3
+    signature = server.model("embed").signature()
+    assert [list(spec.formulas) for spec in signature.outputs] == [["n", "16"], ["n"]]
+    config = triton.InferenceServerClient(server.address).get_model_config("embed").config
+    assert [step.model_name for step in config.ensemble_scheduling.step][1] == "Masked"
+
+
+def test_one_long_text_does_not_pad_the_rest_and_no_batch_passes_its_tokens(serve):
+    server = serve(*embedder(batching={"max_batch_tokens": 128}))
+    draw = random.Random(0)
+    lines = ["".join(draw.choices("abcdefgh", k=draw.randint(1, 20))) for _ in range(2047)]
+    lines.insert(700, "long" * 32)
+    assert_embeds(server, lines)
+    tokens = sum(map(len, lines))
+    staged = server.metric("input_bytes_total", Masked) + server.metric(
+        "padding_bytes_total", Masked
+    )
+    assert staged / 16 < 1.25 * tokens
+    assert server.metric("batch_size_count", Masked) >= tokens / 128
+
+
+def test_an_error_names_its_step_and_later_steps_do_not_run(serve):
+    server = serve(*embedder())
+    model = server.model("embed")
+    assert "embed: step \"tokenize\": KeyError: 'x'" in refusal(model, text=["a"], prompt_name="x")
+    assert 'step "Masked": input "ids" has shape [1, 129]' in refusal(model, text=["a" * 129])
+    assert server.metric("batch_size_count", "normalise") == 0
+    assert_embeds(server, ["fine"])
+
+
+def test_a_step_reloads_under_traffic_and_its_pipelines_are_checked_again(serve, tmp_path):
+    file = Path(shutil.copy(steps.__file__, tmp_path))
+    pipeline, _, masked, _ = embedder()
+    tokenize = TOKENIZE | {"python": "steps.py:tokenize", "allow_signature_change": True}
+    server = serve(pipeline, tokenize, masked, NORMALISE)
+    with traffic(lambda: assert_embeds(server, ["a ferry", "at dawn" * 9])):
+        file.write_text(file.read_text() + "\n")
+        assert server.reload()
+    assert server.metric("model_loads_total", "embed", result="ok") == 2
+    narrow = TOKENIZE["outputs"] | {"ids": tensor("int32", "n", "length")}
+    write_manifest(tmp_path, pipeline, tokenize | {"outputs": narrow}, masked, NORMALISE)
+    assert not server.reload()
+    server.wait_for_log('embed: step "Masked": its input "ids" is int64.* is int32')
+
+
+def test_loading_a_pipeline_loads_its_steps(serve):
+    server = serve({"name": "p", "steps": ["misbehave"]}, MISBEHAVE, flags=["--model-control"])
+    assert server.fetch("/v2/repository/models/misbehave/unload", b"")[0] == 200
+    error = refusal(server.model("p"), words=["a"])
+    assert error.startswith('UNAVAILABLE: p: it needs its step "misbehave"')
+    assert server.fetch("/v2/repository/models/p/load", b"")[0] == 200
+    assert server.model("p")(words=["a"])["lengths"] == 1
+
+
+def test_check_reports_each_pipeline_that_cannot_work(tmp_path):
+    manifest = write_manifest(
+        tmp_path,
+        TOKENIZE,
+        entry(Masked),
+        {"name": "fine", "steps": ["tokenize", "Masked"]},
+        {"name": "backwards", "steps": ["Masked", "tokenize"]},
+        {"name": "typo", "steps": ["tokenise"]},
+        {"name": "hen", "steps": ["egg"]},
+        {"name": "egg", "steps": ["hen"]},
+    )
+    done = run("check", manifest)
+    assert done.returncode == 1
+    assert "ok: fine: the steps tokenize, Masked; it takes text," in done.stdout
+    assert 'backwards: step "Masked": none of its outputs is used; it takes "ids"' in done.stderr
+    assert 'its step "tokenise" is not among the models; did you mean "tokenize"?' in done.stderr
+    assert "hen: its steps form a cycle: hen -> egg -> hen" in done.stderr
+
+
+ENSEMBLE = """
+platform: "ensemble"
+max_batch_size: 8
+input { name: "X" data_type: TYPE_FP32 dims: [500] }
+output { name: "A" data_type: TYPE_FP32 dims: [128] }
+output { name: "B" data_type: TYPE_FP32 dims: [128] }
+ensemble_scheduling { step [
+  { model_name: "mlp" model_version: 1
+    input_map { key: "INPUT__0" value: "X" } output_map { key: "OUTPUT__0" value: "A" } },
+  { model_name: "mlp" model_version: -1
+    input_map { key: "INPUT__0" value: "X" } output_map { key: "OUTPUT__0" value: "B" } }
+] }
+"""
+
+
+def test_a_triton_ensemble_is_a_pipeline(tmp_path):
+    add_model(
+        tmp_path, "mlp", "max_batch_size: 8 version_policy { all {} }", {1: Mlp, 2: Retrained}
+    )
+    (tmp_path / "both/1").mkdir(parents=True)
+    (tmp_path / "both/config.pbtxt").write_text(ENSEMBLE)
+    (x,) = eager(Mlp).call(3).args
+    with Server(tmp_path) as server:
+        reply = triton.InferenceServerClient(server.address).infer("both", [floats("X", x)])
+    for name, case in (("A", Mlp), ("B", Retrained)):
+        assert_same(torch.tensor(reply.as_numpy(name)), expected(case, Call((x,))))

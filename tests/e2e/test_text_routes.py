@@ -1,0 +1,108 @@
+"""/v1/embeddings, /v1/rerank and /v1/models."""
+
+import json
+import subprocess
+
+import numpy as np
+import openai
+import pytest
+
+from tests.e2e.steps import embedder, embedding_of, step, tensor
+from tests.models.steps import ids_of
+
+pytestmark = pytest.mark.sanitized
+
+LINES = ["a ferry", "née 東京 🙂", 'two\n"lines"']
+
+
+def models():
+    texts = {"query": tensor("string"), "documents": tensor("string", "n")}
+    scores = {"score": tensor("float32", "n"), "token_count": tensor("int64", "n")}
+    return [*embedder(), step("shared_letters", texts, scores)]
+
+
+@pytest.fixture
+def client(server):
+    http = openai.DefaultHttpxClient(trust_env=False)
+    with openai.OpenAI(base_url=server.http_url + "/v1", api_key="none", http_client=http) as made:
+        yield made
+
+
+def embed(client, given, **options):
+    reply = client.embeddings.create(model="embed", input=given, **options)
+    assert [one.index for one in reply.data] == list(range(len(reply.data)))
+    return np.array([one.embedding for one in reply.data])
+
+
+@pytest.mark.parametrize("options", [{}, {"encoding_format": "float"}], ids=["base64", "float"])
+def test_openais_client_gets_embeddings_of_texts_and_of_token_ids(client, options):
+    wanted = np.array([embedding_of(line) for line in LINES])
+    ids = [ids_of(line) for line in LINES]
+    for given, rows in ((LINES, 3), (LINES[0], 1), (ids, 3), (ids[0], 1)):
+        np.testing.assert_allclose(embed(client, given, **options), wanted[:rows], atol=1e-5)
+
+
+def test_a_reply_counts_its_tokens_and_a_hub_id_finds_its_model(client):
+    reply = client.embeddings.create(model="someone/embed", input=LINES)
+    assert (reply.model, reply.usage.total_tokens) == ("embed", len("".join(LINES)))
+
+
+def test_a_shortened_embedding_keeps_its_length_of_1(client):
+    start = embedding_of("ferry")[:5]
+    wanted = start / np.linalg.norm(start)
+    np.testing.assert_allclose(embed(client, "ferry", dimensions=5)[0], wanted, atol=1e-5)
+
+
+def test_a_named_prompt_goes_before_the_text(client):
+    got = embed(client, "ferry", extra_body={"prompt_name": "query"})
+    np.testing.assert_allclose(got[0], embedding_of("query: ferry"), atol=1e-5)
+
+
+def test_only_models_that_fit_a_route_are_listed(client):
+    assert [model.id for model in client.models.list()] == ["embed", "shared_letters"]
+    assert client.models.retrieve("embed").id == "embed"
+    with pytest.raises(openai.NotFoundError, match="shared_letters") as error:
+        client.models.retrieve("absent")
+    assert error.value.code == "model_not_found"
+
+
+def test_the_logs_first_request_works(server):
+    command = server.wait_for_log(r"try: (curl .*/v1/embeddings .*)")[1]
+    reply = json.loads(subprocess.check_output(command + " --noproxy '*'", shell=True))
+    np.testing.assert_allclose(reply["data"][0]["embedding"], embedding_of("Hello"), atol=1e-5)
+
+
+def test_documents_come_back_best_first(server):
+    body = {"query": "abc", "documents": ["x", {"text": "cab"}, "aé", "b"], "top_n": 3}
+    status, reply = server.fetch("/v1/rerank", body | {"return_documents": True})
+    assert (status, reply["usage"]) == (200, {"total_tokens": 7})
+    assert reply["results"] == [
+        {"index": index, "relevance_score": score, "document": {"text": text}}
+        for index, score, text in ((1, 3, "cab"), (2, 1, "aé"), (3, 1, "b"))
+    ]
+    assert len(server.fetch("/v1/rerank", body | {"top_n": 9})[1]["results"]) == 4
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "status", "message"),
+    [
+        ("embeddings", {}, 400, "`input` must hold at least one text"),
+        ("embeddings", {"input": []}, 400, "`input` must hold at least one text"),
+        ("embeddings", {"input": ["a", 1]}, 400, "`input` must be a string, a list"),
+        ("embeddings", {"input": [[-1]]}, 400, "`input` must be a string, a list"),
+        ("embeddings", {"input": "a", "dimensions": 17}, 400, "`dimensions` may be 16 at most"),
+        ("embeddings", {"input": "a", "dimensions": 0}, 400, "`dimensions` must be a whole"),
+        ("embeddings", {"input": "a", "encoding_format": "hex"}, 400, 'not "hex"'),
+        ("embeddings", {"input": "a", "model": "Masked"}, 400, "which needs an input `text`"),
+        ("embeddings", {"input": "a", "model": "absent"}, 404, 'choose from "embed"'),
+        ("embeddings", b'{"input": "\\ud800"}', 400, "not valid JSON"),
+        ("embeddings", None, 405, "only POST"),
+        ("rerank", {"documents": ["a"]}, 400, "`query` is missing"),
+        ("rerank", {"query": "a", "documents": []}, 400, "at least one text"),
+        ("rerank", {"query": "a", "documents": [{}]}, 400, "a document has no `text`"),
+    ],
+)
+def test_a_bad_request_gets_an_error_in_openais_form(server, route, body, status, message):
+    got, reply = server.fetch(f"/v1/{route}", body)
+    assert (got, reply["error"]["type"]) == (status, "invalid_request_error")
+    assert message in reply["error"]["message"]

@@ -1,0 +1,86 @@
+"""Python steps for the tests. The server runs this file, so it imports nothing of ours."""
+
+import ctypes
+import os
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+
+
+def ids_of(line):
+    return [1 + ord(letter) % 99 for letter in line]
+
+
+def tokenize(text, prompt_name, text_format):
+    if text_format == "token_ids":
+        rows = [[int(word) for word in line.split()] for line in text]
+    else:
+        prompt = {"": "", "query": "query: "}[prompt_name.item()]
+        rows = [ids_of(prompt + line) for line in text]
+    counts = np.array([len(row) for row in rows])
+    mask = np.arange(counts.max()) < counts[:, None]
+    ids = np.zeros(mask.shape, np.int64)
+    ids[mask] = np.concatenate(rows)
+    return {"ids": ids, "mask": mask.astype(np.int64), "token_count": counts}
+
+
+def normalise(pooled):
+    return {"embedding": pooled / np.linalg.norm(pooled, axis=1, keepdims=True)}
+
+
+def shared_letters(query, documents):
+    shared = [len(set(query.item()) & set(document)) for document in documents]
+    return {"score": np.array(shared, np.float32), "token_count": list(map(len, documents))}
+
+
+def echo(**tensors):
+    return tensors
+
+
+def misbehave(words):
+    """Gives each word's length, unless the first asks for a fault."""
+    good = {"lengths": [len(word) for word in words], "words": words}
+    match words[0]:
+        case "raise":
+            raise ValueError("no such\nword")
+        case "exit":
+            sys.exit(1)
+        case "die":
+            os._exit(3)
+        case "segfault":
+            ctypes.string_at(0)
+        case "hang":
+            print("hanging")
+            re.match("(a*)*b", "a" * 100)  # It holds the GIL.
+        case "print":
+            print("one\ntwo")
+        case "list":
+            return [1]
+        case "missing":
+            del good["words"]
+        case "dtype":
+            good["lengths"] = np.ones(len(words), np.float32)
+        case "rows":
+            good["lengths"].append(0)
+        case "ragged":
+            good["lengths"] = [[1], [1, 2]]
+        case "number":
+            good["words"] = [1]
+    return good
+
+
+class Counter:
+    def __init__(self):
+        self.count = int(Path(__file__).with_name("start.txt").read_text())
+
+    def __call__(self):
+        self.count += 1
+        return {"count": self.count}
+
+
+def wait_at_gate(x):
+    """Returns once the test has opened the pipe that x names."""
+    Path(x.item()).read_text()
+    return {"pid": os.getpid()}
