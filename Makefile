@@ -5,7 +5,7 @@
 #   make test-models | test-random | test-compat | test-clients | test-cluster | test-install
 #   make test-asan | test-tsan | test-gpu | test-gpu-kit | soak
 #   make fuzz [FUZZ=request] [FUZZ_SECONDS=600]
-#   make bench [DEVICE=cuda] [BENCH='--models Mlp'] | bench-features
+#   make bench [DEVICE=cuda] [BENCH='--models Mlp'] | bench-text | bench-features
 #   make wheel [WHEEL_TORCH='2.14.1 2.15.0']
 #   make build | lint | format | package | gpu-kit | manifests | clean
 
@@ -49,7 +49,7 @@ export TSAN_OPTIONS := suppressions="$(CURDIR)/tests/races.supp"
 
 .PHONY: build run test test-models test-random test-compat test-clients test-cluster test-install test-asan \
 	test-tsan test-gpu lint format bench manifests soak fuzz fuzzers package image-files clean \
-	bench-features bench-programs unit-test environment configure python-package stand-in gpu-kit \
+	bench-features bench-text bench-programs unit-test environment configure python-package stand-in gpu-kit \
 	test-gpu-kit wheel wheel-files
 
 build: configure
@@ -158,7 +158,11 @@ bench-programs: build python-package
 build/triton: | environment
 	uv pip install --python $(PYTHON) --target $@ --no-deps nvidia-pytriton==0.7.0
 
-bench: bench-programs build/triton
+bench-text: bench-programs
+	peers=$$(scripts/environment.sh pip bench/peers/text_servers.txt); \
+		PYTHONPATH=build/python $(PYTHON) -m bench.text $(OUT) "$$peers"
+
+bench: bench-programs build/triton $(if $(BENCH)$(filter cuda,$(DEVICE)),,bench-text)
 	PYTHONPATH=build/python $(PYTHON) -m bench.compare $(OUT) build/tools/lib --device $(DEVICE) \
 		--triton build/triton --plot $(BENCH)
 

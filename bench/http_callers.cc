@@ -70,6 +70,7 @@ std::string HttpPost(const std::string& target, const std::string& json,
                      const std::string& binary) {
   http::request<http::string_body> request(http::verb::post, target, 11, json + binary);
   request.set(http::field::host, "localhost");
+  if (binary.empty()) request.set(http::field::content_type, "application/json");
   if (!binary.empty()) request.set(kJsonLength, std::to_string(json.size()));
   request.prepare_payload();
   std::ostringstream bytes;

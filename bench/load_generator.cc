@@ -200,7 +200,8 @@ int main(int argc, char** argv) try {
   const std::map<std::string, aotiserve::Protocol> protocols = {{"Infer", kInfer},
                                                                 {"ModelInfer", kModelInfer},
                                                                 {"http-binary", kHttpBinary},
-                                                                {"http-json", kHttpJson}};
+                                                                {"http-json", kHttpJson},
+                                                                {"embeddings", kEmbeddings}};
   app.add_option("--protocol", options.protocol)->transform(CLI::CheckedTransformer(protocols));
   app.add_flag("--unchecked", options.unchecked, "Take any reply for right");
   CLI11_PARSE(app, argc, argv);

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <utility>
 
+#include <absl/strings/escaping.h>
 #include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <google/protobuf/util/delimited_message_util.h>
 #include <grpcpp/impl/proto_utils.h>
@@ -63,6 +64,14 @@ std::string ToHttp(const v1::InferRequest& request, bool as_binary) {
   return HttpPost("/v2/models/" + request.model() + "/infer", json.dump(), binary);
 }
 
+std::string ToEmbeddings(const v1::InferRequest& request) {
+  const std::string text = request.inputs(0).data().substr(sizeof(uint32_t));
+  const nlohmann::json json = {{"model", request.model()},
+                               {"input", nlohmann::json::array({text})},
+                               {"encoding_format", "base64"}};
+  return HttpPost("/v1/embeddings", json.dump(), "");
+}
+
 // The bytes of a flat list of numbers.
 template <typename Stored, typename Parsed>
 std::string BytesOf(simdjson::dom::array list) {
@@ -96,7 +105,11 @@ Workload::Workload(const std::string& path, Protocol protocol, double tolerance)
   v1::InferRequest request;
   for (v1::InferResponse expected; read(request) && read(expected);) {
     if (IsHttp(protocol)) {
-      exchanges_.push_back({{}, ToHttp(request, protocol == Protocol::kHttpBinary), expected});
+      exchanges_.push_back({{},
+                            protocol == Protocol::kEmbeddings
+                                ? ToEmbeddings(request)
+                                : ToHttp(request, protocol == Protocol::kHttpBinary),
+                            expected});
       continue;
     }
     const grpc::Slice bytes(protocol == Protocol::kModelInfer
@@ -142,8 +155,14 @@ bool Workload::IsRight(const Exchange& exchange, grpc::ByteBuffer& reply) const 
 
 bool Workload::IsRight(const Exchange& exchange, const HttpReply& reply) const try {
   thread_local simdjson::dom::parser parser;
-  const simdjson::dom::array outputs =
-      parser.parse(reply.json.data(), reply.json.size())["outputs"];
+  const simdjson::dom::element body = parser.parse(reply.json.data(), reply.json.size());
+  if (protocol_ == Protocol::kEmbeddings) {
+    const v1::Tensor& want = exchange.expected.outputs(0);
+    std::string bytes;
+    return absl::Base64Unescape(body["data"].at(0)["embedding"].get_string().value(), &bytes) &&
+           Matches(want, want.shape(), bytes);
+  }
+  const simdjson::dom::array outputs = body["outputs"];
   std::string_view binary = reply.binary;
   const auto matches = [&](const v1::Tensor& want, simdjson::dom::element got) {
     std::vector<int64_t> shape;

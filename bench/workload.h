@@ -12,8 +12,9 @@
 
 namespace aotiserve {
 
-// All but the first are the Open Inference Protocol.
-enum class Protocol : uint8_t { kInfer, kModelInfer, kHttpBinary, kHttpJson };
+// The middle three are the Open Inference Protocol. The last is OpenAI's, for a request of one
+// text.
+enum class Protocol : uint8_t { kInfer, kModelInfer, kHttpBinary, kHttpJson, kEmbeddings };
 
 inline bool IsHttp(Protocol protocol) { return protocol >= Protocol::kHttpBinary; }
 
