@@ -330,6 +330,7 @@ class Wirer {
       hint = absl::StrCat("it takes ", Quote(name), " from the later step ",
                           Quote(wiring_.steps[*maker].config.model),
                           ", but each step must come after those that feed it, with no cycle");
+      break;
     }
     return Invalid(
         "step ", Quote(step.config.model), ": none of its outputs is used; ",

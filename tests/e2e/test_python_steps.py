@@ -18,14 +18,15 @@ pytestmark = pytest.mark.sanitized
 MIXED = {
     "flags": tensor("bool", "n", 2),
     "halves": tensor("float16", -1),
-    "large": tensor("uint64", default=7),
+    "large": tensor("uint64"),
     "raw": tensor("bytes", "n"),
     "text": tensor("string", 2, "k"),
 }
 
 
 def models():
-    return [MISBEHAVE | {"max_run_time": "3s"}, step("echo", MIXED, MIXED, dims={"n": [0, 9]})]
+    inputs = MIXED | {"large": tensor("uint64", default=7)}
+    return [MISBEHAVE | {"max_run_time": "3s"}, step("echo", inputs, MIXED, dims={"n": [0, 9]})]
 
 
 @pytest.mark.parametrize("rows", [0, 2])
