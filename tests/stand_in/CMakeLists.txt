@@ -1,8 +1,8 @@
 # Builds stand_in/libcuda.so.1. Each function of CUDA's libraries that it does not define by hand
 # gets a weak one that succeeds, except those that only look up a text or a version.
 file(GLOB libraries
-  ${TORCH_ROOT}/../nvidia/*/lib/libcudart.so.* ${TORCH_ROOT}/../nvidia/*/lib/libcublas*.so.*
-  ${TORCH_ROOT}/../nvidia/*/lib/libcudnn.so.*)
+  ${NVIDIA_ROOT}/*/lib/libcudart.so.* ${NVIDIA_ROOT}/*/lib/libcublas*.so.*
+  ${NVIDIA_ROOT}/*/lib/libcudnn.so.*)
 list(GET libraries 0 cublas)
 cmake_path(SET headers NORMALIZE ${cublas}/../../include)
 execute_process(COMMAND ${CMAKE_NM} --dynamic --defined-only ${libraries}
