@@ -80,8 +80,8 @@ def wheel():
 
 @pytest.fixture
 def environment(tmp_path):
-    yield lambda *packages: Environment(tmp_path / "a venv", *packages)
-    shutil.rmtree(tmp_path / "a venv")  # Torch takes gigabytes.
+    yield lambda *packages: Environment(tmp_path / "venv", *packages)
+    shutil.rmtree(tmp_path / "venv")  # Torch takes gigabytes.
 
 
 def backends(server):
