@@ -159,7 +159,8 @@ build/triton: | environment
 	uv pip install --python $(PYTHON) --target $@ --no-deps nvidia-pytriton==0.7.0
 
 bench-text: bench-programs
-	peers=$$(scripts/environment.sh pip bench/peers/text_servers.txt); \
+	peers=$$(UV_OVERRIDE=bench/peers/text_overrides.txt \
+		scripts/environment.sh pip bench/peers/text_servers.txt); \
 		PYTHONPATH=build/python $(PYTHON) -m bench.text $(OUT) "$$peers"
 
 bench: bench-programs build/triton $(if $(BENCH)$(filter cuda,$(DEVICE)),,bench-text)

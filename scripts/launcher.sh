@@ -15,6 +15,7 @@ if [ "$found" != "$wanted" ]; then
   exit 1
 fi
 
+export AOTISERVE_USER_LIBRARY_PATH="${LD_LIBRARY_PATH:-}" # For Python steps.
 for folder in "$torch"/../nvidia/*/lib "$torch/lib"; do
   LD_LIBRARY_PATH=$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 done

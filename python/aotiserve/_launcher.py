@@ -27,6 +27,7 @@ def main(argv: list[str] | None = None) -> int:
         )
     environment = os.environ | cxx_variables(SERVER / "lib")
     environment["AOTISERVE_PYTHON"] = os.environ.get("AOTISERVE_PYTHON") or sys.executable
+    environment["AOTISERVE_USER_LIBRARY_PATH"] = os.environ.get("LD_LIBRARY_PATH", "")  # For steps.
     try:
         environment |= torch_variables(program.parent)
     except UnsupportedTorch as error:

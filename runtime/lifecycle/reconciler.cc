@@ -114,7 +114,7 @@ absl::Status Reconciler::Enable(const Manifest& manifest, const std::string& nam
   }
   RETURN_IF_ERROR(CheckAmong(name, NamesIn(manifest.models)));
   const std::vector<std::vector<ModelConfig>> waves = InLoadOrder(manifest.models);
-  std::set<std::string> needed = {name};
+  std::set<std::string> needed = WithItsPipelines(name);
   for (const ModelConfig& config : waves | std::views::reverse | std::views::join) {
     if (!needed.contains(config.name)) continue;
     for (const StepConfig& step : config.steps) needed.insert(step.model);
@@ -133,10 +133,12 @@ absl::Status Reconciler::Enable(const Manifest& manifest, const std::string& nam
 absl::Status Reconciler::Disable(const std::string& name) {
   const std::set<std::string> listed = NamesIn(registry_.List());
   RETURN_IF_ERROR(CheckAmong(name, listed));
-  for (const int64_t version : ListedVersions(name)) registry_.Unload(name, version);
-  served_.erase(name);
+  for (const std::string& one : WithItsPipelines(name)) {
+    for (const int64_t version : ListedVersions(one)) registry_.Unload(one, version);
+    served_.erase(one);
+    LOG_IF(INFO, disabled_.insert(one).second) << one << ": unloaded";
+  }
   ReturnFreeMemory();
-  LOG_IF(INFO, disabled_.insert(name).second) << name << ": unloaded";
   return absl::OkStatus();
 }
 
@@ -144,6 +146,7 @@ std::map<int64_t, absl::Status> Reconciler::ApplyName(std::span<const ModelConfi
                                                       const std::string& name) {
   std::map<int64_t, absl::Status> failures;
   std::set<int64_t> wanted;
+  behind_.erase(name);
   for (const ModelConfig& config : models) {
     if (config.name != name) continue;
     wanted.insert(config.version);
@@ -151,6 +154,7 @@ std::map<int64_t, absl::Status> Reconciler::ApplyName(std::span<const ModelConfi
     if (loaded.ok()) continue;
     LOG_IF(ERROR, !stop_.stop_requested()) << loaded.message();
     failures[config.version] = loaded;
+    if (!skipped_.contains({name, config.version})) behind_[name].insert(config.version);
   }
   std::map<int64_t, Served>& served = served_[name];
   for (const int64_t version : ListedVersions(name)) {
@@ -181,6 +185,7 @@ absl::Status Reconciler::Refresh(const ModelConfig& config) {
   }
   ModelConfig checked = config;
   checked.problem.Update(CheckRoom(config));
+  checked.problem.Update(CheckSteps(config));
   return Install(Build(checked, stop_));
 }
 
@@ -232,6 +237,30 @@ absl::Status Reconciler::CheckReplacement(const LoadedModel& model, const Origin
                    ". Give the new model a new `version` (in a Triton repository, a new version ",
                    "folder), or set `allow_signature_change: true`"));
   return served.refusal;
+}
+
+absl::Status Reconciler::CheckSteps(const ModelConfig& config) const {
+  for (const StepConfig& step : config.steps) {
+    const auto failed = behind_.find(step.model);
+    if (failed == behind_.end() || (step.version && !failed->second.contains(*step.version)))
+      continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("it takes no new step until its step ", Quote(step.model), " has loaded too"));
+  }
+  return absl::OkStatus();
+}
+
+std::set<std::string> Reconciler::WithItsPipelines(const std::string& name) const {
+  std::set<std::string> names = {name};
+  const auto is_among = [&](const StepConfig& step) { return names.contains(step.model); };
+  for (size_t before = 0; std::exchange(before, names.size()) < names.size();) {
+    for (const auto& [pipeline, versions] : served_) {
+      for (const auto& [version, served] : versions) {
+        if (std::ranges::any_of(served.origin.config.steps, is_among)) names.insert(pipeline);
+      }
+    }
+  }
+  return names;
 }
 
 void Reconciler::MarkPipelinesOf(const std::string& step) {

@@ -31,9 +31,10 @@ class Reconciler {
   // says whether there was one.
   bool Apply(const Manifest& manifest);
 
-  // Applies only the versions of one name, and lifts a Disable. A pipeline's steps come with it.
+  // Applies only the versions of one name, and lifts a Disable. The pipelines that serve with it
+  // come too, and so do the steps of them all.
   absl::Status Enable(const Manifest& manifest, const std::string& name);
-  // Unloads a name and keeps it unloaded, whatever is applied, until the next Enable.
+  // Unloads a name and its pipelines. Whatever is applied, each stays unloaded until its Enable.
   absl::Status Disable(const std::string& name);
 
  private:
@@ -49,7 +50,7 @@ class Reconciler {
     // The last replacement that had another signature. Loading it again would tell nothing new.
     std::optional<Origin> refused;
     absl::Status refusal;
-    bool steps_changed = false;  // A pipeline's wires must be checked again.
+    bool steps_changed = false;  // It is a pipeline that still runs the old ones.
   };
 
   struct Attempt {
@@ -66,6 +67,10 @@ class Reconciler {
   absl::Status Install(Attempt attempt);
   // Fails if `model` would break the callers of the one that it is to replace.
   absl::Status CheckReplacement(const LoadedModel& model, const Origin& origin);
+  // Fails if a step could not be brought up to date, and so might not suit the other steps.
+  absl::Status CheckSteps(const ModelConfig& config) const;
+  // `name`, and the pipelines that serve with it, however deeply.
+  std::set<std::string> WithItsPipelines(const std::string& name) const;
   void MarkPipelinesOf(const std::string& step);
   std::vector<int64_t> ListedVersions(const std::string& name) const;
 
@@ -77,6 +82,7 @@ class Reconciler {
   std::map<std::string, std::map<int64_t, Served>> served_;
   // The versions that have never loaded since the start. A reload succeeds without them.
   std::set<std::pair<std::string, int64_t>> skipped_;
+  std::map<std::string, std::set<int64_t>> behind_;  // The versions whose last load failed.
   std::set<std::string> disabled_;
 };
 

@@ -20,6 +20,14 @@ void SetState(Registry::Listing& listing, ModelState state) {
   listing.metrics->SetReady(state == ModelState::kReady);
 }
 
+// The deleter of a model's handles.
+struct HandOver {
+  void operator()(const LoadedModel* /*unused*/) { release.set_value(std::move(model)); }
+
+  std::shared_ptr<const LoadedModel> model;
+  std::promise<std::shared_ptr<const LoadedModel>> release;
+};
+
 }  // namespace
 
 absl::Status ModelStatus::CheckReady() const {
@@ -73,6 +81,12 @@ absl::StatusOr<ServableHandle> Registry::FindReady(std::string_view name,
   return found.handle;
 }
 
+absl::StatusOr<std::shared_ptr<const LoadedModel>> Registry::Share(
+    std::string_view name, std::optional<int64_t> version) const {
+  ASSIGN_OR_RETURN(const ServableHandle handle, FindReady(name, version));
+  return std::get_deleter<HandOver>(handle)->model;
+}
+
 Health Registry::CheckHealth() {
   const MutexLock lock(mutex_);
   const ServableHandle displaced = displaced_.lock();
@@ -110,7 +124,7 @@ std::shared_ptr<ModelMetrics> Registry::Mark(const std::string& name, int64_t ve
 }
 
 void Registry::Install(LoadedModel model) {
-  auto owned = std::make_unique<const LoadedModel>(std::move(model));
+  auto owned = std::make_shared<const LoadedModel>(std::move(model));
   const ModelConfig& config = owned->config;
   Replace(config.name, config.version, std::move(owned));
 }
@@ -125,15 +139,11 @@ void Registry::Remove(const std::string& name, int64_t version) {
 }
 
 void Registry::Replace(const std::string& name, int64_t version,
-                       std::unique_ptr<const LoadedModel> model) {
-  std::promise<std::unique_ptr<const LoadedModel>> release;
-  auto released = release.get_future();
-  ServableHandle handle;
-  if (model != nullptr) {
-    handle = {model.release(), [release = std::move(release)](const LoadedModel* unused) mutable {
-                release.set_value(std::unique_ptr<const LoadedModel>(unused));
-              }};
-  }
+                       std::shared_ptr<const LoadedModel> model) {
+  const LoadedModel* const address = model.get();
+  HandOver hand_over = {std::move(model)};
+  auto released = hand_over.release.get_future();
+  ServableHandle handle = address ? ServableHandle(address, std::move(hand_over)) : nullptr;
   {
     const MutexLock lock(mutex_);
     Listing& listing = ListingOf(name, version);

@@ -41,6 +41,10 @@ class Registry {
   // As Lookup, but UNAVAILABLE unless that version is ready.
   absl::StatusOr<ServableHandle> FindReady(std::string_view name,
                                            std::optional<int64_t> version) const;
+  // The same model, for a pipeline. Unlike a handle, this may be kept: no reload waits for it, and
+  // the last holder destroys the model.
+  absl::StatusOr<std::shared_ptr<const LoadedModel>> Share(std::string_view name,
+                                                           std::optional<int64_t> version) const;
   // Moves each loaded model between kReady and kDown, and gives the worst one's health.
   Health CheckHealth();
   bool draining() const { return draining_; }
@@ -48,7 +52,8 @@ class Registry {
   // Lists a version as kLoading or kFailed, unless it is loaded. Gives its metrics.
   std::shared_ptr<ModelMetrics> Mark(const std::string& name, int64_t version, ModelState state);
 
-  // Each of these returns once the model that it displaces has answered its requests and is gone.
+  // Each of these returns once the model that it displaces has answered its requests and is gone,
+  // or is left to a pipeline.
   void Install(LoadedModel model);
   void Unload(const std::string& name, int64_t version);  // The version stays listed.
   void Remove(const std::string& name, int64_t version);
@@ -60,12 +65,12 @@ class Registry {
   struct Entry {
     Listing listing;
     // The last handle hands the model over here, so that no request's thread has to destroy it.
-    std::future<std::unique_ptr<const LoadedModel>> released;
+    std::future<std::shared_ptr<const LoadedModel>> released;
   };
 
   Listing& ListingOf(const std::string& name, int64_t version)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Replace(const std::string& name, int64_t version, std::unique_ptr<const LoadedModel> model);
+  void Replace(const std::string& name, int64_t version, std::shared_ptr<const LoadedModel> model);
 
   std::atomic<bool> draining_ = false;
   mutable Mutex mutex_;

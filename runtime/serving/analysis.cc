@@ -110,11 +110,12 @@ StartedWorker StartProbeWorker(const ModelConfig& config, const Package& package
   WorkerProcess::Options process = {.environment = {"OMP_WAIT_POLICY=PASSIVE"}};
   // With this, the model compares its inputs with what it was exported for.
   if (!package.wrapper) process.environment.emplace_back("AOTI_RUNTIME_CHECK_INPUTS=1");
-  return Worker::Start({.executor = {.library = package.library, .device = device, .probing = true},
-                        .process = std::move(process),
-                        .time_limit = std::max(config.max_run_time, kLeastTimeForAProbe),
-                        .stop = std::move(stop),
-                        .files = package.folder.get()});
+  return Worker::Start(
+      {.executor = {.library = package.library, .device = device, .probing = true},
+       .process = std::move(process),
+       .time_limit = std::max(config.max_run_time, kLeastTimeForAProbe),
+       .stop = std::move(stop),
+       .check_files = [folder = package.folder.get()] { return folder->Restore(); }});
 }
 
 // A library without its source must be loaded before it tells the structure of its call.

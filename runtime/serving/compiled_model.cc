@@ -72,12 +72,14 @@ class CompiledModel final : public Servable {
       ASSIGN_OR_RETURN(auto loaded, std::async(std::launch::async, LoadLibrary, options).get());
       return std::move(loaded.instances);
     }
-    ASSIGN_OR_RETURN(const auto worker, Worker::Start({.executor = options,
-                                                       .warm_up = verdict_.warm_up,
-                                                       .process = {.core_files = config.core_files},
-                                                       .time_limit = config.max_run_time,
-                                                       .faults = &faults_,
-                                                       .files = analysis_.package.folder.get()}));
+    ASSIGN_OR_RETURN(
+        const auto worker,
+        Worker::Start({.executor = options,
+                       .warm_up = verdict_.warm_up,
+                       .process = {.core_files = config.core_files},
+                       .time_limit = config.max_run_time,
+                       .faults = &faults_,
+                       .check_files = [this] { return analysis_.package.folder->Restore(); }}));
     return worker->MakeExecutors();
   }
 

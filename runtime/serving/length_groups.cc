@@ -1,6 +1,7 @@
 #include "runtime/serving/length_groups.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include <absl/status/status_macros.h>
@@ -16,12 +17,14 @@ constexpr int64_t kFreePadding = 32;
 // A larger group grows while its longest row is within this fraction of its shortest.
 constexpr int64_t kSpread = 8;
 
+// Nothing if there are two, such as a query's and a document's, since either could be meant.
 std::optional<int> LengthDim(const Signature& signature) {
+  std::set<int> dims;
   for (const TensorSpec& spec : signature.inputs) {
     if (spec.shape.size() < 2 || spec.shape[1] == spec.shape[0]) continue;
-    if (const std::optional<int> dim = spec.shape[1].AsSymbol()) return dim;
+    if (const std::optional<int> dim = spec.shape[1].AsSymbol()) dims.insert(*dim);
   }
-  return std::nullopt;
+  return dims.size() == 1 ? std::optional(*dims.begin()) : std::nullopt;
 }
 
 // Copies one row to another, which may differ in its other sizes.

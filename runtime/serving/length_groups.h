@@ -11,7 +11,7 @@ namespace aotiserve {
 
 class LengthGroups {
  public:
-  // Whether a model's rows can be split along dim 0, and some input has a length as dim 1.
+  // Whether a model's rows can be split along dim 0, and its inputs have one length as dim 1.
   static bool Suits(const Signature& signature);
 
   // `lengths` says how much of each row's dim 1 is not padding. Where the model may not be padded,

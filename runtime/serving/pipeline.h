@@ -5,9 +5,11 @@
 
 namespace aotiserve {
 
-// Its steps must be loaded. It keeps none of them alive between requests, so each can be reloaded:
-// a request finds them all as it arrives. `max_output_size` is the limit for each step's outputs.
-absl::StatusOr<LoadedModel> LoadPipeline(const ModelConfig& config, ModelFinder find,
+// `steps` are the models of `config.steps`. The pipeline keeps them even once they are replaced, so
+// a new tokenizer never feeds an old package. `max_output_size` is the limit for each one's
+// outputs.
+absl::StatusOr<LoadedModel> LoadPipeline(const ModelConfig& config,
+                                         std::vector<std::shared_ptr<const LoadedModel>> steps,
                                          int64_t max_output_size,
                                          std::shared_ptr<ModelMetrics> metrics);
 

@@ -15,14 +15,15 @@ constexpr size_t kMostGroupsAtOnce = 4;
 
 }  // namespace
 
-PipelineRun::PipelineRun(const PipelineWiring& wiring, std::vector<ServableHandle> models,
+PipelineRun::PipelineRun(const PipelineWiring& wiring,
+                         std::span<const std::shared_ptr<const LoadedModel>> models,
                          Request request, int64_t max_output_size)
     : wiring_(wiring),
       max_output_size_(max_output_size),
       request_(std::move(request)),
       slots_(wiring.slots),
       steps_(models.size()) {
-  for (size_t i = 0; i < models.size(); ++i) steps_[i].model = std::move(models[i]);
+  for (size_t i = 0; i < models.size(); ++i) steps_[i].model = models[i].get();
   for (size_t i = 0; i < wiring.input_slots.size(); ++i) {
     slots_[wiring.input_slots[i]] = std::move(request_.inputs.tensors[i]);
   }

@@ -19,8 +19,9 @@ namespace aotiserve {
 // Thread-safe.
 class PipelineRun : public std::enable_shared_from_this<PipelineRun> {
  public:
-  // `models` are the steps'. `wiring` must stay valid until the request is complete.
-  PipelineRun(const PipelineWiring& wiring, std::vector<ServableHandle> models, Request request,
+  // `models` are the steps'. They and `wiring` must stay valid until the request is complete.
+  PipelineRun(const PipelineWiring& wiring,
+              std::span<const std::shared_ptr<const LoadedModel>> models, Request request,
               int64_t max_output_size);
 
   void Start();
@@ -29,7 +30,7 @@ class PipelineRun : public std::enable_shared_from_this<PipelineRun> {
  private:
   // A step makes one call of its model, or one for each group of rows.
   struct Step {
-    ServableHandle model;
+    const LoadedModel* model = nullptr;
     absl::Time start;
     std::unique_ptr<RequestSpan> span;
     std::optional<LengthGroups> groups;

@@ -253,7 +253,7 @@ class Wirer {
     if (!LengthGroups::Suits(signature)) {
       wiring_.signature.warnings.push_back(absl::StrCat(
           "step ", Quote(step().config.model), " gets each request whole, despite `lengths`: ",
-          "that takes a package whose rows can be split on dim 0, with a dynamic dim 1"));
+          "that takes a package whose rows can be split on dim 0, with one dynamic dim 1"));
     }
     wire.used = true;
     return found->second;

@@ -14,7 +14,7 @@ namespace aotiserve {
 // Each tensor of a request has a slot: an input of the pipeline, or an output of a step.
 struct PipelineWiring {
   struct Port {
-    std::string name;  // The step's own, which still holds when the step is reloaded.
+    std::string name;  // The step's own.
     size_t slot;
   };
   struct Step {

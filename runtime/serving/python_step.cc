@@ -48,11 +48,6 @@ absl::StatusOr<LoadedModel> LoadPythonStep(const ModelConfig& config, const Serv
                                            std::shared_ptr<ModelMetrics> metrics,
                                            std::stop_token stop) {
   ASSIGN_OR_RETURN(DeclaredSignature declared, ReadDeclaredSignature(config));
-  for (const std::filesystem::path& file : config.files) {
-    if (std::error_code ignored; std::filesystem::is_regular_file(file, ignored)) continue;
-    return absl::NotFoundError(
-        absl::StrCat(file.string(), ": `files` names it, but it is no file"));
-  }
   auto step = std::make_unique<PythonStep>(std::move(declared), config.name, *metrics);
   RETURN_IF_ERROR(WithContext(config.path.string(), step->Start(config, server, std::move(stop))));
   const int instances = config.instances.value_or(1);

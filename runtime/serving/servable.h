@@ -54,10 +54,6 @@ struct LoadedModel {
 // the old model's last handle.
 using ServableHandle = std::shared_ptr<const LoadedModel>;
 
-// A model that is ready, or why there is none. No version stands for the highest ready one.
-using ModelFinder =
-    std::function<absl::StatusOr<ServableHandle>(std::string_view, std::optional<int64_t>)>;
-
 // Builds the right kind of servable for a manifest entry. The token asks it to give up.
 using ServableFactory = std::function<absl::StatusOr<LoadedModel>(
     const ModelConfig&, std::shared_ptr<ModelMetrics>, std::stop_token)>;

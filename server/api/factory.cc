@@ -2,6 +2,7 @@
 
 #include <absl/status/status_macros.h>
 
+#include "config/text.h"
 #include "runtime/lifecycle/checksums.h"
 #include "runtime/serving/compiled_model.h"
 #include "runtime/serving/pipeline.h"
@@ -34,8 +35,13 @@ struct Factory {
   absl::StatusOr<LoadedModel> Load(const ModelConfig& config, std::shared_ptr<ModelMetrics> metrics,
                                    std::stop_token stop) const {
     if (config.IsPipeline()) {
-      return LoadPipeline(config, std::bind_front(&Registry::FindReady, &registry),
-                          server.limits.max_output_size, std::move(metrics));
+      std::vector<std::shared_ptr<const LoadedModel>> steps;
+      for (const StepConfig& step : config.steps) {
+        ASSIGN_OR_RETURN(steps.emplace_back(), registry.Share(step.model, step.version),
+                         WithContext("a step is not ready", _));
+      }
+      return LoadPipeline(config, std::move(steps), server.limits.max_output_size,
+                          std::move(metrics));
     }
     if (config.IsPythonStep()) {
       return LoadPythonStep(config, server, std::move(metrics), std::move(stop));

@@ -5,7 +5,7 @@
 
 namespace aotiserve {
 
-// Replies go through `dispatch`. Pipelines find their steps in `registry`, which must outlive them.
+// Replies go through `dispatch`. Pipelines take their steps from `registry`, which is borrowed.
 ServableFactory MakeFactory(const ServerConfig& server, const Registry& registry,
                             Dispatch dispatch);
 

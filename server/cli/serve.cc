@@ -75,7 +75,7 @@ absl::StatusOr<std::shared_ptr<HttpPort>> OpenHttp(const ServerConfig& config, A
   const Limits& limits = config.limits;
   std::shared_ptr<HttpPort> port = HttpPort::Open(
       std::make_shared<HttpService>(GrpcLoop(), *kSlowLoop, limits, config.max_connection_age,
-                                    account, RouteTo(api, config.host)),
+                                    account, RouteTo(api, config.host), AskForKey(api.keys())),
       {config.host, *config.http_port, limits.max_connections, Listener::MainShare(config), tls,
        limits.stall_timeout});
   if (port == nullptr) return config.CannotListen(*config.http_port, "--http-port");

@@ -61,7 +61,10 @@ std::optional<HttpConnection::Arrival> HttpConnection::Parse(std::string_view& b
   std::optional<HttpResponse> refusal = parser.Feed(bytes);
   absl::Status room;
   const bool head_is_new = !refusal && phase_ == Phase::kHead && parser.has_head();
-  if (head_is_new) room = OpenCall();
+  if (head_is_new && service_->gate) {
+    if (auto barred = service_->gate(parser.Head())) refusal.emplace(*std::move(barred));
+  }
+  if (head_is_new && !refusal) room = OpenCall();
   if (!refusal && room.ok() && parser.has_head()) {
     if (std::optional<HttpResponse> bad = parser.Feed(bytes)) refusal.emplace(*std::move(bad));
     room = ChargeBody();

@@ -22,6 +22,7 @@ struct HttpService {
   const absl::Duration max_connection_age;  // Zero for no limit.
   const std::shared_ptr<Account> account;
   const HttpHandler handler;
+  const HttpGate gate;  // May be empty.
   std::atomic<bool> sends_clients_away = false;
   std::array<std::atomic<int64_t>, 600> responses{};  // By status.
 };

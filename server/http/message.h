@@ -51,6 +51,9 @@ using Respond = absl::AnyInvocable<absl::Status(HttpResponse)>;
 // It runs on a network thread, and must not block. What it gives is cancelled if the client leaves.
 using HttpHandler = std::function<PendingCall(HttpRequest, Respond)>;
 
+// Sees a request before its body is read or counted, and may refuse it. It must not block.
+using HttpGate = std::function<std::optional<HttpResponse>(const HttpRequest&)>;
+
 // `text` with each %XX replaced by its byte, and the reverse for all but letters, digits and -._~
 std::string PercentDecode(std::string_view text);
 std::string PercentEncode(std::string_view text);

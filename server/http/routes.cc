@@ -71,8 +71,9 @@ Route ParseRoute(std::string_view path) {
   return route;
 }
 
-bool IsOfHealth(const Route& route) {
-  return route.pattern.starts_with("/v2/health/") || route.pattern == "/v2/models/M/ready";
+HttpResponse Error(const Route& route, int status, std::string_view message) {
+  return route.pattern.starts_with("/v1/") ? OpenAiError(status, message)
+                                           : ErrorResponse(status, message);
 }
 
 bool IsLoopback(std::string_view authority) {
@@ -116,29 +117,23 @@ class Router {
 
  private:
   std::optional<HttpResponse> Refuse(const Route& route, const HttpRequest& request) const {
-    const auto error = [&](int status, std::string_view message) {
-      return route.pattern.starts_with("/v1/") ? OpenAiError(status, message)
-                                               : ErrorResponse(status, message);
-    };
-    if (!IsOfHealth(route)) {
-      const absl::Status key = api_.keys().Check(request.authorization);
-      if (!key.ok()) return error(401, key.message());
-    }
     const auto* known =
         std::ranges::find(kMethods, route.pattern, [](auto it) { return it.first; });
     if (known == kMethods.end()) {
-      return error(404, absl::StrCat("there is nothing at ", Quote(request.path),
-                                     "; /openapi.json lists the routes"));
+      return Error(route, 404,
+                   absl::StrCat("there is nothing at ", Quote(request.path),
+                                "; /openapi.json lists the routes"));
     }
     if (request.method != known->second) {
       const std::string_view allowed = known->second == kPost ? "POST" : "GET";
-      HttpResponse refusal = error(405, absl::StrCat("only ", allowed, " is served here"));
+      HttpResponse refusal = Error(route, 405, absl::StrCat("only ", allowed, " is served here"));
       refusal.allowed_method = allowed;
       return refusal;
     }
     if (request.method == kGet || !IsForeign(request)) return std::nullopt;
-    return error(403, absl::StrCat("a web page may not post to this server, and the ", "Origin is ",
-                                   Quote(request.origin)));
+    return Error(route, 403,
+                 absl::StrCat("a web page may not post to this server, and the ", "Origin is ",
+                              Quote(request.origin)));
   }
 
   // A browser names the page that sends a POST. On a loopback port the page's own name must be a
@@ -236,8 +231,12 @@ class Router {
       ASSIGN_OR_RETURN(const auto models, api_.GetStatistics(route.model, version));
       return WithBody(StatisticsJson(models));
     }
-    ASSIGN_OR_RETURN(const ServableHandle model, api_.FindReady(route.model, version));
-    if (path.ends_with("/example")) return WithBody(ExampleBody(model->servable->signature()));
+    const absl::StatusOr<ServableHandle> model = api_.FindReady(route.model, version);
+    if (!model.ok()) {  // Its message lists the other models, which takes the key.
+      const bool may_know = api_.keys().Check(request.authorization).ok();
+      return may_know ? model.status() : absl::Status(model.status().code(), "it is not ready");
+    }
+    if (path.ends_with("/example")) return WithBody(ExampleBody((*model)->servable->signature()));
     return WithBody(absl::StrCat(R"({"name":)", JsonString(route.model), R"(,"ready":true})"));
   }
 
@@ -258,5 +257,17 @@ class Router {
 }  // namespace
 
 HttpHandler RouteTo(Api& api, const std::string& host) { return Router(api, host); }
+
+HttpGate AskForKey(const ApiKeys& keys) {
+  if (!keys.are_needed()) return nullptr;
+  return [keys](const HttpRequest& request) -> std::optional<HttpResponse> {
+    const Route route = ParseRoute(request.path);
+    const bool is_of_health =
+        route.pattern.starts_with("/v2/health/") || route.pattern == "/v2/models/M/ready";
+    const absl::Status key = keys.Check(request.authorization);
+    if (key.ok() || (is_of_health && request.method == kGet)) return std::nullopt;
+    return Error(route, 401, key.message());
+  };
+}
 
 }  // namespace aotiserve

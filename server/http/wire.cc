@@ -115,9 +115,9 @@ ResponseStyle RequestParser::style() const {
           ChooseCoding(state_->Header(http::field::accept_encoding))};
 }
 
-HttpRequest RequestParser::Take() {
+HttpRequest RequestParser::Head() const {
   using enum HttpRequest::Method;
-  http::request<http::string_body>& message = state_->parser.get();
+  const http::request<http::string_body>& message = state_->parser.get();
   const bool gets = message.method() == http::verb::get || message.method() == http::verb::head;
   const HttpRequest::Method otherwise = message.method() == http::verb::post ? kPost : kOther;
   std::string_view local = message.target();
@@ -132,8 +132,14 @@ HttpRequest RequestParser::Take() {
           std::string(state_->Header(http::field::origin)),
           std::string(state_->Header("traceparent")),
           std::string(state_->Header("Inference-Header-Content-Length")),
-          std::move(message.body()),
+          /*body=*/"",
           std::string(state_->Header(http::field::authorization))};
+}
+
+HttpRequest RequestParser::Take() {
+  HttpRequest request = Head();
+  request.body = std::move(state_->parser.get().body());
+  return request;
 }
 
 std::string PrepareResponse(HttpResponse& response, const ResponseStyle& style) {

@@ -35,7 +35,8 @@ class RequestParser {
   bool ExpectsContinue() const;
   bool IsCompressed() const;
   ResponseStyle style() const;
-  HttpRequest Take();  // The body is still compressed.
+  HttpRequest Head() const;
+  HttpRequest Take();  // With the body, which is still compressed.
 
  private:
   struct State;

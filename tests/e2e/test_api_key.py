@@ -77,6 +77,11 @@ def test_only_the_routes_of_health_answer_without_a_key(server):
     assert server.fetch("/v2/models/Mlp/call", [X.tolist()], header)[0] == 200
 
 
+def test_without_a_key_no_body_is_awaited_and_no_model_is_named(server):
+    assert server.fetch("/v2/models/Mlp/call", b"", {"Content-Length": "1000000"})[0] == 401
+    assert server.fetch("/v2/models/absent/ready") == (404, {"error": "it is not ready"})
+
+
 @pytest.mark.parametrize(("text", "error"), [("\n", "holds no key"), ("my s3cret", "line 1 must")])
 def test_a_file_without_a_usable_key_stops_the_start(tmp_path, text, error):
     (keys := tmp_path / "keys").write_text(text)

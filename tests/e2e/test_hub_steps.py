@@ -253,3 +253,24 @@ def test_the_check_refuses_answers_that_differ_from_the_library_s(embed, factor)
     recipe = embed.recipe
     with pytest.raises(ExportError, match='"embedding" differs from that of the original library'):
         embed.check(dataclasses.replace(recipe, original=lambda r: recipe.original(r) * factor))
+
+
+def test_a_long_query_and_a_long_document_are_cut_as_the_library_does_and_early(tmp_path):
+    prepare = Uncompiled(tiny.classifier(tmp_path, ["relevance"])).prepare
+    whole, seen = prepare._encode, []
+    prepare._encode = lambda pairs: seen.extend(pairs) or whole(pairs)
+    sizes = (5, 41, 70, 104, 105, 300, 1000)
+    for query in ("!" * size for size in sizes):
+        documents = ["?" * size for size in sizes]
+        got = prepare(query=strings(query), documents=strings(documents))
+        wanted = whole([(query, document) for document in documents])
+        np.testing.assert_equal(got, wanted)
+    assert max(len(query) * len(document) for query, document in seen) < 20_000
+
+
+def test_the_pixels_of_a_request_are_limited_in_all(tmp_path, monkeypatch):
+    processor = transformers.BitImageProcessorPil(size={"shortest_edge": 37}, crop_size=32)
+    prepare = Uncompiled(tiny.vit(tmp_path, processor)).prepare
+    monkeypatch.setitem(prepare.__call__.__globals__, "MAX_PIXELS_IN_ALL", 25_000)
+    with pytest.raises(ValueError, match=r"image 2 .* the request has over 25,000 pixels"):
+        prepare(image=strings([tiny.encode(tiny.noise(100, 100), "PNG")] * 3))

@@ -1,9 +1,7 @@
 """Steps and packages under one name."""
 
 import random
-import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,10 +9,9 @@ import torch
 import tritonclient.grpc as triton
 
 from tests.e2e.harness import Server, assert_same, entry, refusal, run, traffic, write_manifest
-from tests.e2e.steps import MISBEHAVE, NORMALISE, TOKENIZE, embedder, embedding_of, tensor
+from tests.e2e.steps import MISBEHAVE, TOKENIZE, embedder, embedding_of, step, tensor
 from tests.e2e.test_triton_repository import add_model
 from tests.e2e.tritonclient_input import floats
-from tests.models import steps
 from tests.models.basic import Mlp, Retrained
 from tests.models.case import Call, eager, expected
 from tests.models.lengths import Masked
@@ -41,7 +38,7 @@ def test_callers_of_a_pipeline_share_its_packages_batches(serve):
     signature = server.model("embed").signature()
     assert [list(spec.formulas) for spec in signature.outputs] == [["n", "16"], ["n"]]
     config = triton.InferenceServerClient(server.address).get_model_config("embed").config
-    assert [step.model_name for step in config.ensemble_scheduling.step][1] == "Masked"
+    assert [one.model_name for one in config.ensemble_scheduling.step][1] == "Masked"
 
 
 def test_one_long_text_does_not_pad_the_rest_and_no_batch_passes_its_tokens(serve):
@@ -67,26 +64,39 @@ def test_an_error_names_its_step_and_later_steps_do_not_run(serve):
     assert_embeds(server, ["fine"])
 
 
-def test_a_step_reloads_under_traffic_and_its_pipelines_are_checked_again(serve, tmp_path):
-    file = Path(shutil.copy(steps.__file__, tmp_path))
-    pipeline, _, masked, _ = embedder()
-    tokenize = TOKENIZE | {"python": "steps.py:tokenize", "allow_signature_change": True}
-    server = serve(pipeline, tokenize, masked, NORMALISE)
-    with traffic(lambda: assert_embeds(server, ["a ferry", "at dawn" * 9])):
-        file.write_text(file.read_text() + "\n")
-        assert server.reload()
-    assert server.metric("model_loads_total", "embed", result="ok") == 2
-    narrow = TOKENIZE["outputs"] | {"ids": tensor("int32", "n", "length")}
-    write_manifest(tmp_path, pipeline, tokenize | {"outputs": narrow}, masked, NORMALISE)
-    assert not server.reload()
-    server.wait_for_log('embed: step "Masked": its input "ids" is int64.* is int32')
+def test_a_pipeline_takes_its_new_steps_all_at_once_or_not_at_all(serve, tmp_path):
+    def write(name, change):
+        (tmp_path / f"{name}.py").write_text(f"def {name}(x): return {{'x': x {change}}}")
+
+    number = {"x": tensor("int64")}
+    up, down = (step(name, number, number, f"{name}.py") for name in ("up", "down"))
+    pipelines = [{"name": "p", "steps": ["inner", "down"]}, {"name": "inner", "steps": ["up"]}]
+    write("up", "+ 1")
+    write("down", "- 1")
+    server = serve(*pipelines, up, down)
+
+    def call(name="p"):
+        return server.model(name)(x=np.array(0))["x"]
+
+    def the_steps_agree():
+        assert call() == 0
+
+    with traffic(the_steps_agree):
+        write("up", "+ 100")
+        write("down", "is broken(")
+        assert (server.reload(), call("up"), len(server.workers())) == (False, 100, 3)
+        write("down", "- 100")
+        assert (server.reload(), len(server.workers())) == (True, 2)
+        narrow = {"outputs": {"x": tensor("int32")}, "version": 2}
+        write_manifest(tmp_path, *pipelines, up | narrow, down)
+        assert not server.reload()
+    server.wait_for_log("inner: version 1 is not replaced.*int32")
 
 
-def test_loading_a_pipeline_loads_its_steps(serve):
+def test_loading_a_pipeline_loads_its_steps_and_unloading_a_step_unloads_it(serve):
     server = serve({"name": "p", "steps": ["misbehave"]}, MISBEHAVE, flags=["--model-control"])
     assert server.fetch("/v2/repository/models/misbehave/unload", b"")[0] == 200
-    error = refusal(server.model("p"), words=["a"])
-    assert error.startswith('UNAVAILABLE: p: it needs its step "misbehave"')
+    assert (set(server.listed().values()), server.workers()) == ({"UNLOADED"}, [])
     assert server.fetch("/v2/repository/models/p/load", b"")[0] == 200
     assert server.model("p")(words=["a"])["lengths"] == 1
 

@@ -50,6 +50,7 @@ def test_tensors_of_every_kind_reach_the_function_and_come_back(server, rows):
         ("raise", r"INVALID_ARGUMENT: misbehave: ValueError: no such\nword"),
         ("exit", "SystemExit: 1"),
         ("die", "misbehave: the model failed: its process exited with 3"),
+        ("fork", "its process exited with 5"),
         ("segfault", "Segmentation fault"),
         ("hang", "it ran past its time limit of 3s"),
         ("list", "INTERNAL: misbehave: it returned a list, not a dict"),
@@ -78,6 +79,11 @@ def test_what_a_step_prints_is_one_line_of_the_log_and_no_part_of_the_reply(serv
     assert steps.__file__ not in refusal(server.model("misbehave"), words=["raise"])
 
 
+def test_a_step_gets_the_library_path_that_the_launcher_was_given(serve):
+    server = serve(MISBEHAVE, env={"LD_LIBRARY_PATH": "/a:/b", "AOTISERVE_USER_LIBRARY_PATH": "/b"})
+    assert server.model("misbehave")(words=["path"])["words"] == ["/b"]
+
+
 def test_a_reload_takes_changed_files_but_a_restart_does_not(serve, tmp_path):
     file, start = Path(shutil.copy(steps.__file__, tmp_path)), tmp_path / "start.txt"
     start.write_text("10")
@@ -93,8 +99,12 @@ def test_a_reload_takes_changed_files_but_a_restart_does_not(serve, tmp_path):
     server.kill_workers()
     assert count() == 21
     assert (server.reload(), count()) == (True, 25)
+    start.write_text("40")
+    server.kill_workers()
+    server.wait_for_log("start.txt has changed, so it needs a reload")
+    assert (server.reload(), count()) == (True, 45)
     file.write_text("def broken(:")
-    assert (server.reload(), count()) == (False, 30)
+    assert (server.reload(), count()) == (False, 50)
     server.wait_for_log("SyntaxError")
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import signal
 import sys
 from pathlib import Path
 
@@ -49,6 +50,12 @@ def misbehave(words):
             sys.exit(1)
         case "die":
             os._exit(3)
+        case "fork":
+            if os.fork() == 0:
+                signal.pause()
+            os._exit(5)
+        case "path":
+            good["words"] = [os.environ["LD_LIBRARY_PATH"]]
         case "segfault":
             ctypes.string_at(0)
         case "hang":

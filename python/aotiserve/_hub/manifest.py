@@ -59,6 +59,7 @@ def _step(step: Step, name: str, instances: int) -> list[str]:
         f"    python: {step.script}:{step.class_name}",
         f"    files: {_yaml(list(step.files))}",
         f"    instances: {instances}  # Worker processes.",
+        "    max_run_time: 1m",
         f"    dims: {{n: [1, {step.max_rows}]}}  # The rows in one request.",
         "    inputs:",
         *tensors(step.inputs),

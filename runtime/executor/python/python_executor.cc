@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <iterator>
+#include <map>
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/escaping.h>
@@ -11,6 +12,7 @@
 #include <nlohmann/json.hpp>
 
 #include "config/text.h"
+#include "runtime/base/hash.h"
 #include "runtime/executor/worker/worker.h"
 #include "runtime/signature/validate.h"
 #include "runtime/tensor/text_tensor.h"
@@ -67,6 +69,30 @@ absl::StatusOr<std::string> DescribeStep(const ModelConfig& config, const Signat
   return step.dump();
 }
 
+// A step reads these itself, so after a change a restart would give other answers.
+absl::StatusOr<std::function<absl::Status()>> WatchFiles(std::span<const fs::path> files) {
+  std::map<fs::path, std::string> digests;
+  for (const fs::path& file : files) {
+    ASSIGN_OR_RETURN(digests[file], Sha256OfFile(file), WithContext(file.string(), _));
+  }
+  return [digests] {
+    for (const auto& [file, digest] : digests) {
+      if (Sha256OfFile(file).value_or("") == digest) continue;
+      return absl::FailedPreconditionError(file.string() + " has changed, so it needs a reload");
+    }
+    return absl::OkStatus();
+  };
+}
+
+std::vector<std::string> StepEnvironment() {
+  std::vector<std::string> environment = {absl::StrCat("AOTISERVE_RUNNER=", kRunner)};
+  // A launcher has added the server's torch to the path, and a step may import another.
+  if (const char* original = std::getenv("AOTISERVE_USER_LIBRARY_PATH")) {
+    environment.push_back(absl::StrCat("LD_LIBRARY_PATH=", original));
+  }
+  return environment;
+}
+
 bool IsIntact(const Tensor& tensor) {
   if (tensor.dtype > DType::kString) return false;
   return IsText(tensor.dtype) ? CheckText(tensor).ok()
@@ -87,7 +113,8 @@ class PythonExecutor final : public Executor {
   FailureOr<Outputs> Run(std::span<const StagedInput> inputs) override {
     ASSIGN_OR_FAIL(Outputs, outputs, worker_->Run(inputs));
     double bytes = 0;
-    for (const auto& output : outputs) bytes += output ? static_cast<double>(output->bytes.size()) : 0;
+    for (const auto& output : outputs)
+      bytes += output ? static_cast<double>(output->bytes.size()) : 0;
     RETURN_IF_FAILED(CheckOutputSize(bytes, max_output_size_));
     const absl::Status declared = Check(inputs, outputs);
     if (declared.ok()) return outputs;
@@ -121,6 +148,7 @@ absl::StatusOr<std::vector<std::unique_ptr<Executor>>> StartPython(
     const ModelConfig& config, const ServerConfig& server, const DeclaredSignature& declared,
     FaultLog& faults, std::stop_token stop) {
   ASSIGN_OR_RETURN(const std::string step, DescribeStep(config, declared.signature));
+  ASSIGN_OR_RETURN(const auto check_files, WatchFiles(config.files));
   const std::string python = ChoosePython(server);
   // Unlike `stop`, this is never set once the step serves, so a drain can finish its requests.
   std::stop_source give_up;
@@ -128,13 +156,14 @@ absl::StatusOr<std::vector<std::unique_ptr<Executor>>> StartPython(
   std::vector<std::unique_ptr<Executor>> executors;
   for (int i = 0; i < config.instances.value_or(1); ++i) {
     const auto worker = Worker::Start(
-        {.process = {.environment = {absl::StrCat("AOTISERVE_RUNNER=", kRunner)},
+        {.process = {.environment = StepEnvironment(),
                      .core_files = config.core_files,
                      .script = {python, "-u", "-c", kBootstrap, fs::absolute(config.path)}},
          .script_load = step,
          .time_limit = config.max_run_time,
          .stop = give_up.get_token(),
-         .faults = &faults});
+         .faults = &faults,
+         .check_files = check_files});
     if (!worker.ok()) {
       return absl::Status(worker.status().code(),
                           absl::StrCat(worker.status().message(), " (Python is ", Quote(python),

@@ -115,8 +115,9 @@ def load(file: str, source: bytes, name: str) -> Callable[..., Any]:
     exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     if not hasattr(module, name):
         raise NameError(f"the file has no function or class {name}")
-    found = getattr(module, name)
-    function: Callable[..., Any] = found() if inspect.isclass(found) else found
+    function: Callable[..., Any] = getattr(module, name)
+    if inspect.isclass(getattr(module, name)):
+        function = function()
     return function
 
 
@@ -162,9 +163,12 @@ class Channel:
 def prepare_process() -> None:
     for descriptor in (COMMANDS, INPUTS, OUTPUTS, LIFELINE):
         os.set_inheritable(descriptor, False)
+    # A child that held the socket open would hide this process's death.
+    os.register_at_fork(after_in_child=lambda: os.dup2(0, COMMANDS, inheritable=False))
+    os.setsid()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    # The kernel ends this process with SIGIO when the server goes, even if the step holds the GIL.
-    fcntl.fcntl(LIFELINE, fcntl.F_SETOWN, os.getpid())
+    # The kernel ends this whole group with SIGIO when the server goes, whoever holds the GIL.
+    fcntl.fcntl(LIFELINE, fcntl.F_SETOWN, -os.getpid())
     fcntl.fcntl(LIFELINE, fcntl.F_SETFL, os.O_ASYNC)
     # Out of memory, the kernel should take a worker and spare the server.
     with contextlib.suppress(OSError):

@@ -56,7 +56,11 @@ FailureOr<pid_t> Spawn(const std::vector<int>& fds, WorkerProcess::Options optio
   }
 
   std::vector<char*> environment = PointersTo(options.environment);
-  for (char** entry = environ; *entry != nullptr; ++entry) environment.push_back(*entry);
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view name(*entry, std::strcspn(*entry, "=") + 1);
+    const auto overrides = [&](const std::string& own) { return own.starts_with(name); };
+    if (std::ranges::none_of(options.environment, overrides)) environment.push_back(*entry);
+  }
   environment.push_back(nullptr);
 
   std::vector<std::string>& words = options.script;
@@ -151,6 +155,7 @@ Failure WorkerProcess::End(std::string why, Failure::Kind kind) {
     if (faults_ != nullptr) faults_->OnWorkerEnd(pid_);
     int status = 0;
     kill(pid_, SIGKILL);
+    if (is_script_) kill(-pid_, SIGKILL);  // It leads a group, with any children of its own.
     TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0));
     // A child of the worker may hold the other ends open.
     for (const int socket : sockets_) shutdown(socket, SHUT_RDWR);

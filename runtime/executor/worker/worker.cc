@@ -117,8 +117,8 @@ absl::StatusOr<std::string> Worker::DigestWeights() {
 FailureOr<std::pair<Worker::Process, Message>> Worker::Launch() {
   const std::stop_token& stop = options_.stop;
   if (stop.stop_requested()) return Failure{Failure::Kind::kCannotLoad, "the server is stopping"};
-  const absl::Status restored = options_.files ? options_.files->Restore() : absl::OkStatus();
-  if (!restored.ok()) return Failure{Failure::Kind::kCannotLoad, std::string(restored.message())};
+  const absl::Status files = options_.check_files ? options_.check_files() : absl::OkStatus();
+  if (!files.ok()) return Failure{Failure::Kind::kCannotLoad, std::string(files.message())};
   ASSIGN_OR_FAIL(Process, process, WorkerProcess::Start(lanes_, options_.process));
   const bool is_script = !options_.process.script.empty();
   const Message load = {.kind = Message::Kind::kLoad,

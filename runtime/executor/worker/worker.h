@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <shared_mutex>
@@ -13,7 +14,6 @@
 
 #include "runtime/base/mutex.h"
 #include "runtime/executor/worker/process.h"
-#include "runtime/package/scratch_folder.h"
 
 namespace aotiserve {
 
@@ -28,9 +28,9 @@ class Worker : public std::enable_shared_from_this<Worker> {
     std::string script_load;    // What a script is told to load, in place of `executor`.
     absl::Duration time_limit;  // For a run.
     std::stop_token stop;
-    // Each of these may be null, and must outlive the worker.
-    FaultLog* faults = nullptr;
-    ScratchFolder* files = nullptr;  // It is restored before each start.
+    FaultLog* faults = nullptr;  // It may be null, and must outlive the worker.
+    // Makes sure, before each start, that the files are those that were first loaded. May be empty.
+    std::function<absl::Status()> check_files;
   };
 
   // Starts a process, which sees only the GPU that it uses, and loads the library in it.

@@ -22,6 +22,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 FORMATS = ["JPEG", "PNG"]
 # A file of a few kilobytes can claim any size, and each pixel takes four bytes to decode.
 MAX_PIXELS = 80_000_000
+# Other requests wait while this many are decoded, for several seconds.
+MAX_PIXELS_IN_ALL = 500_000_000
 
 
 class Decode:
@@ -31,9 +33,14 @@ class Decode:
     def __call__(self, image: NDArray[Any]) -> dict[str, NDArray[np.uint8]]:
         width, height = self._settings["crop"]
         pixels = np.empty((len(image), height, width, 3), dtype=np.uint8)
+        total = 0
         for row, data in enumerate(image):
             try:
-                pixels[row] = np.asarray(self._crop(self._resize(_open(data))))
+                resized = self._resize(opened := _open(data))
+                total += max(math.prod(opened.size), math.prod(resized.size))
+                if total > MAX_PIXELS_IN_ALL:
+                    raise ValueError(f"with it, the request has over {MAX_PIXELS_IN_ALL:,} pixels")
+                pixels[row] = np.asarray(self._crop(resized))
             except UnidentifiedImageError:
                 raise ValueError(
                     f"image {row} is not a JPEG or PNG file, nor a data: URL that holds one"

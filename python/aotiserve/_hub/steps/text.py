@@ -64,15 +64,16 @@ class _TextStep:
         while 2 * size < len(text):
             part = text[:size] if self._truncation["direction"] == "right" else text[-size:]
             # The margin covers the last word, which splits differently once it is cut.
-            if self._count(part) > tokens + 128:
+            if len(self._spans(part)) > tokens + 128:
                 return part
             size *= 4
         return text
 
-    def _count(self, text: str) -> int:
+    def _spans(self, text: str) -> list[tuple[int, int]]:
+        """Where each token of the whole text starts and ends."""
         self._tokenizer.no_truncation()
         try:
-            return len(self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0])
+            return list(self._tokenizer.encode(text, add_special_tokens=False).offsets)
         finally:
             self._tokenizer.enable_truncation(**self._truncation)
 
@@ -130,6 +131,22 @@ class TokenizePairs(_TextStep):
         if len(query.item()) > limit:
             raise ValueError(f"the query has {len(query.item())} characters; the limit is {limit}")
         first = self._settings["default_prompt"] + query.item()
-        # Where a pair is cut depends on which text is longer, and shortening must not change that.
-        tokens = max(self._max_length, self._count(first))
-        return self._encode([(first, self._shorten(text, tokens)) for text in documents])
+        first_spans = self._spans(first)
+        if len(first_spans) <= self._max_length:
+            return self._encode([(first, self._shorten(t, self._max_length)) for t in documents])
+        # The library pairs up all that it cuts off two long texts, which can take gigabytes. Where
+        # it cuts depends on which text is longer, so our own cut keeps that.
+        first = self._cut(first, first_spans, self._max_length + 64)
+        pairs = []
+        for document in documents:
+            spans = self._spans(text := self._shorten(document, len(first_spans)))
+            margin = 64 + 64 * int(np.sign(len(spans) - len(first_spans)))
+            pairs.append((first, self._cut(text, spans, self._max_length + margin)))
+        return self._encode(pairs)
+
+    def _cut(self, text: str, spans: Sequence[tuple[int, int]], tokens: int) -> str:
+        if len(spans) <= tokens:
+            return text
+        if self._truncation["direction"] == "right":
+            return text[: spans[tokens - 1][1]]
+        return text[spans[-tokens][0] :]

@@ -59,6 +59,16 @@ TEST(LengthGroups, GivesEveryRowBackInItsPlace) {
   }
 }
 
+TEST(LengthGroups, DoesNotGuessWhichOfTwoLengthsIsMeant) {
+  Signature signature = RowsSignature(kRows, kPadded);
+  EXPECT_TRUE(LengthGroups::Suits(signature));
+  signature.dims.push_back({.name = "other"});
+  signature.inputs = {
+      "input",
+      {signature.inputs[0], {.name = "z", .shape = {Formula::Symbol(0), Formula::Symbol(2)}}}};
+  EXPECT_FALSE(LengthGroups::Suits(signature));
+}
+
 TEST(LengthGroups, RefusesLengthsThatDoNotFitTheRows) {
   const Signature signature = RowsSignature(kRows, kPadded);
   for (const std::vector<int64_t>& wrong : {std::vector<int64_t>{3}, {3, 4}, {3, -1}}) {

@@ -20,11 +20,10 @@ class PipelineTest : public testing::Test {
     InstallFake(registry, {.name = "a"}, &a);
     InstallFake(registry, {.name = "b"}, &b);
     InstallFake(registry, {.name = "c"}, &c);
-    pipeline = Load(Entry(kFork)).value().servable;
-  }
-
-  absl::StatusOr<LoadedModel> Load(const ModelConfig& config) {
-    return LoadPipeline(config, std::bind_front(&Registry::FindReady, &registry), 1000, metrics_);
+    const auto step = [&](const char* name) { return registry.Share(name, {}).value(); };
+    pipeline = LoadPipeline(Entry(kFork), {step("a"), step("b"), step("c")}, 1000, metrics_)
+                   .value()
+                   .servable;
   }
 
   Ticket Submit(int64_t rows = 2, int64_t length = 1) {
@@ -96,9 +95,15 @@ TEST_F(PipelineTest, RepliesOnceToEachRequestWhicheverThreadsFinishItsSteps) {
   EXPECT_THAT(results, Each(testing::Property(&Result::ok, true)));
 }
 
-TEST_F(PipelineTest, RefusesToCloseACycleWithAPipelineThatStillServes) {
-  InstallFake(registry, {.name = "a", .steps = {{.model = "m"}}});
-  EXPECT_THAT(Outcome(Load(Entry("steps: [a]"))), HasSubstr("cycle"));
+TEST_F(PipelineTest, KeepsAStepThatIsReplacedAndHasItsHealth) {
+  InstallFake(registry, {.name = "a"});
+  pipeline->Cancel(Submit());
+  EXPECT_THAT(a.cancelled, ElementsAre(0));
+  a.health = Health::kDown;
+  EXPECT_EQ(pipeline->health(), Health::kDown);
+  EXPECT_EQ(a.destroyed_on, std::thread::id());
+  pipeline.reset();
+  EXPECT_EQ(a.destroyed_on, std::this_thread::get_id());
 }
 
 }  // namespace
