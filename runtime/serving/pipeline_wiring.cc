@@ -160,13 +160,15 @@ class Wirer {
     for (size_t axis = 0; axis < spec.shape.size(); ++axis) {
       const std::optional<int> dim = spec.shape[axis].AsSymbol();
       const Interval taken = dim ? bindings[*dim].sizes : SizesOf(signature, spec.shape[axis]);
-      const Interval sizes = Overlap(taken, wire.sizes[axis]);
+      const Formula& size = wire.spec.shape[axis];
+      // Another wire may have narrowed the pipeline's dim since this one was made.
+      const Interval sizes =
+          Overlap(taken, Overlap(wire.sizes[axis], SizesOf(wiring_.signature, size)));
       if (sizes.min > sizes.max) {
         return misfit(
-            dim ? absl::StrCat(" with a ", signature.dims[*dim].name, " of ", taken.ToString())
+            dim ? absl::StrCat(", where ", signature.dims[*dim].name, " is ", taken.ToString())
                 : "");
       }
-      const Formula& size = wire.spec.shape[axis];
       if (const int own = size.AsSymbol().value_or(kUnknownDim); own != kUnknownDim) {
         Narrow(dims()[own], sizes);
       }

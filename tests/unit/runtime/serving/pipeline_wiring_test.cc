@@ -65,7 +65,7 @@ TEST(PipelineWiring, NamesBothEndsOfAWireThatDoesNotFit) {
   EXPECT_THAT(
       Outcome(Wire("steps: [a, b]",
                    "{count: {dtype: int64, shape: [9]}, ids: {dtype: int64, shape: [rows, 1]}}")),
-      HasSubstr("with a rows of 1..8"));
+      HasSubstr("where rows is 1..8"));
 }
 
 TEST(PipelineWiring, FindsAWireWithAWrongName) {
