@@ -242,8 +242,9 @@ absl::Status Reconciler::CheckReplacement(const LoadedModel& model, const Origin
 absl::Status Reconciler::CheckSteps(const ModelConfig& config) const {
   for (const StepConfig& step : config.steps) {
     const auto failed = behind_.find(step.model);
-    if (failed == behind_.end() || (step.version && !failed->second.contains(*step.version)))
+    if (failed == behind_.end() || (step.version && !failed->second.contains(*step.version))) {
       continue;
+    }
     return absl::FailedPreconditionError(
         absl::StrCat("it takes no new step until its step ", Quote(step.model), " has loaded too"));
   }

@@ -58,8 +58,9 @@ void PipelineRun::Advance() {
     for (size_t i = 0; i < steps_.size(); ++i) Drive(i);
     if (!status_.ok() && !std::exchange(has_cancelled_, true)) {
       for (size_t i = 0; i < steps_.size(); ++i) {
-        for (const auto& [call, ticket] : steps_[i].running)
+        for (const auto& [call, ticket] : steps_[i].running) {
           steps_[i].model->servable->Cancel(ticket);
+        }
         Drive(i);
       }
     }
@@ -103,16 +104,18 @@ void PipelineRun::Drive(size_t index) {
     step.model->metrics->OnReply(step.status.code(), MonotonicNow() - step.start);
     if (step.span) step.span->End(step.status);
   }
-  if (!step.status.ok())
+  if (!step.status.ok()) {
     status_.Update(WithContext("step " + Quote(wired.config.model), step.status));
+  }
 }
 
 absl::Status PipelineRun::Prepare(const PipelineWiring::Step& wired, Step& step) {
   step.started = true;
   step.start = MonotonicNow();
   const ModelConfig& config = step.model->config;
-  if (RequestSpan* span = request_.trace.span)
+  if (RequestSpan* span = request_.trace.span) {
     step.span = span->StartStep(config.name, config.version);
+  }
   std::vector<NamedTensor> given;
   given.reserve(wired.inputs.size());
   for (const auto& [name, slot] : wired.inputs) given.push_back({name, slots_[slot].value()});

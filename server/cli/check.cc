@@ -39,8 +39,9 @@ class Checker {
       });
     });
     bool all_load = true;
-    for (size_t i = 0; i < results.size(); ++i)
+    for (size_t i = 0; i < results.size(); ++i) {
       all_load &= Report(models[i].name, results[i].get());
+    }
     return all_load;
   }
 

@@ -102,8 +102,9 @@ absl::StatusOr<HttpResponse> RerankBody::Encode(std::string_view model,
   for (const int64_t i : order) {
     absl::StrAppend(&json, i == order[0] ? "" : ",", R"({"index":)", i, R"(,"relevance_score":)");
     RETURN_IF_ERROR(writer.WriteNested({scores.dtype, {}, scores.Slice(0, i, 1).bytes}));
-    if (returns_documents_)
+    if (returns_documents_) {
       absl::StrAppend(&json, R"(,"document":{"text":)", JsonString(texts[i]), "}");
+    }
     json += '}';
   }
   absl::StrAppend(&json, R"(],"usage":{"total_tokens":)", CountTokens(reply), "}}");

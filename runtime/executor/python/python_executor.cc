@@ -34,7 +34,7 @@ constexpr const char* kBootstrap =
 
 std::string ChoosePython(const ServerConfig& server) {
   if (!server.python.empty()) return server.python;
-  const std::string named(absl::NullSafeStringView(std::getenv("AOTISERVE_PYTHON")));
+  std::string named(absl::NullSafeStringView(std::getenv("AOTISERVE_PYTHON")));
   if (!named.empty()) return named;
   std::error_code none;
   const fs::path folder = fs::read_symlink("/proc/self/exe", none).parent_path();
@@ -113,8 +113,9 @@ class PythonExecutor final : public Executor {
   FailureOr<Outputs> Run(std::span<const StagedInput> inputs) override {
     ASSIGN_OR_FAIL(Outputs, outputs, worker_->Run(inputs));
     double bytes = 0;
-    for (const auto& output : outputs)
+    for (const auto& output : outputs) {
       bytes += output ? static_cast<double>(output->bytes.size()) : 0;
+    }
     RETURN_IF_FAILED(CheckOutputSize(bytes, max_output_size_));
     const absl::Status declared = Check(inputs, outputs);
     if (declared.ok()) return outputs;
