@@ -3,6 +3,7 @@
 import argparse
 import collections
 import contextlib
+import functools
 import os
 import random
 import subprocess
@@ -33,12 +34,9 @@ def write_workloads(weights: str, folder: Path) -> tuple[Path, Path]:
     rng = random.Random(0)
     texts = [" ".join(rng.choices(SENTENCES, k=rng.randint(1, 12))) for _ in range(REQUESTS)]
     rows = [(text, [model.encode([text])]) for text in texts]
-    tokenize: Any = model.tokenizer
+    tokenize = functools.partial(model.tokenizer, return_token_type_ids=False, return_tensors="pt")
     from_text = ((NAME, ((), {"text": [text]}), result) for text, result in rows)
-    from_ids = (
-        (f"{NAME}-model", ((), dict(tokenize([text], return_tensors="pt"))), result)
-        for text, result in rows
-    )
+    from_ids = ((f"{NAME}-model", ((), dict(tokenize([text]))), result) for text, result in rows)
     return write_workload(folder / "text", from_text), write_workload(folder / "ids", from_ids)
 
 
@@ -66,7 +64,7 @@ def main() -> None:
     parser.add_argument("programs", type=Path, help="the build's folder")
     parser.add_argument("peers", type=Path, help="the environment of bench/peers/text_servers.txt")
     parser.add_argument("--exported", type=Path, help="an export of the model, to save making one")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     weights = snapshot_download(MODEL, allow_patterns=["*.json", "vocab.txt", "model.safetensors"])
 
