@@ -52,7 +52,10 @@ constexpr auto kMethods = std::to_array<std::pair<std::string_view, HttpRequest:
 // It reads from the end, since tritonclient leaves the slashes in a name as they are.
 Route ParseRoute(std::string_view path) {
   std::string_view rest = path;
-  if (absl::ConsumePrefix(&rest, "/v1/models/")) return {"/v1/models", PercentDecode(rest)};
+  // KServe's older protocol, which is not served, has the same prefix as OpenAI's.
+  if (!path.ends_with(":predict") && absl::ConsumePrefix(&rest, "/v1/models/")) {
+    return {"/v1/models", PercentDecode(rest)};
+  }
   const bool serves = absl::ConsumePrefix(&rest, "/v2/models/");
   if ((!serves && !absl::ConsumePrefix(&rest, "/v2/repository/models/")) || rest == "stats") {
     return {std::string(path)};
@@ -120,9 +123,8 @@ class Router {
     const auto* known =
         std::ranges::find(kMethods, route.pattern, [](auto it) { return it.first; });
     if (known == kMethods.end()) {
-      return Error(route, 404,
-                   absl::StrCat("there is nothing at ", Quote(request.path),
-                                "; /openapi.json lists the routes"));
+      return ErrorResponse(404, absl::StrCat("there is nothing at ", Quote(request.path),
+                                             "; /openapi.json lists the routes"));
     }
     if (request.method != known->second) {
       const std::string_view allowed = known->second == kPost ? "POST" : "GET";
