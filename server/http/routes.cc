@@ -9,6 +9,7 @@
 #include "config/text.h"
 #include "server/api/descriptions.h"
 #include "server/http/example.h"
+#include "server/http/inference.h"
 #include "server/http/json_reader.h"
 #include "server/http/json_writer.h"
 #include "server/http/open_inference_body.h"
@@ -151,12 +152,7 @@ class Router {
 
   template <typename Body>
   PendingCall Infer(const Route& route, HttpRequest request, Respond respond) const {
-    struct Borrowed {
-      std::string model;
-      std::string traceparent;
-      Body body;
-    };
-    auto kept = std::make_unique<Borrowed>(route.model, std::move(request.traceparent));
+    auto kept = std::make_unique<Borrowed<Body>>(route.model, std::move(request.traceparent));
     const auto version = DecodeVersion(route.version);
     InferCall call = {.model = kept->model,
                       .version = version.value_or(std::nullopt),
@@ -166,17 +162,8 @@ class Router {
     if (absl::Status read = Decode(request, kept->body, call); !read.ok()) {
       call.inputs = std::move(read);
     }
-    return api_.Infer(std::move(call), [kept = std::move(kept), respond = std::move(respond)](
-                                           absl::StatusOr<InferReply> reply) mutable {
-      absl::StatusOr<HttpResponse> response =
-          reply.ok() ? kept->body.Encode(kept->model, *reply) : reply.status();
-      if (!response.ok()) {
-        respond(ErrorResponse(response.status())).IgnoreError();
-        return response.status();
-      }
-      response->room.emplace(std::move(reply->room));
-      return respond(*std::move(response));
-    });
+    return InferAndRespond(api_, std::move(call), std::move(kept), ErrorResponse,
+                           std::move(respond));
   }
 
   absl::Status Decode(HttpRequest& request, OpenInferenceBody& body, InferCall& call) const {

@@ -6,6 +6,7 @@
 
 #include "config/text.h"
 #include "server/http/embeddings_body.h"
+#include "server/http/inference.h"
 #include "server/http/json_writer.h"
 #include "server/http/rerank_body.h"
 
@@ -54,12 +55,7 @@ absl::StatusOr<ServableHandle> Choose(const Api& api, std::string_view name, Fit
 
 template <typename Body>
 PendingCall Infer(Api& api, HttpRequest request, Respond respond) {
-  struct Borrowed {
-    std::string traceparent;
-    std::string model;
-    Body body;
-  };
-  auto kept = std::make_unique<Borrowed>(std::move(request.traceparent));
+  auto kept = std::make_unique<Borrowed<Body>>("", std::move(request.traceparent));
   const absl::StatusOr<std::string> name = kept->body.Read(request, api.limits());
   const absl::StatusOr<ServableHandle> model =
       name.ok() ? Choose(api, *name, Body::Fits, Body::kNeeds) : name.status();
@@ -72,17 +68,7 @@ PendingCall Infer(Api& api, HttpRequest request, Respond respond) {
     absl::Status filled = kept->body.Fill((*model)->servable->signature(), call);
     if (!filled.ok()) call.inputs = std::move(filled);
   }
-  return api.Infer(std::move(call), [kept = std::move(kept), respond = std::move(respond)](
-                                        absl::StatusOr<InferReply> reply) mutable {
-    absl::StatusOr<HttpResponse> response =
-        reply.ok() ? kept->body.Encode(kept->model, *reply) : reply.status();
-    if (!response.ok()) {
-      respond(Refuse(response.status())).IgnoreError();
-      return response.status();
-    }
-    response->room.emplace(std::move(reply->room));
-    return respond(*std::move(response));
-  });
+  return InferAndRespond(api, std::move(call), std::move(kept), Refuse, std::move(respond));
 }
 
 bool FitsEither(const Signature& signature) {

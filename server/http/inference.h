@@ -1,0 +1,37 @@
+// What every route that runs a model does once it has decoded its request.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "server/api/api.h"
+#include "server/http/message.h"
+
+namespace aotiserve {
+
+// What a call borrows until its reply.
+template <typename Body>
+struct Borrowed {
+  std::string model;
+  std::string traceparent;
+  Body body;
+};
+
+// Responds with the reply as the body encodes it, or with what `refuse` makes of an error.
+template <typename Body>
+PendingCall InferAndRespond(Api& api, InferCall call, std::unique_ptr<Borrowed<Body>> kept,
+                            HttpResponse (*refuse)(const absl::Status&), Respond respond) {
+  return api.Infer(std::move(call), [kept = std::move(kept), refuse, respond = std::move(respond)](
+                                        absl::StatusOr<InferReply> reply) mutable {
+    absl::StatusOr<HttpResponse> response =
+        reply.ok() ? kept->body.Encode(kept->model, *reply) : reply.status();
+    if (!response.ok()) {
+      respond(refuse(response.status())).IgnoreError();
+      return response.status();
+    }
+    response->room.emplace(std::move(reply->room));
+    return respond(*std::move(response));
+  });
+}
+
+}  // namespace aotiserve
