@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import torch._inductor.package
 from torch.export import Dim
 
 import aotiserve
-from aotiserve._export import describe
+from aotiserve._export.metadata import describe
 from tests.models.case import BATCH, eager
 from tests.models.signatures import Derived, Nested
 
@@ -95,6 +96,8 @@ class Images(torch.nn.Module):
         return self.conv(a.mul_(2) + 10 * rest["b"][0] + 100 * c) + self.calls, None, len(a.shape)
 
 
+@pytest.mark.slow
+@pytest.mark.compiles
 def test_arguments_that_share_a_tensor_stay_apart(tmp_path):
     """The one test here that compiles, so it also covers what needs a real package."""
 
@@ -133,9 +136,6 @@ class Function(torch.nn.Module):
 def export(tmp_path, monkeypatch):
     """export(f, g, x) exports `f` as if the compiler had turned it into `g`, in no time."""
 
-    def write(program, package_path, inductor_configs):
-        Path(package_path).write_text("new")
-
     def run(function, compiled, *args, dims=None, **options):
         loader = SimpleNamespace(boxed_run=lambda inputs: [compiled(*inputs)])
         package = SimpleNamespace(loader=loader)
@@ -149,7 +149,13 @@ def export(tmp_path, monkeypatch):
         assert path.read_text() == "new"
         return " ".join(str(w.message) for w in caught if "not fully checked" in str(w.message))
 
-    monkeypatch.setattr(torch._inductor, "aoti_compile_and_package", write)
+    run.settings = []
+    monkeypatch.setattr(
+        torch._inductor, "aot_compile", lambda *_, options: run.settings.append(options)
+    )
+    monkeypatch.setattr(
+        torch._inductor.package, "package_aoti", lambda path, _: Path(path).write_text("new")
+    )
     return run
 
 
@@ -234,3 +240,61 @@ def test_a_package_that_cannot_run_here_is_exported_with_a_warning(export):
     assert "no such operator" in export(torch.neg, fails, torch.ones(4))
     configs = {"aot_inductor.package_constants_in_so": False}
     assert "weights" in export(torch.neg, fails, torch.ones(4), inductor_configs=configs)
+
+
+def test_settings_whose_package_cannot_run_give_way_to_plainer_ones(export):
+    def fails_if_tuned(x):
+        assert not export.settings[-1].get("max_autotune")
+        return -x
+
+    assert export(torch.neg, fails_if_tuned, torch.ones(4)) == ""
+
+
+def test_fixed_threads_stay_those_of_the_exporting_machine(export):
+    export(torch.neg, torch.neg, torch.ones(4), inductor_configs={"cpp.dynamic_threads": False})
+    assert "cpp.threads" not in export.settings[0]
+
+
+def test_a_model_that_writes_to_itself_keeps_its_precision_and_state(tmp_path):
+    model, x = Images(), torch.ones(2, 3, 4, 4)
+    with pytest.raises(ValueError, match="writes to its own buffers"):
+        aotiserve.export(model, tmp_path / "m.pt2", (x, {"b": [x]}), {"c": x}, precision="bfloat16")
+    assert not model.calls.any()
+
+
+def test_settings_that_give_a_wrong_model_give_way_to_plainer_ones(export):
+    def wrong_if_frozen(x):
+        return -x + export.settings[-1].get("freezing", 0)
+
+    assert export(torch.neg, wrong_if_frozen, torch.ones(4)) == ""
+    assert [each.get("freezing") for each in export.settings] == [True, True, None]
+
+
+@pytest.mark.parametrize(
+    "options", [{"optimize": False}, {"inductor_configs": {"freezing": False}}]
+)
+def test_optimisations_can_be_turned_off(export, options):
+    export(torch.neg, torch.neg, torch.ones(4), **options)
+    (settings,) = export.settings
+    assert not settings.get("freezing")
+    assert not settings.get("max_autotune")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"variants": [{"rows": 1}]}, r"must fix some of the dims \['batch'\]"),
+        ({"variants": [{"batch": 0}]}, "above 0"),
+        ({"variants": [{"batch": 65}]}, "outside the sizes"),
+        ({"variants": {"batch": 1}}, "must be a list of dicts"),
+        ({"precision": "int4"}, "int4"),
+        ({"precision": "int8"}, "needs `samples`"),
+        ({"precision": "int8", "samples": [(torch.ones(2),)]}, "linear layers"),
+        ({"precision": "bfloat16"}, "no linear layer"),
+        ({"precision": "int8", "samples": [(torch.ones(65),)]}, r"a sample holds .* \[65\]"),
+        ({"precision": "int8", "samples": [{"y": 1}]}, "a sample has the keywords"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(export, options, message):
+    with pytest.raises(ValueError, match=message):
+        export(torch.neg, torch.neg, torch.ones(4), **options)

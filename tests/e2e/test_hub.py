@@ -70,16 +70,22 @@ def refusal(capsys, model, out, *flags):
     return capsys.readouterr().err
 
 
+@pytest.mark.slow
+@pytest.mark.compiles
 def test_two_starts_at_once_share_one_export(hub):
     assert hub.outputs == (f"serve\n{hub.manifest}\n--watch\n",) * 2
     assert "".join(hub.logs).count("Compiling") == 1
     assert f"acme/tiny at commit {COMMIT}" in hub.manifest.read_text()
 
 
+@pytest.mark.slow
+@pytest.mark.compiles
 def test_a_later_start_exports_nothing(hub):
     assert hub.start("hf:acme/tiny").communicate() == (f"{hub.manifest}\n", "")
 
 
+@pytest.mark.slow
+@pytest.mark.compiles
 def test_openai_s_client_gets_the_embeddings_of_sentence_transformers(hub):
     library = SentenceTransformer(str(hub.files), device="cpu")
     with Server(hub.manifest) as server:
@@ -102,6 +108,8 @@ def test_openai_s_client_gets_the_embeddings_of_sentence_transformers(hub):
         np.testing.assert_allclose(over_grpc, embed(TEXTS), atol=1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.compiles
 def test_an_exported_folder_labels_images(tmp_path):
     processor = transformers.BitImageProcessorPil(size={"shortest_edge": 37}, crop_size=32)
     model = tiny.vit(tmp_path / "my model: 2", processor)

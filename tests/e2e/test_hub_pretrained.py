@@ -77,6 +77,18 @@ def test_embeddings(model):
         assert_same_vectors(embed(many)[::23], library.encode(many[::23]))
 
 
+@pytest.mark.parametrize("flag", ["--int8", "--dtype=bfloat16"])
+def test_embeddings_in_a_lower_precision_are_close_and_still_padded(flag, tmp_path):
+    model = "sentence-transformers/all-MiniLM-L6-v2"
+    assert command.main([model, str(tmp_path), "--device=cpu", flag]) == 0
+    wanted = SentenceTransformer(model).encode(TEXTS, batch_size=1)
+    with Server(tmp_path) as server:
+        got = call(server, model, text=TEXTS)["embedding"]
+        assert "requests are merged" in server.log
+        assert '"length" is padded' in server.log
+    assert 0.99 < (got * wanted).sum(axis=1).min() < 0.999999
+
+
 @pytest.mark.parametrize(
     "model", ["cross-encoder/ms-marco-MiniLM-L6-v2", "cross-encoder/ms-marco-TinyBERT-L2-v2"]
 )

@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,8 @@ from tests import stand_in
 ROOT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "aotiserve" / "models"
 BATCH = {0: torch.export.Dim("batch", min=1, max=64)}
+HELPER = sorted(ROOT.glob("python/aotiserve/_export/*.py"))
+SEEDING = threading.Lock()  # All threads draw from one generator.
 
 
 class Call(NamedTuple):
@@ -50,8 +53,23 @@ class Case(torch.nn.Module):
         )
 
 
+class HelperCase(Case):
+    """It is exported by aotiserve.export."""
+
+    sources = HELPER
+    options = {}
+
+    def export(self, path, device):
+        example = self.call(self.example_rows)
+        samples = [call.kwargs or call.args for call in map(self.call, (2, 3, 5))]
+        shapes = self.dynamic_shapes
+        aotiserve.export(
+            self, path, *example, dynamic_shapes=shapes, samples=samples, **self.options
+        )
+
+
 def build(case):
-    with torch.random.fork_rng(devices=[]):
+    with SEEDING, torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         return case().eval()
 

@@ -7,7 +7,7 @@ from torch.export import Dim
 from torch.export.pt2_archive._package import package_pt2
 
 import aotiserve
-from tests.models.case import BATCH, Call, Case
+from tests.models.case import BATCH, HELPER, Call, Case
 
 
 class Plain(Case):
@@ -92,10 +92,7 @@ class CustomOperator(Case):
 class WithHelper(Case):
     dims = {0: Dim("rows", max=32), 1: Dim("length", min=2, max=50)}
     dynamic_shapes = (None, dims, dims)
-    sources = tuple(
-        f"python/aotiserve/_{name}.py"
-        for name in ("export", "examples", "index_ranges", "check", "difference", "rounding")
-    )
+    sources = HELPER
 
     def __init__(self):
         super().__init__()

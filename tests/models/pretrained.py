@@ -8,7 +8,7 @@ import transformers
 from torch.export import Dim
 
 from examples.minilm.export import NAME, SentenceEncoder
-from tests.models.case import BATCH, Call, Case
+from tests.models.case import BATCH, Call, Case, HelperCase
 
 SENTENCES = [
     "The ferry leaves at dawn.",
@@ -77,6 +77,18 @@ class ResNet18(Case):
 
     def call(self, rows):
         return Call((torch.randn(rows, 3, 224, 224),))
+
+
+class OptimisedMiniLM(HelperCase, MiniLM):
+    pass
+
+
+class Int8MiniLM(OptimisedMiniLM):
+    options = {"precision": "int8"}
+
+
+class OptimisedResNet18(HelperCase, ResNet18):
+    pass
 
 
 class E5(Text):

@@ -57,7 +57,7 @@ def _folder_of(source: Source, gpu: str | None) -> Path:
     digest = hashlib.sha256(json.dumps(facts).encode())
     # The exporter's code stands for our version, since two installs from git may share a number.
     hub = Path(__file__).parent
-    for file in sorted([*hub.rglob("*.py"), hub.with_name("_export.py")]):
+    for file in sorted([*hub.rglob("*.py"), *hub.with_name("_export").glob("*.py")]):
         digest.update(file.read_bytes())
     revision = urllib.parse.quote(source.revision or "main", safe="")
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()

@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from aotiserve._export.helper import MAX_LOSS
 from aotiserve._hub import ExportError
 from aotiserve._hub.options import Options
 from aotiserve._hub.recipe import Arrays, Recipe, Step
 
 # The distance between two answers, as a share of the longest answer. For embeddings, 0.001 is a
 # cosine of 0.9999995.
-_TOLERANCES = {"float32": 0.001, "float16": 0.03, "bfloat16": 0.15}
+_TOLERANCES = {"float32": 0.001, "float16": 0.03, "bfloat16": 0.15, "int8": MAX_LOSS}
 _TF32_TOLERANCE = 0.01  # A GPU's convolutions round float32 to fewer digits.
 
 
@@ -49,11 +50,13 @@ def compare(
     distance = np.linalg.norm(got - wanted, axis=1).max()
     difference = float(distance / max(np.linalg.norm(wanted, axis=1).max(), 1e-30))
     tolerance = max(_TOLERANCES[options.dtype], _TF32_TOLERANCE if options.device == "cuda" else 0)
+    if options.max_loss is not None and options.dtype != "float32":
+        tolerance = options.max_loss
     if not difference <= tolerance:  # NaN fails too.
         cause = (
             "The model may prepare its input in a way that the steps do not know"
             if options.dtype == "float32"
-            else "Try --dtype float32"
+            else "Export it in float32, or raise --max-loss"
         )
         raise ExportError(
             f'the exported "{recipe.output}" differs from that of the original library by '

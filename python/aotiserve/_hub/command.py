@@ -28,8 +28,11 @@ def main(argv: Sequence[str]) -> int:
 
         options = Options(
             task=flags.task,
-            device=flags.device or ("cuda" if machine.gpu_architecture() else "cpu"),
+            device=flags.device
+            or ("cuda" if not flags.int8 and machine.gpu_architecture() else "cpu"),
             dtype=flags.dtype,
+            int8=flags.int8,
+            max_loss=flags.max_loss,
             max_length=flags.max_length,
             trust_remote_code=flags.trust_remote_code,
         )
@@ -57,6 +60,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--revision", help="a branch, tag or commit on the hub (default: main)")
     add("--device", choices=("cpu", "cuda"), help="default: cuda if torch can use a GPU")
     add("--dtype", choices=("float32", "float16", "bfloat16"), default="float32")
+    add("--int8", action="store_true", help="compute linear layers in 8 bits, on the CPU")
+    add("--max-loss", type=float, help="the most that --int8 or --dtype may change an answer")
     add("--max-length", type=int, metavar="TOKENS", help="cut texts here (default: the model's)")
     add("--trust-remote-code", action="store_true", help="run Python code that the model brings")
     add("--traceback", action="store_true", help="show where an error came from")

@@ -1,25 +1,31 @@
 """Writes the manifest of an export, with comments for whoever tunes it."""
 
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from aotiserve._hub.options import Options
 from aotiserve._hub.recipe import Recipe, Step, Tensor
 
 PACKAGE = "model.pt2"
 
-# A CPU gains nothing from larger batches, and keeps other requests waiting while it runs them.
-_MAX_BATCH_TOKENS = {"cpu": 4096, "cuda": 16384}
+# A CPU is slower with over 512 tokens for each core, and keeps other requests waiting meanwhile.
+_MAX_BATCH_TOKENS = {"cpu": min(512 * len(os.sched_getaffinity(0)), 4096), "cuda": 16384}
 # One process prepares requests faster than a CPU runs the model, but not faster than a GPU.
 _STEP_INSTANCES = {"cpu": 1, "cuda": 4}
+_INT8_TOLERANCE = [
+    "    # The least change, as from padding, can move a value to the next of its 256 levels.",
+    "    tolerance: 1",
+]
 
 
-def manifest_text(recipe: Recipe, name: str, device: str, header: Sequence[str]) -> str:
+def manifest_text(recipe: Recipe, name: str, options: Options, header: Sequence[str]) -> str:
     entries = [
         _pipeline(recipe, name),
-        _step(recipe.prepare, name, _STEP_INSTANCES[device]),
-        _package(recipe, name, device),
+        _step(recipe.prepare, name, _STEP_INSTANCES[options.device]),
+        _package(recipe, name, options),
         *([_step(recipe.label, name, instances=1)] if recipe.label else []),
     ]
     lines = [f"# {' '.join(line.split())}" for line in header]
@@ -68,16 +74,17 @@ def _step(step: Step, name: str, instances: int) -> list[str]:
     ]
 
 
-def _package(recipe: Recipe, name: str, device: str) -> list[str]:
+def _package(recipe: Recipe, name: str, options: Options) -> list[str]:
     lines = [
         "  # The compiled model.",
         f"  - name: {_yaml(f'{name}-model')}",
         f"    path: {PACKAGE}",
+        *(_INT8_TOLERANCE if options.int8 else []),
         "    batching:",
         f"      max_batch_size: {recipe.max_batch_size}  # Rows. It was compiled for no more.",
     ]
     if recipe.max_length:
-        tokens = max(_MAX_BATCH_TOKENS[device], recipe.max_length)
+        tokens = max(_MAX_BATCH_TOKENS[options.device], recipe.max_length)
         lines += [f"      max_batch_tokens: {tokens}  # Rows times length.", "    inputs:"]
         lines += [f"      {key}: {_yaml(value)}" for key, value in recipe.model_inputs.items()]
     return lines

@@ -1,6 +1,7 @@
 """What the user chooses about an export."""
 
 import dataclasses
+from typing import Literal
 
 
 @dataclasses.dataclass(frozen=True)
@@ -8,5 +9,14 @@ class Options:
     task: str | None = None  # One of tasks.TASKS. By default the model's files say.
     device: str = "cpu"
     dtype: str = "float32"
+    int8: bool = False
+    max_loss: float | None = None  # By default the export helper's.
     max_length: int | None = None  # In tokens. By default the model's own.
     trust_remote_code: bool = False
+
+    @property
+    def precision(self) -> Literal["int8", "bfloat16"] | None:
+        """What the export helper lowers a model to that is loaded in float32."""
+        if self.int8:
+            return "int8"
+        return "bfloat16" if (self.device, self.dtype) == ("cpu", "bfloat16") else None

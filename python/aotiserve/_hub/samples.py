@@ -14,7 +14,7 @@ def strings(value: Any) -> NDArray[Any]:
 
 
 def texts(max_length: int) -> list[NDArray[Any]]:
-    """Rows of different lengths, and then lone rows that are very short and too long."""
+    """Rows of different lengths, and then lone rows that are too long and very short."""
     mixed = [
         "The ferry leaves at dawn, unless the wind turns and the harbour master keeps it in.",
         "  I LOVED every minute\tof this film!\n",
@@ -22,7 +22,7 @@ def texts(max_length: int) -> list[NDArray[Any]]:
         "Yes [SEP] or </s> no?",
     ]
     too_long = " ".join(f"Line {number}" for number in range(max_length))
-    return [strings(mixed), strings(["Hello"]), strings([too_long])]
+    return [strings(rows) for rows in (mixed, [too_long], ["Hello"], ["No."])]
 
 
 def images() -> list[NDArray[Any]]:

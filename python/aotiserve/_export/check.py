@@ -13,9 +13,16 @@ import torch._inductor.config
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from aotiserve._difference import TOLERANCES, Difference, difference
-from aotiserve._examples import Arguments, copy_tensors, resized_examples, traced_inputs
-from aotiserve._rounding import RoundingNoise
+from aotiserve._export.difference import TOLERANCES, Difference, difference
+from aotiserve._export.examples import (
+    Arguments,
+    copy_tensors,
+    resized_examples,
+    tensors_of,
+    traced_inputs,
+    traced_tensors,
+)
+from aotiserve._export.rounding import RoundingNoise
 
 # A difference is put down to rounding if eager PyTorch, disturbed by RoundingNoise, moves a
 # quarter as far in one of this many runs.
@@ -30,6 +37,7 @@ _Outputs = list[tuple[str, torch.Tensor | None]]
 class CheckResult:
     mismatch: str | None = None  # How the package is wrong.
     gaps: list[str] = dataclasses.field(default_factory=list)  # What was not checked, and why.
+    cannot_run: bool = False  # One of the gaps is that the package fails here.
 
 
 def check_package(
@@ -43,14 +51,14 @@ def check_package(
 
     It changes neither the model, the example nor the state of torch's random numbers.
     """
-    if reason := _why_unsafe_to_run(program, configs):
+    if reason := why_unsafe_to_run(program, configs):
         return CheckResult(gaps=[reason])
     result = CheckResult()
     try:
         with torch.no_grad(), torch.random.fork_rng(devices=_gpus(program)):
             _Check(model, program, result).run(package, example)
     except Exception as error:  # That the check cannot run here is no evidence against a package.
-        result.gaps.append(_summary(error))
+        result.gaps.append(summarise(error))
     return result
 
 
@@ -63,7 +71,7 @@ def _step(failure: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise _CannotCheck(f"{failure} ({_summary(error)})") from error
+        raise _CannotCheck(f"{failure} ({summarise(error)})") from error
 
 
 class _Check:
@@ -85,7 +93,10 @@ class _Check:
         before = self._random_state()
         wanted = self._choose_calls(example)
         is_random = self._random_state() != before
-        for number, got in enumerate(self._run_package(package)):
+        self._result.cannot_run = True
+        results = list(self._run_package(package))
+        self._result.cannot_run = False
+        for number, got in enumerate(results):
             for leaf, (name, want) in enumerate(wanted[number]):
                 if want is None or not (found := self._compare(got[leaf], want)).too_large:
                     continue
@@ -139,7 +150,7 @@ class _Check:
             ).loader
         for number, call in enumerate(self._calls):
             with _step(f"it fails on {self._sizes(number)}"):
-                outputs = [_snapshot(x) for x in loader.boxed_run(_tensors(copy_tensors(call)))]
+                outputs = [_snapshot(x) for x in loader.boxed_run(tensors_of(copy_tensors(call)))]
             yield outputs
 
     def _compare(self, got: torch.Tensor | None, wanted: torch.Tensor) -> Difference:
@@ -164,7 +175,7 @@ class _Check:
         results = []
         for seed in range(_DISTURBED_RUNS):
             model, calls = self._copy_model(), copy_tensors(self._calls)
-            RoundingNoise(self._precision, seed).add_to(model, _tensors(calls))
+            RoundingNoise(self._precision, seed).add_to(model, tensors_of(calls))
             with contextlib.suppress(_CannotCheck):
                 results.append(self._run_eager(model, calls))
             del model  # One copy of the weights at a time.
@@ -185,7 +196,7 @@ class _Check:
         return f"the example {'resized to' if number else 'with'} {shapes or 'no tensors'}"
 
 
-def _why_unsafe_to_run(program: ExportedProgram, configs: Mapping[str, Any]) -> str | None:
+def why_unsafe_to_run(program: ExportedProgram, configs: Mapping[str, Any]) -> str | None:
     """Torch's loader accepts these packages, and then crashes the process or runs a compiler."""
 
     def setting(name: str) -> Any:
@@ -203,26 +214,16 @@ def _why_unsafe_to_run(program: ExportedProgram, configs: Mapping[str, Any]) -> 
     return None
 
 
-def _traced_tensors(program: ExportedProgram) -> Iterator[torch.Tensor]:
-    for module in program.graph_module.modules():
-        if isinstance(module, torch.fx.GraphModule):
-            yield from _tensors([node.meta.get("val") for node in module.graph.nodes])
-
-
 def _gpus(program: ExportedProgram) -> list[int]:
-    return sorted({x.device.index or 0 for x in _traced_tensors(program) if x.is_cuda})
+    return sorted({x.device.index or 0 for x in traced_tensors(program) if x.is_cuda})
 
 
 def _precision(program: ExportedProgram) -> torch.dtype:
     """The least precise dtype that the model computes in, whatever it casts its results to."""
-    dtypes = {x.dtype for x in _traced_tensors(program)}
+    dtypes = {x.dtype for x in traced_tensors(program)}
     if _gpus(program):
         dtypes.add(torch.float16)  # cuDNN computes float32 as TF32, which has as few digits.
     return max(dtypes & TOLERANCES.keys(), key=TOLERANCES.__getitem__, default=torch.float32)
-
-
-def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def _named_leaves(result: Any) -> list[tuple[str, Any]]:
@@ -240,6 +241,6 @@ def _snapshot(value: Any) -> torch.Tensor | None:
     return torch.tensor(value, device="cpu") if isinstance(value, int | float) else None
 
 
-def _summary(error: Exception) -> str:
+def summarise(error: Exception) -> str:
     line = str(error).strip().partition("\n")[0]
     return line if isinstance(error, _CannotCheck) else f"{type(error).__name__}: {line}"

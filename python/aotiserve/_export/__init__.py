@@ -1,0 +1,1 @@
+"""The export helper. docs/exporting.md describes it."""

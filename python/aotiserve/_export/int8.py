@@ -1,0 +1,124 @@
+"""Computes linear layers in 8-bit integers.
+
+Each token, or row, is scaled by its own range as it arrives. No value is ever clipped, and no row
+depends on another, so the server can still merge requests.
+"""
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from aotiserve._export.examples import Arguments, copy_tensors
+from aotiserve._export.layers import LINEAR, Layer, find_layers, replace
+
+# Without VNNI, a CPU adds two products in 16 bits, which 8-bit weights could overflow.
+_LARGEST_WEIGHT = 63
+_LEVELS = 255
+_SMOOTHING = 0.4  # Less than the usual half, since rounding the weights does the most harm.
+_ROWS_KEPT = 2048  # Of each layer's inputs, from all samples.
+_LEAST_FEATURES = 32  # A smaller layer costs little, and its rounding does not average out.
+
+
+class Int8:
+    """A rewrite, for `module` and for any other export of the same model."""
+
+    def __init__(self, module: GraphModule, calls: Sequence[Arguments]) -> None:
+        self._inputs: dict[str, list[torch.Tensor]] = collections.defaultdict(list)
+        watched = {group[0].node: self._inputs[group[0].name] for group in _groups(module)}
+        if not watched:
+            raise ValueError("int8 speeds up linear layers in float32, and the model has none")
+
+        class Watcher(torch.fx.Interpreter):
+            def run_node(self, node: Node) -> Any:
+                if node in watched:
+                    x: Any = self.fetch_args_kwargs_from_env(node)[0][0]
+                    rows = x.reshape(-1, x.shape[-1])
+                    stride = 1 + len(rows) * len(calls) // _ROWS_KEPT
+                    watched[node].append(rows[::stride].nan_to_num(0, 0, 0))
+                return super().run_node(node)
+
+        for call in calls:
+            leaves = torch.utils._pytree.tree_leaves(copy_tensors(call))
+            Watcher(module).run(*leaves, enable_io_processing=False)
+
+    def __call__(self, module: GraphModule) -> None:
+        groups = (group for group in _groups(module) if group[0].name in self._inputs)
+        replace(module, groups, lambda *group: _Linears(group, self._inputs[group[0].name]))
+
+
+def _groups(module: GraphModule) -> list[list[Layer]]:
+    """Layers that share an input, as the three of an attention do, run as one."""
+    groups = collections.defaultdict(list)
+    for layer in find_layers(module, LINEAR):
+        if min(layer.weight.shape) >= _LEAST_FEATURES:
+            groups[layer.node.args[0]].append(layer)
+    return list(groups.values())
+
+
+def _centre_and_deviations(inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Weighted, so that a long sample counts no more than a short one."""
+    rows = torch.cat([*inputs]).double()
+    shares = torch.cat([torch.ones(len(x), 1) / len(x) / len(inputs) for x in inputs])
+    centre = (rows * shares).sum(0)
+    return centre, (rows - centre) * shares.sqrt()
+
+
+def _round(weight: torch.Tensor, deviations: torch.Tensor) -> torch.Tensor:
+    """Feature by feature. Later ones that move with it make up for its error, as in GPTQ."""
+    covariance = deviations.T @ deviations
+    covariance /= covariance.diagonal().mean().clamp(min=1e-30)
+    covariance.diagonal().add_(1)  # A few samples show only the strongest relations.
+    factor = torch.linalg.cholesky(torch.linalg.inv(covariance))
+    carried = (factor / factor.diagonal()).float().contiguous()
+    features = weight.T.float().contiguous()
+    errors = torch.zeros_like(features)
+    for i, feature in enumerate(features):
+        wanted = feature - carried[i, :i] @ errors[:i]
+        feature.copy_(wanted.round().clamp(-_LARGEST_WEIGHT, _LARGEST_WEIGHT))
+        errors[i] = wanted - feature
+    return features.T.double().contiguous()
+
+
+class _Linears(torch.nn.Module):
+    def __init__(self, layers: Sequence[Layer], inputs: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        self.widths = [len(layer.weight) for layer in layers]
+        weight = torch.cat([layer.weight for layer in layers]).double()
+        bias = torch.cat(
+            [torch.zeros(len(x.weight)) if x.bias is None else x.bias for x in layers]
+        ).double()
+        # A few features are far larger than the rest, and would take up the whole range. Their
+        # mean moves into the bias, and part of their size into the weights, as in SmoothQuant.
+        centre, deviations = _centre_and_deviations(inputs)
+        variance = deviations.square().sum(0)
+        # A feature that these few samples left still may well move for others.
+        spread = (variance + 0.1 * variance.mean() + 1e-30).sqrt()
+        sizes = weight.square().mean(0).sqrt()
+        shrink = (sizes + 0.01 * sizes.mean() + 1e-30) ** (1 - _SMOOTHING) / spread**_SMOOTHING
+        bias, weight = bias + weight @ centre, weight / shrink
+        scale = weight.abs().amax(1).clamp(min=1e-30) / _LARGEST_WEIGHT
+        rounded = _round(weight / scale[:, None], deviations * shrink)
+
+        self.weight = torch.nn.Buffer(rounded.to(torch.int8))
+        self.zeros = torch.nn.Buffer(torch.zeros(len(weight), dtype=torch.int32))
+        self.centre = torch.nn.Buffer(centre.float())
+        self.shrink = torch.nn.Buffer(shrink.float())
+        self.scale = torch.nn.Buffer(scale.float())
+        self.sums = torch.nn.Buffer((rounded.sum(1) * scale).float())
+        self.bias = torch.nn.Buffer(bias.float())
+
+    def forward(self, x: torch.Tensor) -> Sequence[torch.Tensor]:
+        x = ((x - self.centre) * self.shrink).contiguous()
+        x = x.as_strided(x.shape, x.stride())  # Or Inductor computes it twice, with any GELU.
+        low = x.amin(-1, keepdim=True)
+        step = ((x.amax(-1, keepdim=True) - low) / _LEVELS).clamp(min=1e-30)
+        levels = ((x - low) * step.reciprocal() + 0.5).to(torch.uint8)
+        packed = torch.ops.onednn.qlinear_prepack(self.weight, None)
+        y = torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, 0, packed, self.scale, self.zeros, None, 1.0, 0, x.dtype, "none", [], ""
+        )
+        parts = (z.split(self.widths, -1) for z in (y, self.sums, self.bias))
+        return [y * step + low * sums + bias for y, sums, bias in zip(*parts, strict=True)]
