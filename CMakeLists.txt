@@ -63,9 +63,9 @@ target_link_libraries(aotiserve_common INTERFACE
   aotiserve_warnings Threads::Threads absl::cleanup absl::flat_hash_map absl::log absl::status_macros
   absl::statusor absl::str_format absl::strings absl::time)
 
-# A third of a compile goes on these headers. Only the builds with sanitizers precompile them, since
-# clang-tidy cannot read GCC's format, and a plain build shows an include that is missing.
-if(AOTISERVE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+# A third of a compile goes on these headers. scripts/tidy.py reads the sources without them, so it
+# finds an include that is missing.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   set(AOTISERVE_COMMON_HEADERS
     <algorithm> <condition_variable> <filesystem> <functional> <future> <map> <ranges> <set>
     <absl/container/flat_hash_map.h> <absl/container/inlined_vector.h> <absl/log/log.h>
@@ -88,7 +88,8 @@ endfunction()
 
 add_subdirectory(proto)
 add_subdirectory(config)
-foreach(folder base telemetry tensor package signature executor batching probing serving lifecycle)
+foreach(folder base telemetry tensor package signature executor batching probing serving tuning
+    lifecycle)
   add_subdirectory(runtime/${folder})
 endforeach()
 add_subdirectory(server)

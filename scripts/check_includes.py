@@ -23,7 +23,7 @@ LAYERS = [
     ["runtime/batching"],
     ["runtime/probing"],
     ["runtime/serving"],
-    ["runtime/lifecycle"],
+    ["runtime/lifecycle", "runtime/tuning"],
     ["config/triton"],
     ["server/api", "server/net"],
     ["server/grpc", "server/http"],

@@ -14,10 +14,15 @@ ROOT = Path(__file__).resolve().parents[1]
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "aotiserve" / "tidy"
 
 
+def plain_command(entry: dict[str, str]) -> list[str]:
+    """The compiler and its flags, less the precompiled header, whose format only GCC reads."""
+    command = shlex.split(entry["command"])
+    return command[: command.index("-Winvalid-pch" if "-Winvalid-pch" in command else "-o")]
+
+
 def fingerprint(entry: dict[str, str]) -> str:
     """Covers the flags, the checks and our own files. The flags name the pinned environment."""
-    command = shlex.split(entry["command"])
-    flags = command[: command.index("-o")]
+    flags = plain_command(entry)
     rule = subprocess.check_output(
         [*flags, "-MM", entry["file"]], cwd=entry["directory"], text=True
     )
@@ -30,12 +35,13 @@ def fingerprint(entry: dict[str, str]) -> str:
     return hashlib.sha256(repr([flags, texts]).replace(str(ROOT), "").encode()).hexdigest()
 
 
-def passes(entry: dict[str, str], build: Path) -> bool:
+def passes(entry: dict[str, str]) -> bool:
     stamp = PASSED / fingerprint(entry)
     if stamp.exists():
         return True
-    libraries = f"--extra-arg=-isystem{ROOT}/build/tools/include"  # Our g++ searches it unasked.
-    command = ["clang-tidy", "--quiet", f"-p={build}", libraries, entry["file"]]
+    flags = plain_command(entry)[1:]
+    flags.append(f"-isystem{ROOT}/build/tools/include")  # Our g++ searches it unasked.
+    command = ["clang-tidy", "--quiet", entry["file"], "--", *flags]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode == 0:
         stamp.touch()
@@ -52,7 +58,7 @@ def main() -> int:
     ours = [entry for entry in entries if not Path(entry["file"]).is_relative_to(build)]
     PASSED.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda entry: passes(entry, build), ours))
+        results = list(pool.map(passes, ours))
     print(f"clang-tidy: {sum(results)} of {len(results)} files pass")
     return 0 if all(results) else 1
 

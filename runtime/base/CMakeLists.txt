@@ -1,4 +1,4 @@
-aotiserve_library(base SOURCES disk_cache.cc hash.cc resources.cc USES OpenSSL::Crypto)
+aotiserve_library(base SOURCES alarm.cc disk_cache.cc hash.cc resources.cc USES OpenSSL::Crypto)
 
 # glibc's malloc keeps a heap for each thread, and faults a large model's activations in on each run.
 if(NOT AOTISERVE_SANITIZE)

@@ -24,7 +24,10 @@ class ABSL_LOCKABLE Mutex {
 // blocks again. This one does not.
 class Condition {
  public:
-  // The wait may end early, without a notification.
+  // A wait may end early, without a notification.
+  void Wait(Mutex& mutex) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    WaitFor(mutex, std::chrono::hours(1));
+  }
   void WaitFor(Mutex& mutex, std::chrono::nanoseconds limit) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     std::unique_lock held(mutex.mutex_, std::adopt_lock);
     condition_.wait_for(held, limit);

@@ -1,7 +1,5 @@
 #include "runtime/batching/batcher.h"
 
-#include <future>
-
 #include <absl/log/log.h>
 
 #include "config/text.h"
@@ -9,40 +7,23 @@
 namespace aotiserve {
 namespace {
 
+using enum RunPool::TurnEnd;
+
 constexpr int kBatchesBeforeHint = 4;
-// How soon an idle instance notices that its worker has died.
-constexpr absl::Duration kLongestSleep = absl::Seconds(1);
+// Longer runs would hold up the network, and gain little from staying on its thread.
+constexpr absl::Duration kQuickRun = absl::Microseconds(500);
 // Between attempts to start a worker.
 constexpr absl::Duration kFirstPause = absl::Milliseconds(250);
 constexpr absl::Duration kLongestPause = absl::Seconds(30);
 
-std::chrono::nanoseconds TimeUntil(absl::Time time) {
-  return absl::ToChronoNanoseconds(std::min(time - MonotonicNow(), kLongestSleep));
+// When to look for idle instances whose worker has died. All models share the wake-up.
+absl::Time NextWholeSecond() {
+  return absl::FromUnixSeconds(absl::ToUnixSeconds(MonotonicNow()) + 1);
 }
 
 void Complete(std::vector<std::shared_ptr<Job>> finished) {
   for (std::shared_ptr<Job>& job : finished) std::exchange(job, nullptr)->Complete();
 }
-
-// Tells when an instance has had no more use for its largest batch's memory for a while.
-class StagingPeak {
- public:
-  void Record(int64_t bytes) {
-    if (bytes <= kKeptStaging || bytes < peak_ / 2) return;
-    peak_ = std::max(peak_, bytes);
-    needed_at_ = MonotonicNow();
-  }
-  // True once for each peak.
-  bool HasPassed() {
-    if (peak_ == 0 || MonotonicNow() - needed_at_ < absl::Seconds(2)) return false;
-    peak_ = 0;
-    return true;
-  }
-
- private:
-  int64_t peak_ = 0;
-  absl::Time needed_at_;
-};
 
 }  // namespace
 
@@ -52,33 +33,35 @@ Batcher::Batcher(const Signature& batched, const Signature& compiled, const RunC
       compiled_(compiled),
       context_(context),
       options_(std::move(options)),
-      executors_(std::move(executors)),
-      scheduler_(batched, options_.limits, static_cast<int>(executors_.size()), context.metrics),
-      expirer_([this](const std::stop_token& stop) { ExpireRequests(stop); }) {
+      member_(new RunPool::Member{{.cores = options_.cores}, options_.threads}),
+      instances_(executors.size()),
+      scheduler_(batched, options_.limits, static_cast<int>(executors.size()), context.metrics),
+      alarm_([this] { OnAlarm(); }) {
   if (options_.audit.share > 0) audit_.emplace(batched, context, options_.audit);
-  for (const std::unique_ptr<Executor>& executor : executors_) {
-    std::promise<void> prepared;
-    const std::future<void> done = prepared.get_future();
-    threads_.emplace_back([this, &executor, prepared = std::move(prepared)]() mutable {
-      if (options_.prepare) options_.prepare(*executor);
-      prepared.set_value();
-      Work(*executor);
+  for (size_t i = 0; i < executors.size(); ++i) {
+    Instance& instance = instances_[i];
+    instance.executor = std::move(executors[i]);
+    if (options_.runs_on == RunsOn::kOwnThreads) instance.own_thread = RunPool::OfOneThread();
+    const MutexLock lock(mutex_);
+    free_.push_back(&instance);
+    if (!options_.prepare) continue;
+    ++tasks_;
+    OnPool(instance, [&] {
+      options_.prepare(*instance.executor);
+      return kNoBatch;
     });
-    done.wait();
+    while (tasks_ > 0) tasks_ended_.Wait(mutex_);
   }
+  const MutexLock lock(mutex_);
+  RingBy(NextWholeSecond());
 }
 
 Batcher::~Batcher() {  // NOLINT(bugprone-exception-escape): each FailureOr is checked before use.
-  Update([&](Scheduler& scheduler) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    scheduler.Drain();
-    ending_ = true;
-  });
-  work_changed_.NotifyAll();
-  ending_changed_.notify_all();
-  threads_.clear();
-  expirer_ = {};
+  alarm_.Stop();
+  Drain();
   const MutexLock lock(mutex_);
-  while (dispatched_ > 0) dispatch_ended_.wait(mutex_);
+  while (tasks_ > 0) tasks_ended_.Wait(mutex_);
+  if (options_.prepare) RunPool::Shared().RenewThreads();  // The library is in this process.
 }
 
 Ticket Batcher::Submit(Request request) {
@@ -96,7 +79,6 @@ Ticket Batcher::Submit(Request request) {
   Update([&](Scheduler& scheduler) {
     ticket = scheduler.Submit(std::move(request), MonotonicNow(), alone ? &compiled_ : nullptr);
   });
-  work_changed_.NotifyOne();
   return ticket;
 }
 
@@ -120,91 +102,173 @@ void Batcher::Cancel(Ticket ticket) {
 
 void Batcher::Drain() {
   Update([](Scheduler& scheduler) { scheduler.Drain(); });
-  work_changed_.NotifyAll();
 }
 
-void Batcher::Update(absl::FunctionRef<void(Scheduler&)> change) {
+void Batcher::OnPool(Instance& instance, RunPool::Turn task) {
+  RunPool& pool = instance.own_thread ? *instance.own_thread : RunPool::Shared();
+  pool.Post(instance.own_thread ? std::make_shared<RunPool::Member>() : member_,
+            [this, task = std::move(task)]() mutable {
+              const RunPool::TurnEnd end = task();
+              if (end == kBatchAndMore) return end;
+              task = nullptr;
+              EndTask();
+              return end;
+            });
+}
+
+void Batcher::OnDispatch(auto task) {
+  options_.dispatch([this, task = std::move(task)]() mutable {
+    task();
+    EndTask();
+  });
+}
+
+void Batcher::EndTask() {
+  const MutexLock lock(mutex_);
+  if (--tasks_ == 0) tasks_ended_.NotifyAll();
+}
+
+void Batcher::Update(absl::FunctionRef<void(Scheduler&)> change, bool may_dispatch) {
   std::vector<std::shared_ptr<Job>> finished;
+  Instance* called = nullptr;
+  bool dispatches = false;
   {
     const MutexLock lock(mutex_);
     change(scheduler_);
     finished = scheduler_.TakeFinished();
     context_.metrics.SetQueueState(scheduler_.queue_state());
-    if (scheduler_.NextExpiry() < timer_) {
-      timer_ = scheduler_.NextExpiry();
-      timer_changed_.notify_one();
-    }
+    RingBy(scheduler_.NextExpiry());
+    called = std::exchange(held_, false) ? nullptr : CallInstance();
+    dispatches = may_dispatch && finished.size() > 1 && options_.dispatch;
+    tasks_ += static_cast<int>(called != nullptr) + static_cast<int>(dispatches);
   }
-  if (finished.size() < 2 || !options_.dispatch) return Complete(std::move(finished));
-  {
-    const MutexLock lock(mutex_);
-    ++dispatched_;
+  if (called != nullptr && quick_) {
+    OnDispatch([this, called] { TakeTurn(*called, /*on_pool=*/false); });
+  } else if (called != nullptr) {
+    OnPool(*called, [this, called] { return TakeTurn(*called, /*on_pool=*/true); });
   }
-  options_.dispatch([this, finished = std::move(finished)]() mutable {
-    Complete(std::move(finished));
-    const MutexLock lock(mutex_);
-    if (--dispatched_ == 0) dispatch_ended_.notify_all();
-  });
+  if (!dispatches) return Complete(std::move(finished));
+  OnDispatch([finished = std::move(finished)]() mutable { Complete(std::move(finished)); });
 }
 
-void Batcher::Work(Executor& executor) {
-  StagingPeak peak;
-  bool crashed = false;
-  for (bool over = false; !over && AwaitRestart(executor);) {
-    if (peak.HasPassed()) executor.Shrink();
-    std::optional<Batch> batch;
-    Update([&](Scheduler& scheduler) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-      if (std::exchange(crashed, false)) scheduler.OnRestarted(MonotonicNow());
-      std::variant<Batch, absl::Time> next = scheduler.Next(MonotonicNow());
-      if (Batch* ready = std::get_if<Batch>(&next)) {
-        batch = std::move(*ready);
-        if (scheduler.queue_state().queued > 0) work_changed_.NotifyOne();
-      } else if (ending_) {
-        over = true;
-      } else if (!scheduler.HasFinished()) {
-        work_changed_.WaitFor(mutex_, TimeUntil(std::get<absl::Time>(next)));
-      }
+Instance* Batcher::CallInstance() {
+  if (called_at_ || free_.empty() || scheduler_.queue_state().queued == 0) return nullptr;
+  called_at_ = MonotonicNow();
+  Instance* instance = free_.back();
+  free_.pop_back();
+  return instance;
+}
+
+// The alarm only ever moves earlier between rings, so steady traffic costs one ring for each
+// deadline's length, not one for each request.
+void Batcher::RingBy(absl::Time time) {
+  if (time < alarm_at_) alarm_.RingBy(alarm_at_ = time);
+}
+
+void Batcher::OnAlarm() {
+  std::vector<Instance*> due;
+  const auto take = [&](std::vector<Instance*>& instances, auto is_due) {
+    std::erase_if(instances, [&](Instance* one) { return is_due(*one) && due.emplace_back(one); });
+  };
+  Update([&](Scheduler& scheduler) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const absl::Time now = MonotonicNow();
+    scheduler.Expire(now);
+    take(free_, [](const Instance& one) { return one.NeedsUpkeep(); });
+    take(down_, [&](const Instance& one) { return one.retry_at <= now; });
+    tasks_ += static_cast<int>(due.size());
+    alarm_at_ = absl::InfiniteFuture();
+    RingBy(NextWholeSecond());
+    for (const Instance* one : down_) RingBy(one->retry_at);
+  });
+  for (Instance* instance : due) {
+    OnPool(*instance, [this, instance] {
+      Maintain(*instance);
+      return kNoBatch;
     });
-    if (!batch) continue;
-    if (batch->kept_apart && ++batches_kept_apart_ == kBatchesBeforeHint) {
-      LOG_IF(WARNING, !options_.padding_hint.empty()) << options_.padding_hint;
-    }
-    BatchOutcome outcome = RunBatch(executor, context_, *batch, [&] {
-      Update([&](Scheduler& scheduler) { scheduler.Retry(*batch, MonotonicNow()); });
-    });
-    const bool device_lost = outcome.device_lost;
-    if (device_lost) device_lost_ = true;  // Before any caller hears of it.
-    crashed = !outcome.crashes.empty();
-    peak.Record(outcome.staged_bytes);
-    const auto sample = audit_ ? audit_->Pick(*batch, outcome) : std::nullopt;
-    Update([&](Scheduler& scheduler) { scheduler.Finish(*std::move(batch), std::move(outcome)); });
-    if (device_lost) return CountInstance(-1);
-    if (sample && !audit_->Check(*sample, executor)) {
-      failed_audit_ = true;
-      Update([](Scheduler& scheduler) { scheduler.StopMerging(); });
-      work_changed_.NotifyAll();
-    }
   }
+}
+
+RunPool::TurnEnd Batcher::TakeTurn(Instance& instance, bool on_pool) {
+  const bool needs_upkeep = instance.NeedsUpkeep();
+  std::optional<Batch> batch;
+  Update([&](Scheduler& scheduler) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const absl::Time now = MonotonicNow();
+    scheduler.OnTurn(now - std::exchange(called_at_, std::nullopt).value_or(now));
+    if (needs_upkeep) return;
+    std::variant<Batch, absl::Time> next = scheduler.Next(now);
+    if (Batch* ready = std::get_if<Batch>(&next)) {
+      batch = std::move(*ready);
+    } else {
+      RingBy(std::get<absl::Time>(next));
+      free_.push_back(&instance);
+      held_ = true;
+    }
+  });
+  if (needs_upkeep) Maintain(instance);
+  if (!batch) return kNoBatch;
+  if (on_pool || batch->usual_time.value_or(kQuickRun) < kQuickRun) {
+    return Run(instance, *std::move(batch), on_pool);
+  }
+  const MutexLock lock(mutex_);
+  ++tasks_;
+  OnPool(instance, [this, &instance, slow = std::move(batch)]() mutable {
+    if (!slow) return TakeTurn(instance, /*on_pool=*/true);
+    return Run(instance, *std::exchange(slow, std::nullopt), /*on_pool=*/true);
+  });
+  return kNoBatch;
+}
+
+RunPool::TurnEnd Batcher::Run(Instance& instance, Batch batch, bool on_pool) {
+  if (batch.kept_apart && ++batches_kept_apart_ == kBatchesBeforeHint) {
+    LOG_IF(WARNING, !options_.padding_hint.empty()) << options_.padding_hint;
+  }
+  BatchOutcome outcome = RunBatch(*instance.executor, context_, batch, [&] {
+    Update([&](Scheduler& scheduler) { scheduler.Retry(batch, MonotonicNow()); });
+  });
+  const bool device_lost = outcome.device_lost;
+  if (device_lost) device_lost_ = true;  // Before any caller hears of it.
+  quick_ = options_.runs_on == RunsOn::kDispatchIfQuick && options_.dispatch &&
+           outcome.took.value_or(kQuickRun) < kQuickRun;
+  const bool crashed = !outcome.crashes.empty();
+  instance.crashed = crashed;
+  instance.peak.Record(outcome.staged_bytes);
+  const auto sample = audit_ ? audit_->Pick(batch, outcome) : std::nullopt;
+  const bool is_free = !device_lost && !crashed && !sample;
+  bool again = false;
+  const auto finish = [&](Scheduler& scheduler) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    scheduler.Finish(std::move(batch), std::move(outcome));
+    if (device_lost) scheduler.SetInstances(scheduler.instances() - 1);
+    if (!is_free) return;
+    free_.push_back(&instance);
+    again = on_pool && !quick_ && CallInstance() != nullptr;
+  };
+  Update(finish, /*may_dispatch=*/on_pool);
+  if (is_free || device_lost) return again ? kBatchAndMore : kBatch;
+  if (sample && !audit_->Check(*sample, *instance.executor)) {
+    failed_audit_ = true;
+    Update([](Scheduler& scheduler) { scheduler.StopMerging(); });
+  }
+  Maintain(instance);
+  return crashed ? kNoBatch : kBatch;
 }
 
 // Only a failed start is followed by a pause. Otherwise one caller could keep a model down.
-bool Batcher::AwaitRestart(Executor& executor) {
-  if (executor.RestartIfDead().ok()) return true;
-  CountInstance(-1);
-  absl::Duration pause = kFirstPause;
-  do {
-    const MutexLock lock(mutex_);
-    const auto ending = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return ending_; };
-    if (ending_changed_.wait_for(mutex_, absl::ToChronoNanoseconds(pause), ending)) return false;
-    pause = std::min(pause * 2, kLongestPause);
-  } while (!executor.RestartIfDead().ok());
-  CountInstance(1);
-  return true;
-}
-
-void Batcher::CountInstance(int change) {
-  Update([&](Scheduler& scheduler) { scheduler.SetInstances(scheduler.instances() + change); });
-  work_changed_.NotifyOne();  // This one may have been woken for a request.
+void Batcher::Maintain(Instance& instance) {
+  const bool can_run = instance.executor->RestartIfDead().ok();
+  if (can_run && instance.peak.HasPassed()) {
+    instance.peak = {};
+    instance.executor->Shrink();
+  }
+  const bool could_run = instance.pause == absl::ZeroDuration();
+  instance.pause =
+      can_run ? absl::ZeroDuration() : std::clamp(2 * instance.pause, kFirstPause, kLongestPause);
+  instance.retry_at = MonotonicNow() + instance.pause;
+  Update([&](Scheduler& scheduler) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (can_run != could_run) scheduler.SetInstances(scheduler.instances() + (can_run ? 1 : -1));
+    (can_run ? free_ : down_).push_back(&instance);
+    if (!can_run) return RingBy(instance.retry_at);
+    if (std::exchange(instance.crashed, false)) scheduler.OnRestarted(MonotonicNow());
+  });
 }
 
 Health Batcher::health() {
@@ -212,21 +276,6 @@ Health Batcher::health() {
   const bool hung = MonotonicNow() - scheduler_.BusySince() > options_.hung_after;
   if (device_lost_ || hung) return Health::kLost;
   return scheduler_.instances() > 0 ? Health::kServing : Health::kDown;
-}
-
-// The timer only ever moves earlier between wake-ups, so steady traffic costs this thread one
-// wake-up for each deadline's length, not one for each request.
-void Batcher::ExpireRequests(const std::stop_token& stop) {
-  while (!stop.stop_requested()) {
-    {
-      const MutexLock lock(mutex_);
-      const absl::Time set_for = timer_;
-      const auto moved = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return timer_ != set_for; };
-      if (timer_changed_.wait_for(mutex_, stop, TimeUntil(set_for), moved)) continue;
-      timer_ = absl::InfiniteFuture();
-    }
-    Update([](Scheduler& scheduler) { scheduler.Expire(MonotonicNow()); });
-  }
 }
 
 }  // namespace aotiserve

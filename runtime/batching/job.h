@@ -99,6 +99,7 @@ struct Batch {
   uint64_t id = 0;
   std::vector<Piece> pieces;
   bool kept_apart = false;  // The batch has room, but the other requests differ in shape.
+  std::optional<absl::Duration> usual_time;  // If enough runs of its size have been measured.
 
   const Signature& signature() const { return pieces[0].job()->signature; }
 };

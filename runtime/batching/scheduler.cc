@@ -85,12 +85,11 @@ Ticket Scheduler::Submit(Request request, absl::Time now, const Signature* own) 
   Forecast(*job);
 
   // An idle instance takes anything, so that one slow run cannot lock a model out.
-  const bool idle = std::ssize(running_) < instances_;
-  job->runs_regardless = idle && queue_.empty();
+  job->runs_regardless = std::ssize(running_) < instances_ && queue_.empty();
   const absl::Time deadline = job->request.urgency.deadline;
   if (suspects_.empty()) screen_.Forget(now);
   JobQueue& queue = Screen(*job);
-  const bool late = instances_ > 0 && !idle && deadline != absl::InfiniteFuture() &&
+  const bool late = instances_ > 0 && !job->runs_regardless && deadline != absl::InfiniteFuture() &&
                     now + TimeToServe(*job, now) * kSafetyMargin > deadline;
   if (instances_ == 0) {
     Refuse(job, Refusal::kDown);
@@ -287,7 +286,12 @@ absl::Duration Scheduler::TimeToServe(const Job& job, absl::Time now) const {
     ahead += std::max(batch.predicted_end - now, absl::ZeroDuration());
   }
   const int64_t rows = std::min(job.efficient_rows, queue_.rows() + job.rows);
-  return ahead / instances_ + std::max(Predict(rows, job.row_bytes), job.cost / instances_);
+  ahead /= instances_;
+  // Each batch waits for its turn. One long wait may be chance, so it takes two.
+  const absl::Duration full_run = Predict(job.efficient_rows, job.row_bytes);
+  const int64_t turns = 1 + (full_run > absl::ZeroDuration() ? ahead / full_run : 0);
+  return ahead + std::min(turn_waits_.first, turn_waits_.second) * turns +
+         std::max(Predict(rows, job.row_bytes), job.cost / instances_);
 }
 
 bool Scheduler::IsTooLate(const Job& job, absl::Time now) const {
@@ -370,7 +374,9 @@ Batch Scheduler::Form(const Job& first, absl::Time now) {
   Batch batch = {.id = next_batch_++,
                  .kept_apart = merges && size.rows < most && queue_.HasSeveralShapes()};
   size = Filled(size.rows, size.row_bytes);
-  Running& running = running_[batch.id] = {size, now, now + run_times_.Predict(size)};
+  const absl::Duration predicted = run_times_.Predict(size);
+  if (run_times_.IsMeasured(size)) batch.usual_time = predicted;
+  Running& running = running_[batch.id] = {size, now, now + predicted};
   running.jobs.reserve(members.size());
   for (const auto& [ticket, rows] : members) {
     const std::shared_ptr<Job> job = Dequeue(ticket);

@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -37,6 +38,8 @@ class Scheduler {
   absl::Time NextExpiry() const;
   void Expire(absl::Time now);
 
+  // Notes how long a free instance has waited for its turn on a thread.
+  void OnTurn(absl::Duration waited) { turn_waits_ = {turn_waits_.second, waited}; }
   // For a free instance: its next batch, or the time at which to ask again.
   std::variant<Batch, absl::Time> Next(absl::Time now);
   // Notes that a part of `batch` starts to run again.
@@ -59,7 +62,6 @@ class Scheduler {
 
   // The jobs that have a result or an error, each exactly once. Complete them outside any lock.
   std::vector<std::shared_ptr<Job>> TakeFinished() { return std::exchange(finished_, {}); }
-  bool HasFinished() const { return !finished_.empty(); }
 
   QueueState queue_state() const;
 
@@ -107,6 +109,7 @@ class Scheduler {
   std::deque<Ticket> arrivals_;  // Those that may have completed a batch during a delay.
   std::map<uint64_t, Running> running_;
   RunTimes run_times_;
+  std::pair<absl::Duration, absl::Duration> turn_waits_;  // The last two.
   std::vector<std::shared_ptr<Job>> finished_;
   absl::Time last_overload_ = absl::InfinitePast();
   Ticket next_ticket_ = 0;

@@ -55,6 +55,8 @@ class Executor {
   // Makes `memory` as quick a place for inputs as the staging buffer, for the life of the result.
   virtual std::shared_ptr<void> Pin(std::span<std::byte> /*memory*/) { return nullptr; }
 
+  // Whether RestartIfDead may have work to do. This never blocks.
+  virtual bool MayBeDead() { return false; }
   // Starts a new worker process if this executor's has died. Run does so too.
   virtual FailureOr<> RestartIfDead() { return {}; }
   // An exclusive run is the only one in its worker process, so a crash is that run's fault.

@@ -9,6 +9,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "runtime/executor/torch_error.h"
+#include "runtime/executor/variant_executor.h"
 
 namespace aotiserve {
 namespace {
@@ -30,6 +31,26 @@ absl::Status LoadOperators(const std::string& file) {
                    "); check the path, and that it was built for torch ", TorchVersion()));
 }
 
+absl::StatusOr<LoadedLibrary> LoadWithVariants(const Backend& backend, ExecutorOptions options) {
+  ASSIGN_OR_RETURN(LoadedLibrary loaded, backend.load_on_cpu(options));
+  if (options.variants.empty()) return loaded;
+  std::vector<VariantExecutor*> choosers;
+  for (std::unique_ptr<Executor>& instance : loaded.instances) {
+    auto chooser = std::make_unique<VariantExecutor>(std::move(instance));
+    choosers.push_back(chooser.get());
+    instance = std::move(chooser);
+  }
+  for (Variant& variant : options.variants) {
+    variant.library.threads = options.library.threads;
+    options.library = variant.library;
+    ASSIGN_OR_RETURN(LoadedLibrary one, backend.load_on_cpu(options));
+    for (size_t i = 0; i < choosers.size(); ++i) {
+      choosers[i]->Add(variant.sizes, std::move(one.instances[i]));
+    }
+  }
+  return loaded;
+}
+
 }  // namespace
 
 absl::StatusOr<LoadedLibrary> LoadLibrary(const ExecutorOptions& options) try {
@@ -38,7 +59,7 @@ absl::StatusOr<LoadedLibrary> LoadLibrary(const ExecutorOptions& options) try {
   static const absl::StatusOr<const Backend*> kBackend = OpenBackend();
   ASSIGN_OR_RETURN(const Backend* backend, kBackend);
   for (const std::string& file : library.op_libraries) RETURN_IF_ERROR(LoadOperators(file));
-  if (options.device.kind == Device::Kind::kCpu) return backend->load_on_cpu(options);
+  if (options.device.kind == Device::Kind::kCpu) return LoadWithVariants(*backend, options);
   if (backend->load_on_cuda != nullptr) return backend->load_on_cuda(options);
   return absl::FailedPreconditionError(
       "it needs a CUDA GPU, and this aotiserve or its torch was built without CUDA; use builds for "

@@ -22,6 +22,7 @@ struct ExecutorOptions {
   int instances = 1;
   int64_t max_output_size = INT64_MAX;  // Of a run.
   bool probing = false;                 // A GPU's memory gets a new ProbeFiller before each run.
+  std::vector<Variant> variants;        // On the CPU. A run takes the first that fits.
 };
 
 struct LoadedLibrary {

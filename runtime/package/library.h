@@ -34,4 +34,13 @@ struct Library {
   Tf32 tf32 = Tf32::kDefault;
 };
 
+// For each input, the sizes that each of its axes may have.
+using InputSizes = std::vector<std::vector<Interval>>;
+
+// The same model, compiled again for a few of its sizes.
+struct Variant {
+  Library library;
+  InputSizes sizes;
+};
+
 }  // namespace aotiserve

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <fstream>
+#include <set>
 #include <sstream>
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <nlohmann/json.hpp>
 
@@ -105,14 +107,7 @@ void FindGpuKernels(const fs::path& folder, Library& library) {
   if (code.empty() && library.built_for.device == "cuda") code = ReadGpuCode(library.file);
 }
 
-}  // namespace
-
-absl::StatusOr<Package> OpenPackage(const fs::path& file, std::string_view model) try {
-  Package package;
-  ASSIGN_OR_RETURN(package.folder, ScratchFolder::Create());
-  const fs::path& folder = package.folder->path();
-  RETURN_IF_ERROR(Unpack(file, model, folder));
-
+absl::Status ReadModel(const fs::path& folder, Package& package) {
   package.library.file = Find(folder, ".wrapper.so");
   if (package.library.file.empty()) package.library.file = Find(folder, ".so");
   if (package.library.file.empty()) {
@@ -124,6 +119,7 @@ absl::StatusOr<Package> OpenPackage(const fs::path& file, std::string_view model
   ASSIGN_OR_RETURN(const std::string proxied, ReadText(Find(folder, ".wrapper.json")));
   ASSIGN_OR_RETURN(const std::string kernels, ReadText(Find(folder, ".kernel.cpp")));
   package.wrapper = ReadWrapperSource(source);
+  package.stays_with_threads = absl::StrContains(source, "thread_local std::");
   if (package.wrapper) {
     ReadSideFiles(kernels, proxied, *package.wrapper);
     for (size_t i = 0; i < package.wrapper->inputs.size(); ++i) {
@@ -135,6 +131,23 @@ absl::StatusOr<Package> OpenPackage(const fs::path& file, std::string_view model
   RETURN_IF_ERROR(ReadMetadata(folder, package));
   RETURN_IF_ERROR(FindWeights(folder, package));
   FindGpuKernels(folder, package.library);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Package> OpenPackage(const fs::path& file, std::string_view model) try {
+  Package package;
+  ASSIGN_OR_RETURN(package.folder, ScratchFolder::Create());
+  const fs::path& folder = package.folder->path();
+  RETURN_IF_ERROR(Unpack(file, model, folder));
+  RETURN_IF_ERROR(ReadModel(folder, package));
+  const std::set<fs::path> children(fs::directory_iterator(folder), {});
+  for (const fs::path& child : children) {
+    if (!IsVariantName(child.filename().string())) continue;
+    RETURN_IF_ERROR(
+        WithContext(child.filename().string(), ReadModel(child, package.variants.emplace_back())));
+  }
   RETURN_IF_ERROR(package.folder->Remember());
   return package;
 } catch (const json::exception& error) {

@@ -22,6 +22,12 @@ struct Package {
   Library library;
   std::optional<WrapperFacts> wrapper;    // Nothing for a library without its source.
   std::vector<Declaration> declarations;  // In the order of their sources.
+  // The same model, compiled for a few of its sizes. Their files are in this package's folder.
+  std::vector<Package> variants;
+  // A thread that has run the library keeps it mapped until that thread ends, as with torch 2.14.
+  // The caches of Inductor's own products do not count: all libraries share one set for each
+  // thread.
+  bool stays_with_threads = false;
 };
 
 // `model` picks one of several in an archive. An error gives the cause and the cure, and leaves

@@ -45,12 +45,15 @@ std::string_view DescribeOther(const Archive& archive) {
   return "a zip file with no compiled model in it";
 }
 
-absl::StatusOr<std::string> PickModel(const Archive& archive, std::string_view wanted) {
+std::set<std::string> ListModels(const Archive& archive) {
   std::set<std::string> found;
   for (const Archive::Entry& entry : archive.files()) {
     if (std::string name; RE2::FullMatch(entry.name, *kModelFile, &name)) found.insert(name);
   }
-  if (found.empty()) return NotAPackage(DescribeOther(archive));
+  return found;
+}
+
+absl::StatusOr<std::string> PickModel(const std::set<std::string>& found, std::string_view wanted) {
   if (wanted.empty() && found.size() == 1) return *found.begin();
   const std::vector<std::string> names(found.begin(), found.end());
   if (wanted.empty()) {
@@ -86,14 +89,26 @@ fs::path Destination(const std::string& name, const std::string& model, bool nee
   return file.starts_with("custom_obj") ? file : "";  // TensorRT engines, for one.
 }
 
+fs::path DestinationOfVariant(const std::string& name) {
+  std::string folder;
+  std::string file;
+  return RE2::FullMatch(name, *kModelFile, &folder, &file) ? fs::path(folder) / file : "";
+}
+
 absl::Status UnpackArchive(const fs::path& file, std::string_view wanted, const fs::path& folder) {
   ASSIGN_OR_RETURN(const Archive archive, Archive::Open(file));
   RETURN_IF_ERROR(CheckFormatVersion(archive));
-  ASSIGN_OR_RETURN(const std::string model, PickModel(archive, wanted));
+  std::set<std::string> models = ListModels(archive);
+  if (models.empty()) return NotAPackage(DescribeOther(archive));
+  const bool has_variants =
+      std::ranges::count_if(models, std::not_fn(IsVariantName)) == 1 && !IsVariantName(wanted);
+  if (has_variants) std::erase_if(models, IsVariantName);
+  ASSIGN_OR_RETURN(const std::string model, PickModel(models, wanted));
   const bool needs_weights = Has(
       archive, absl::StrCat("aotinductor/", RE2::QuoteMeta(model), R"(/weights_config\.json$)"));
   for (const Archive::Entry& entry : archive.files()) {
-    const fs::path to = Destination(entry.name, model, needs_weights);
+    fs::path to = Destination(entry.name, model, needs_weights);
+    if (to.empty() && has_variants) to = DestinationOfVariant(entry.name);
     RETURN_IF_ERROR(to.empty() ? archive.Verify(entry) : archive.Extract(entry, folder / to));
   }
   return absl::OkStatus();
@@ -168,10 +183,15 @@ void DropExecutableStack(const fs::path& library) {
 
 }  // namespace
 
+bool IsVariantName(std::string_view name) {
+  static const LazyRE2 kName = {R"(aotiserve-variant-\d+)"};
+  return RE2::FullMatch(name, *kName);
+}
+
 absl::Status Unpack(const fs::path& file, std::string_view model, const fs::path& folder) {
   RETURN_IF_ERROR(UnpackAny(file, model, folder));
   std::error_code ignored;
-  for (const fs::path& unpacked : fs::directory_iterator(folder, ignored)) {
+  for (const fs::path& unpacked : fs::recursive_directory_iterator(folder, ignored)) {
     if (unpacked.extension() == ".so") DropExecutableStack(unpacked);
   }
   return absl::OkStatus();

@@ -12,6 +12,10 @@ namespace aotiserve {
 inline constexpr std::string_view kExportedProgramFile = "exported_program";
 inline constexpr std::string_view kWeightsFolder = "weights";
 
+// In an archive, a model with such a name is a variant of the one other model. Unpack puts it in a
+// folder of that name.
+bool IsVariantName(std::string_view name);
+
 // `file` is a .pt2 archive or a bare library. `model` picks among an archive's models, and may be
 // empty if there is one. Nothing is ever compiled, whatever the archive asks for.
 absl::Status Unpack(const std::filesystem::path& file, std::string_view model,

@@ -106,6 +106,7 @@ class WrapperReader {
       ReadPrecision(line);
       reductions_.ReadWrapperLine(line, facts_.reductions);
       facts_.data_dependent |= RE2::PartialMatch(line, *kUnbacked);
+      facts_.reads_values |= absl::StrContains(line, "aoti_torch_item_");
       facts_.random |= NamesRandomOperator(line);
       facts_.convolves |= absl::StrContains(line, "_convolution");
     }

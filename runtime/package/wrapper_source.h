@@ -46,7 +46,8 @@ struct WrapperFacts {
   bool needs_weights = false;    // It has constants, and the library does not hold them.
   std::string mutated_constant;  // A buffer that a CPU kernel writes to, if any.
   bool random = false;
-  bool data_dependent = false;             // Some size or branch depends on the values in a tensor.
+  bool data_dependent = false;             // Some size depends on the values in a tensor.
+  bool reads_values = false;               // A loop or a branch may, and so a run's time.
   bool convolves = false;                  // The choice of convolution kernel narrows bounds.
   bool checks_index = false;               // A bad value can kill the process that runs it.
   bool quantizes = false;                  // It rounds activations to 8 bits.

@@ -4,10 +4,18 @@
 #include <string>
 #include <vector>
 
+#include "runtime/package/library.h"
 #include "runtime/probing/finding.h"
 #include "runtime/probing/warm_up_planner.h"
 
 namespace aotiserve {
+
+// A variant that answers as its model does.
+struct UsableVariant {
+  size_t index = 0;  // Among the package's.
+  InputSizes sizes;
+  std::string description;
+};
 
 struct ProbeVerdict {
   Signature compiled;          // The sizes that can run.
@@ -22,6 +30,7 @@ struct ProbeVerdict {
   bool repeatable = false;            // The model has no state and draws no random numbers.
   bool stateful = false;              // A run may change the next one.
   WarmUpPlan warm_up;
+  std::vector<UsableVariant> variants;  // The narrowest first.
 };
 
 // `inputs` is a signature with no outputs yet. `wrapper` is null for a library without its source.

@@ -21,20 +21,6 @@ constexpr double kMostMemoryShare = 0.25;
 // A size at which the model fails may cost a restart of the worker.
 constexpr int kMostFailures = 3;
 
-WarmUpInput Stage(const Signature& signature, const ValidInputs& request, bool on_gpu) {
-  WarmUpInput staged = {LayOut(signature, RunDims(signature, std::array{&request}))};
-  staged.bytes.resize(Extent(staged.layout));
-  const std::vector<StagedInput> inputs = Gather(signature, std::array{&request}, staged.layout,
-                                                 std::as_writable_bytes(std::span(staged.bytes)));
-  // These values will be repeated or cut to other sizes, and only offsets of 0 are valid at all.
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (signature.inputs[i].offsets_into && on_gpu) {
-      std::ranges::fill(inputs[i].bytes, std::byte{0});
-    }
-  }
-  return staged;
-}
-
 double HostBytes(const Signature& signature, const Dims& dims) {
   double bytes = 0;
   for (const TensorSpecs* specs : {&signature.inputs, &signature.outputs}) {
@@ -186,11 +172,11 @@ std::optional<std::string_view> WhyNoGraphs(const ProbedModel& model) {
 // Other values may launch other kernels, and a graph is checked on values that it has not seen.
 std::vector<WarmUpInput> VariedInputs(const Signature& signature, const ProbedModel& model) {
   const ValidInputs first = Rebind(signature, model.results.inputs);
-  std::vector<WarmUpInput> all = {Stage(signature, first, /*on_gpu=*/true)};
+  std::vector<WarmUpInput> all = {StageForWarmUp(signature, first, /*on_gpu=*/true)};
   for (const ProbeValues values : model.results.good_values) {
     const absl::StatusOr<ValidInputs> made = model.target.MakeInputs(signature, first.dims, values);
     if (!made.ok()) continue;
-    WarmUpInput other = Stage(signature, *made, /*on_gpu=*/true);
+    WarmUpInput other = StageForWarmUp(signature, *made, /*on_gpu=*/true);
     if (std::ranges::count(all, other.bytes, &WarmUpInput::bytes) == 0) {
       all.push_back(std::move(other));
     }
@@ -200,6 +186,20 @@ std::vector<WarmUpInput> VariedInputs(const Signature& signature, const ProbedMo
 
 }  // namespace
 
+WarmUpInput StageForWarmUp(const Signature& signature, const ValidInputs& request, bool on_gpu) {
+  WarmUpInput staged = {LayOut(signature, RunDims(signature, std::array{&request}))};
+  staged.bytes.resize(Extent(staged.layout));
+  const std::vector<StagedInput> inputs = Gather(signature, std::array{&request}, staged.layout,
+                                                 std::as_writable_bytes(std::span(staged.bytes)));
+  // These values will be repeated or cut to other sizes, and only offsets of 0 are valid at all.
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (signature.inputs[i].offsets_into && on_gpu) {
+      std::ranges::fill(inputs[i].bytes, std::byte{0});
+    }
+  }
+  return staged;
+}
+
 absl::StatusOr<PlannedWarmUp> PlanWarmUp(const Signature& signature, int64_t max_batch_size,
                                          const ProbedModel& model, const ProbeDevice& device) {
   const ModelConfig& config = model.config;
@@ -208,7 +208,7 @@ absl::StatusOr<PlannedWarmUp> PlanWarmUp(const Signature& signature, int64_t max
   if (device.kind == Device::Kind::kCpu) {
     if (!model.WhyUnrepeatable()) {
       planned.plan.inputs = {
-          Stage(signature, Rebind(signature, model.results.inputs), /*on_gpu=*/false)};
+          StageForWarmUp(signature, Rebind(signature, model.results.inputs), /*on_gpu=*/false)};
     }
     if (config.cuda_graphs) planner.Warn(kNoGraphs, "it was compiled for the CPU");
     return planned;

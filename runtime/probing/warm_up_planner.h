@@ -17,6 +17,8 @@ struct PlannedWarmUp {
   Signature signature;  // With the sizes of the graphs, and a warning for what was left out.
 };
 
+WarmUpInput StageForWarmUp(const Signature& signature, const ValidInputs& request, bool on_gpu);
+
 // Fails only if the manifest's `cuda_graphs` is wrong.
 absl::StatusOr<PlannedWarmUp> PlanWarmUp(const Signature& signature, int64_t max_batch_size,
                                          const ProbedModel& model, const ProbeDevice& device);

@@ -5,19 +5,14 @@
 #include <absl/strings/str_join.h>
 
 #include "config/text.h"
-#include "runtime/base/clock.h"
 #include "runtime/base/resources.h"
-#include "runtime/batching/gather.h"
 #include "runtime/executor/gpus.h"
-#include "runtime/executor/worker/worker.h"
 #include "runtime/serving/probe_cache.h"
 #include "runtime/signature/inputs.h"
 #include "runtime/signature/widen.h"
 
 namespace aotiserve {
 namespace {
-
-constexpr absl::Duration kLeastTimeForAProbe = absl::Minutes(10);
 
 absl::StatusOr<std::vector<Device>> PickDevices(const ModelConfig& config,
                                                 const BuiltFor& built_for) {
@@ -102,22 +97,6 @@ absl::StatusOr<Package> Open(const ModelConfig& config) {
   return package;
 }
 
-using StartedWorker = absl::StatusOr<std::shared_ptr<Worker>>;
-
-StartedWorker StartProbeWorker(const ModelConfig& config, const Package& package, Device device,
-                               std::stop_token stop) {
-  // Other models may be loading too, and threads that spin would take their cores.
-  WorkerProcess::Options process = {.environment = {"OMP_WAIT_POLICY=PASSIVE"}};
-  // With this, the model compares its inputs with what it was exported for.
-  if (!package.wrapper) process.environment.emplace_back("AOTI_RUNTIME_CHECK_INPUTS=1");
-  return Worker::Start(
-      {.executor = {.library = package.library, .device = device, .probing = true},
-       .process = std::move(process),
-       .time_limit = std::max(config.max_run_time, kLeastTimeForAProbe),
-       .stop = std::move(stop),
-       .check_files = [folder = package.folder.get()] { return folder->Restore(); }});
-}
-
 // A library without its source must be loaded before it tells the structure of its call.
 absl::StatusOr<Signature> ReadSignature(const ModelConfig& config, const Package& package,
                                         const StartedWorker& worker) {
@@ -132,46 +111,6 @@ absl::StatusOr<Signature> ReadSignature(const ModelConfig& config, const Package
   return signature;
 }
 
-// Leaves other bytes around the inputs of each run.
-absl::StatusOr<Outputs> RunProbe(Executor& executor, const Signature& signature,
-                                 const ValidInputs& request, ProbeCost& cost) {
-  const absl::Time start = MonotonicNow();
-  const std::array only = {&request};
-  const Layout layout = LayOut(signature, RunDims(signature, only));
-  ASSIGN_OR_RETURN(const std::span<std::byte> staging,
-                   executor.Reserve(Extent(layout) + 2 * kProbeMargin).ToStatusOr());
-  std::ranges::fill(staging, static_cast<std::byte>(ProbeFiller(cost.runs++)));
-  absl::StatusOr<Outputs> outputs =
-      executor.Run(Gather(signature, only, layout, staging.subspan(kProbeMargin))).ToStatusOr();
-  if (outputs.ok()) CopyBorrowed(*outputs);
-  cost.time += MonotonicNow() - start;
-  return outputs;
-}
-
-Tolerance ToleranceOf(const ModelConfig& config, const Package& package, Device device) {
-  return {config.tolerance, package.wrapper ? package.wrapper->coarsest_float : DType::kFloat64,
-          device.kind == Device::Kind::kCuda};
-}
-
-absl::StatusOr<ProbeVerdict> RunProbes(const ModelConfig& config, const Package& package,
-                                       const Signature& inputs, Device device,
-                                       const StartedWorker& worker, ProbeCost& cost) {
-  RETURN_IF_ERROR(worker.status());
-  const std::unique_ptr<Executor> executor = std::move((*worker)->MakeExecutors()[0]);
-  ProbeTarget target = {.run =
-                            [&](const Signature& signature, const ValidInputs& request) {
-                              return RunProbe(*executor, signature, request, cost);
-                            },
-                        .digest_weights = [&] { return (*worker)->DigestWeights(); },
-                        .tolerance = ToleranceOf(config, package, device)};
-  if (!config.sample.empty()) {
-    ASSIGN_OR_RETURN(target.sample, ReadSample(inputs, config.sample),
-                     WithContext(config.sample.string(), _));
-  }
-  return ReachVerdict(config, package.wrapper ? &*package.wrapper : nullptr, inputs, target,
-                      {*executor, device.kind, InstancesOn(device, config)});
-}
-
 // Sets the inputs, the verdict and its cost.
 absl::Status ProbeOrRecall(const ModelConfig& config, Device device,
                            const std::filesystem::path& cache, std::stop_token stop,
@@ -183,10 +122,11 @@ absl::Status ProbeOrRecall(const ModelConfig& config, Device device,
     analysis.verdict = std::move(cached->verdict);
     return absl::OkStatus();
   }
-  const StartedWorker worker = StartProbeWorker(config, package, device, stop);
+  const StartedWorker worker = StartProbeWorker(config, package.library, package, device, stop);
   ASSIGN_OR_RETURN(analysis.inputs, ReadSignature(config, package, worker));
   analysis.verdict =
-      RunProbes(config, package, analysis.inputs, device, worker, analysis.probe_cost);
+      RunProbes(config, package, analysis.inputs, {device, InstancesOn(device, config), stop},
+                worker, analysis.probe_cost);
   if (!analysis.verdict.ok()) {
     analysis.verdict = WithContext(config.path.string(), analysis.verdict.status());
   } else if (!(*worker)->was_disturbed() && !stop.stop_requested()) {
@@ -238,6 +178,16 @@ std::string Analysis::DescribeDevices() const {
       absl::StrJoin(deployment.devices, " and on ", name),
       graphs > 0 ? absl::StrCat(", with ", graphs, graphs == 1 ? " CUDA graph" : " CUDA graphs")
                  : "");
+}
+
+std::string Analysis::DescribeVariants() const {
+  if (!verdict.ok()) return "";
+  return absl::StrJoin(verdict->variants, "; ", [&](std::string* out, const UsableVariant& one) {
+    const size_t bytes =
+        package.folder->files().at(package.variants[one.index].library.file).size();
+    absl::StrAppend(out, "a variant runs ", one.description, " and takes another ",
+                    (bytes + 999'999) / 1'000'000, " MB");
+  });
 }
 
 std::string Analysis::DescribeMerging() const {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "runtime/package/package.h"
-#include "runtime/probing/verdict.h"
+#include "runtime/serving/probe_worker.h"
 
 namespace aotiserve {
 
@@ -19,11 +19,6 @@ struct Deployment {
   int instances = 1;      // On each device.
   bool isolated = false;  // The model runs in worker processes.
   std::string isolation_reason;
-};
-
-struct ProbeCost {
-  int runs = 0;
-  absl::Duration time;
 };
 
 struct Analysis {
@@ -36,6 +31,7 @@ struct Analysis {
 
   std::vector<std::string> Warnings() const;
   std::string DescribeDevices() const;
+  std::string DescribeVariants() const;  // Empty if none is used.
   // With the padding, and on further lines any remedy.
   std::string DescribeMerging() const;
 };

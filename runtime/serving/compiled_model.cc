@@ -1,26 +1,55 @@
 #include "runtime/serving/compiled_model.h"
 
+#include <algorithm>
+#include <cstdlib>
 #include <future>
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/string_view.h>
 
 #include "config/text.h"
+#include "runtime/base/resources.h"
 #include "runtime/batching/batcher.h"
 #include "runtime/executor/worker/worker.h"
-#include "runtime/serving/analysis.h"
 
 namespace aotiserve {
 namespace {
 
 using Executors = std::vector<std::unique_ptr<Executor>>;
 
-// The batcher's threads end with the model, which lets the system unmap its library.
+// The threads of a run on the CPU, as the backend counts them.
+int ThreadsOf(const ModelConfig& config) {
+  if (config.threads > 0) return config.threads;
+  int asked = 0;
+  const bool is_set =
+      absl::SimpleAtoi(absl::NullSafeStringView(std::getenv("OMP_NUM_THREADS")), &asked) &&
+      asked > 0;
+  return is_set ? std::min(asked, UsableCores()) : UsableCores();
+}
+
+Batcher::RunsOn ChooseThreads(const Analysis& analysis, const ModelConfig& config) {
+  using enum Batcher::RunsOn;
+  if (analysis.deployment.isolated) return kSharedPool;
+  // CUDA's libraries keep handles and workspaces for each thread, which the warm-up has made.
+  if (analysis.deployment.devices[0].kind == Device::Kind::kCuda) return kOwnThreads;
+  // A network thread never ends, has no helpers, and can trust only sizes to predict a run's time.
+  const std::optional<WrapperFacts>& wrapper = analysis.package.wrapper;
+  const bool suits_network = !analysis.package.stays_with_threads && ThreadsOf(config) == 1 &&
+                             wrapper && wrapper->fixed_threads <= 1 && !wrapper->data_dependent &&
+                             !wrapper->reads_values && config.op_libraries.empty() &&
+                             config.audit == 0;
+  return suits_network ? kDispatchIfQuick : kSharedPool;
+}
+
 class CompiledModel final : public Servable {
  public:
   // `analysis` must have a verdict, and `metrics` must outlive this.
-  CompiledModel(Analysis analysis, const std::string& name, ModelMetrics& metrics)
-      : analysis_(std::move(analysis)),
+  CompiledModel(std::shared_ptr<const Analysis> analysis, const std::string& name,
+                ModelMetrics& metrics)
+      : owner_(std::move(analysis)),
+        analysis_(*owner_),
         verdict_(*analysis_.verdict),
         metrics_(metrics),
         faults_(name, verdict_.stateful, metrics) {}
@@ -31,18 +60,26 @@ class CompiledModel final : public Servable {
   Health health() override { return batcher_->health(); }
   void Drain() override { batcher_->Drain(); }
 
-  absl::Status Start(const ModelConfig& config, const Limits& limits, Dispatch dispatch) {
+  absl::Status Start(const ModelConfig& config, int instances, const Limits& limits,
+                     Dispatch dispatch) {
     Executors executors;
     for (const Device& device : analysis_.deployment.devices) {
-      ASSIGN_OR_RETURN(Executors started, StartOn(device, config, limits));
+      ASSIGN_OR_RETURN(Executors started, StartOn(device, instances, config, limits));
       std::ranges::move(started, std::back_inserter(executors));
     }
     const BatchingConfig& batching = config.batching;
+    const int64_t rows =
+        std::min(verdict_.max_batch_size, batching.max_batch_size.value_or(INT64_MAX));
     Batcher::Options options = {
-        .limits = {verdict_.max_batch_size, batching.max_delay, batching.max_queue,
-                   batching.max_queue_bytes, batching.max_batch_tokens},
+        .limits = {rows, batching.max_delay, batching.max_queue, batching.max_queue_bytes,
+                   batching.max_batch_tokens},
         .audit = {config.audit, analysis_.tolerance, verdict_.typical_sizes},
-        .dispatch = std::move(dispatch)};
+        .dispatch = std::move(dispatch),
+        .runs_on = ChooseThreads(analysis_, config),
+        .threads = config.threads};
+    if (analysis_.deployment.devices[0].kind == Device::Kind::kCpu) {
+      options.cores = std::clamp(UsableCores() / instances, 1, ThreadsOf(config));
+    }
     if (!verdict_.padding_hint.empty()) {
       options.padding_hint = absl::StrCat(
           config.name, ": requests of different shapes are running in separate batches. ",
@@ -62,9 +99,14 @@ class CompiledModel final : public Servable {
   }
 
  private:
-  absl::StatusOr<Executors> StartOn(Device device, const ModelConfig& config,
+  absl::StatusOr<Executors> StartOn(Device device, int instances, const ModelConfig& config,
                                     const Limits& limits) {
-    ExecutorOptions options = {analysis_.package.library, device, analysis_.deployment.instances};
+    ExecutorOptions options = {analysis_.package.library, device, instances};
+    options.library.threads = config.threads;
+    for (const UsableVariant& variant : verdict_.variants) {
+      options.variants.push_back(
+          {analysis_.package.variants[variant.index].library, variant.sizes});
+    }
     // A merged run may rightly give more than any one request is allowed.
     if (!signature().RowsDim()) options.max_output_size = limits.max_output_size;
     if (!analysis_.deployment.isolated) {
@@ -90,7 +132,8 @@ class CompiledModel final : public Servable {
     return executor.Reserve(verdict_.warm_up.MostBytes()).status();
   }
 
-  const Analysis analysis_;
+  const std::shared_ptr<const Analysis> owner_;
+  const Analysis& analysis_;
   const ProbeVerdict& verdict_;
   ModelMetrics& metrics_;
   FaultLog faults_;
@@ -99,16 +142,26 @@ class CompiledModel final : public Servable {
 
 ServableInfo Describe(const Analysis& analysis) {
   const Deployment& deployment = analysis.deployment;
+  const std::string variants = analysis.DescribeVariants();
   return {analysis.verdict->batched.Merges() ? analysis.verdict->max_batch_size : 0,
           deployment.devices,
           deployment.instances,
           absl::StrCat(analysis.DescribeDevices(), deployment.isolated ? ", in a worker; " : "; ",
-                       analysis.DescribeMerging()),
+                       variants, variants.empty() ? "" : "; ", analysis.DescribeMerging()),
           analysis.Warnings(),
           analysis.verdict->stateful};
 }
 
 }  // namespace
+
+absl::StatusOr<std::unique_ptr<Servable>> StartCompiledModel(
+    std::shared_ptr<const Analysis> analysis, const ModelConfig& config, int instances,
+    const Limits& limits, ModelMetrics& metrics, Dispatch dispatch) {
+  auto model = std::make_unique<CompiledModel>(std::move(analysis), config.name, metrics);
+  RETURN_IF_ERROR(WithContext(config.path.string(),
+                              model->Start(config, instances, limits, std::move(dispatch))));
+  return model;
+}
 
 absl::StatusOr<LoadedModel> LoadCompiledModel(const ModelConfig& config, const ServerConfig& server,
                                               std::shared_ptr<ModelMetrics> metrics,
@@ -119,9 +172,9 @@ absl::StatusOr<LoadedModel> LoadCompiledModel(const ModelConfig& config, const S
   if (stop.stop_requested()) return ShuttingDown();
   RETURN_IF_ERROR(analysis.verdict.status());
   ServableInfo info = Describe(analysis);
-  auto model = std::make_unique<CompiledModel>(std::move(analysis), config.name, *metrics);
-  RETURN_IF_ERROR(
-      WithContext(config.path.string(), model->Start(config, server.limits, std::move(dispatch))));
+  ASSIGN_OR_RETURN(
+      auto model, StartCompiledModel(std::make_shared<Analysis>(std::move(analysis)), config,
+                                     info.instances, server.limits, *metrics, std::move(dispatch)));
   return LoadedModel{config, std::move(metrics), std::move(info), std::move(model)};
 }
 

@@ -1,6 +1,7 @@
 // The servable for an AOTInductor package: its instances, and the batcher that feeds them.
 #pragma once
 
+#include "runtime/serving/analysis.h"
 #include "runtime/serving/servable.h"
 
 namespace aotiserve {
@@ -10,5 +11,12 @@ namespace aotiserve {
 absl::StatusOr<LoadedModel> LoadCompiledModel(const ModelConfig& config, const ServerConfig& server,
                                               std::shared_ptr<ModelMetrics> metrics,
                                               Dispatch dispatch, std::stop_token stop);
+
+// The second half of that, for an `analysis` that has a verdict. `config` may differ from the one
+// that was analysed in its threads, its delay and a lower batch size. `metrics` must outlive the
+// result.
+absl::StatusOr<std::unique_ptr<Servable>> StartCompiledModel(
+    std::shared_ptr<const Analysis> analysis, const ModelConfig& config, int instances,
+    const Limits& limits, ModelMetrics& metrics, Dispatch dispatch);
 
 }  // namespace aotiserve

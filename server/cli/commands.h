@@ -16,4 +16,15 @@ int Inspect(const ModelConfig& model, bool as_json);
 // Loads each model as Serve would, and reports every problem.
 int Check(const Manifest& manifest);
 
+struct TuneOptions {
+  std::string model;  // May be empty if the manifest has one package.
+  std::filesystem::path sample;
+  std::map<std::string, int64_t> dims;  // Of each request.
+  absl::Duration p99_limit;
+  absl::Duration time;  // Of each measurement.
+};
+
+// Measures a package under several settings, and prints the best as lines for its manifest entry.
+int Tune(const Manifest& manifest, const TuneOptions& options);
+
 }  // namespace aotiserve

@@ -1,23 +1,21 @@
 // The `inspect` command. docs/cli.md describes both of its formats.
-#include <algorithm>
 #include <array>
 #include <iostream>
 #include <vector>
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <nlohmann/json.hpp>
 
 #include "runtime/serving/analysis.h"
 #include "server/cli/commands.h"
+#include "server/cli/table.h"
 #include "server/http/example.h"
 
 namespace aotiserve {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using Table = std::vector<std::vector<std::string>>;
 
 // Each fact of `spec` that has a source, with that source.
 std::vector<std::pair<std::string, std::string>> SourcesOf(const TensorSpec& spec) {
@@ -27,29 +25,6 @@ std::vector<std::pair<std::string, std::string>> SourcesOf(const TensorSpec& spe
   sources.emplace_back("shape", NameOf(spec.sources.shape));
   if (spec.range) sources.emplace_back("range", NameOf(spec.sources.range));
   return sources;
-}
-
-// In characters, which UTF-8's continuation bytes are not.
-size_t Width(std::string_view text) {
-  return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
-}
-
-// The first row is the heading. Nothing if there is no other.
-std::string Align(const Table& table) {
-  if (table.size() == 1) return "";
-  std::vector<size_t> widths(table[0].size());
-  for (const auto& row : table) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Width(row[i]));
-  }
-  std::string text;
-  for (const auto& row : table) {
-    for (size_t i = 0; i < row.size(); ++i) {
-      absl::StrAppend(&text, row[i], std::string(widths[i] - Width(row[i]) + 2, ' '));
-    }
-    absl::StripTrailingAsciiWhitespace(&text);
-    text += '\n';
-  }
-  return text + '\n';
 }
 
 std::string TensorTable(std::string heading, const Signature& signature, const TensorSpecs& specs) {
@@ -97,6 +72,9 @@ std::string ReportAsText(const Analysis& analysis, const std::string& name) {
       "device: ", analysis.DescribeDevices(),
       "\nisolation: ", analysis.deployment.isolated ? "process" : "none", ", since ",
       analysis.deployment.isolation_reason, "\nbatching: ", analysis.DescribeMerging(), "\n");
+  if (const std::string variants = analysis.DescribeVariants(); !variants.empty()) {
+    absl::StrAppend(&text, "variants: ", variants, "\n");
+  }
   for (const Dim& dim : (verdict.ok() ? verdict->accepted : signature).dims) {
     if (dim.Accepted() == dim.bounds) continue;
     constexpr std::array kHow = {"as the manifest asks", "by filling and splitting", "by padding",
@@ -125,6 +103,7 @@ std::string ReportAsJson(const Analysis& analysis) {
       {"isolation", {{"process", deployment.isolated}, {"reason", deployment.isolation_reason}}},
       {"batching", nullptr},
       {"accepted", Json::object()},
+      {"variants", Json::array()},
       {"warnings", analysis.Warnings()},
       {"problem", verdict.ok() ? Json() : Json(verdict.status().message())},
       {"probes", {{"runs", cost.runs}, {"seconds", absl::ToDoubleSeconds(cost.time)}}}};
@@ -142,6 +121,9 @@ std::string ReportAsJson(const Analysis& analysis) {
                           {"reason", verdict->merging.reason},
                           {"remedy", verdict->merging.remedy},
                           {"padding", verdict->padding}};
+    for (const UsableVariant& one : verdict->variants) {
+      report["variants"].push_back(one.description);
+    }
     for (const Dim& dim : verdict->accepted.dims) {
       report["accepted"][dim.name] = ToJson(dim.Accepted());
     }

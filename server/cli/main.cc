@@ -125,6 +125,31 @@ struct ServeFlags {
   }
 };
 
+struct TuneFlags {
+  TuneOptions options;
+  std::vector<std::pair<std::string, int64_t>> dims;
+  std::string p99;
+  std::string time = "2s";
+
+  void AddTo(CLI::App& command) {
+    command.add_option("--model", options.model, "Which one, if the target has several packages");
+    AddDuration(command, "--p99", p99, "99% of replies must come within this time [no limit]");
+    command.add_option("--sample", options.sample, "A real request, as .npz [made-up values]");
+    command.add_option("--dim", dims, "The size of a dim in each request, such as length=128")
+        ->type_name("NAME=SIZE")
+        ->delimiter('=')
+        ->allow_extra_args(false);
+    AddDuration(command, "--time", time, "Of each measurement [2s]");
+  }
+
+  TuneOptions Read() {
+    for (const auto& [name, size] : dims) options.dims[name] = size;
+    options.p99_limit = ParseDuration(p99).value_or(absl::InfiniteDuration());
+    options.time = ParseDuration(time).value();
+    return options;
+  }
+};
+
 int Main(int argc, char** argv) {
   CLI::App app("Serves PyTorch AOTInductor packages over gRPC and HTTP.", "aotiserve");
   app.set_version_flag("--version",
@@ -152,6 +177,12 @@ int Main(int argc, char** argv) {
   check->add_option("target", flags.target, kTargetHelp)->required();
   flags.AddPythonTo(*check);
 
+  TuneFlags tuning;
+  CLI::App* tune =
+      app.add_subcommand("tune", "Find a model's best instances, threads, batch size and delay");
+  tune->add_option("target", flags.target, kTargetHelp)->required();
+  tuning.AddTo(*tune);
+
   CLI11_PARSE(app, argc, argv);
   StartLog(flags.log_format == "json" ? LogFormat::kJson : LogFormat::kText);
   if (inspect->parsed()) return Inspect(model, as_json);
@@ -161,6 +192,7 @@ int Main(int argc, char** argv) {
         "`aotiserve` command that pip installs with the extra `hub`");
   }
   if (check->parsed()) return Check(flags.Reader()());
+  if (tune->parsed()) return Tune(flags.Reader()(), tuning.Read());
   return Serve({.read = flags.Reader(), .skip_failed = flags.skip_failed, .watch = flags.watch},
                flags.model_control);
 }

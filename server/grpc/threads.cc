@@ -68,4 +68,8 @@ Dispatch OnGrpcThreads() {
   return [&loop = GrpcLoop()](EventLoop::Task task) { loop.Post(std::move(task)); };
 }
 
+Dispatch BehindReadyWork() {
+  return [&loop = GrpcLoop()](EventLoop::Task task) { loop.Defer(std::move(task)); };
+}
+
 }  // namespace aotiserve

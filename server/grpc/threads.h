@@ -10,7 +10,9 @@ namespace aotiserve {
 // The first call starts the threads, and must come before any other use of gRPC. They never end.
 EventLoop& GrpcLoop();
 
-// Replies that are sent from one task there leave together, in few system calls.
 Dispatch OnGrpcThreads();
+// For models. Their task waits for the requests that have already arrived, so those share a batch.
+// The replies that it sends leave together, in few system calls.
+Dispatch BehindReadyWork();
 
 }  // namespace aotiserve

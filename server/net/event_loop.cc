@@ -1,5 +1,6 @@
 #include "server/net/event_loop.h"
 
+#include <boost/asio/defer.hpp>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
@@ -101,6 +102,8 @@ void EventLoop::Post(Task task) {
 }
 
 void EventLoop::PostLast(Task task) { asio::post(state_->context, WithFollowUps(std::move(task))); }
+
+void EventLoop::Defer(Task task) { asio::defer(state_->context, WithFollowUps(std::move(task))); }
 
 EventLoop::TimerId EventLoop::PostAfter(std::chrono::nanoseconds delay, Task task) {
   const Clock::time_point now = Clock::now();

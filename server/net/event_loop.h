@@ -24,6 +24,8 @@ class EventLoop {
   void Post(Task task);
   // This task waits behind all other work.
   void PostLast(Task task);
+  // Likewise, but it wakes no other thread if one of the loop's tasks posts it.
+  void Defer(Task task);
   TimerId PostAfter(std::chrono::nanoseconds delay, Task task);
   // False if the task has run, or is about to.
   bool Cancel(TimerId timer);

@@ -6,6 +6,7 @@ add_executable(unit_tests
   config/triton/config_test.cc
   config/triton/repository_test.cc
   main.cc
+  runtime/base/alarm_test.cc
   runtime/base/cpu_quota_test.cc
   runtime/base/disk_cache_test.cc
   runtime/base/memory_test.cc
@@ -14,11 +15,14 @@ add_executable(unit_tests
   runtime/batching/batcher_test.cc
   runtime/batching/crash_screen_test.cc
   runtime/batching/run_batch_test.cc
+  runtime/batching/run_pool_test.cc
   runtime/batching/run_times_test.cc
   runtime/batching/schedule_property_test.cc
   runtime/batching/scheduler_test.cc
+  runtime/batching/turn_order_test.cc
   runtime/executor/gpus_test.cc
   runtime/executor/torch_error_test.cc
+  runtime/executor/variant_executor_test.cc
   runtime/executor/worker/worker_test.cc
   runtime/lifecycle/checksums_test.cc
   runtime/lifecycle/loader_test.cc
@@ -47,6 +51,7 @@ add_executable(unit_tests
   runtime/telemetry/line_writer_test.cc
   runtime/tensor/compare_test.cc
   runtime/tensor/tensor_test.cc
+  runtime/tuning/search_test.cc
   server/api/account_test.cc
   server/api/api_test.cc
   server/api/descriptions_test.cc
@@ -56,7 +61,7 @@ add_executable(unit_tests
   server/http/http_port_test.cc
   server/net/listener_test.cc
   server/text_test.cc)
-target_link_libraries(unit_tests PRIVATE aotiserve_grpc aotiserve_http GTest::gmock)
+target_link_libraries(unit_tests PRIVATE aotiserve_grpc aotiserve_http aotiserve_tuning GTest::gmock)
 target_compile_options(unit_tests PRIVATE -O0)  # They take far longer to optimise than to run.
 if(TARGET aotiserve_headers)
   target_precompile_headers(unit_tests PRIVATE ${AOTISERVE_COMMON_HEADERS} <gmock/gmock.h>)

@@ -108,6 +108,7 @@ class PythonExecutor final : public Executor {
 
   FailureOr<std::span<std::byte>> Reserve(size_t bytes) override { return worker_->Reserve(bytes); }
   void Shrink() override { worker_->Shrink(); }
+  bool MayBeDead() override { return worker_->MayBeDead(); }
   FailureOr<> RestartIfDead() override { return worker_->RestartIfDead(); }
 
   FailureOr<Outputs> Run(std::span<const StagedInput> inputs) override {

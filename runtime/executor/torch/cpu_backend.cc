@@ -1,4 +1,5 @@
 #include <ATen/Parallel.h>
+#include <ATen/cpu/Utils.h>
 #include <ATen/ops/empty.h>
 #include <absl/status/status_macros.h>
 #include <torch/csrc/inductor/aoti_runner/model_container_runner_cpu.h>
@@ -72,6 +73,7 @@ class CpuExecutor final : public Executor {
 }  // namespace
 
 absl::StatusOr<LoadedLibrary> LoadOnCpu(const ExecutorOptions& options) {
+  at::cpu::init_amx();  // Linux kills a process that uses these instructions without asking.
   const Library& library = options.library;
   std::shared_ptr<Runner> runner = std::make_shared<torch::inductor::AOTIModelContainerRunnerCpu>(
       library.file, options.instances);

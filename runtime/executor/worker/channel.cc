@@ -20,13 +20,14 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredWeight, name, file, shape, strides, off
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Library, file, built_for, kernel_folder, weights_blob, weights,
                                    cpu_inputs, fixed_gpu, has_own_graphs, op_libraries, threads,
                                    tf32)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Interval, min, max)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Variant, library, sizes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExecutorOptions, library, device, instances, max_output_size,
-                                   probing)
+                                   probing, variants)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, present, dtype, shape, strides, offset, size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WarmUpInput, layout, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WarmUpPlan, inputs, sizes, graphs, restores_weights)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WarmUpReport, memory_share, warning)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Interval, min, max)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, kind, message, safe_values)
 
 namespace {

@@ -143,9 +143,13 @@ void WorkerProcess::ReportTo(FaultLog* faults) {
   if (faults_ != nullptr) faults_->OnWorkerStart(pid_);
 }
 
-bool WorkerProcess::Alive() {
+bool WorkerProcess::HasHungUp() const {
   pollfd hang_up = {.fd = sockets_[0], .events = POLLRDHUP};
-  if (TEMP_FAILURE_RETRY(poll(&hang_up, 1, 0)) == 0) return true;
+  return TEMP_FAILURE_RETRY(poll(&hang_up, 1, 0)) != 0;
+}
+
+bool WorkerProcess::Alive() {
+  if (!HasHungUp()) return true;
   End();
   return false;
 }

@@ -45,6 +45,8 @@ class WorkerProcess {
   FailureOr<Message> Ask(int lane, const Message& command, absl::Duration limit,
                          std::stop_token stop);
 
+  bool HasHungUp() const;
+  // If it is not, this collects the process and logs its death.
   bool Alive();
 
  private:

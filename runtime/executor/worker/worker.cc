@@ -66,6 +66,8 @@ class Worker::Instance final : public Executor {
     return report;
   }
 
+  bool MayBeDead() override { return worker_->MayBeDead(); }
+
   FailureOr<> RestartIfDead() override {
     RETURN_IF_FAILED(worker_->LiveProcess());
     return {};
@@ -135,9 +137,16 @@ FailureOr<std::pair<Worker::Process, Message>> Worker::Launch() {
   return std::pair(std::move(process), std::move(specs));
 }
 
-FailureOr<Worker::Process> Worker::LiveProcess() {
+Worker::Process Worker::CurrentProcess() {
   const MutexLock lock(mutex_);
-  if (process_->Alive()) return process_;
+  return process_;
+}
+
+bool Worker::MayBeDead() { return CurrentProcess()->HasHungUp(); }
+
+FailureOr<Worker::Process> Worker::LiveProcess() {
+  const std::lock_guard one_at_a_time(restarting_);
+  if (Process process = CurrentProcess(); process->Alive()) return process;
   const absl::Time start = absl::Now();
   auto launched = Launch();
   if (launched.Is(Failure::Kind::kWorkerLost)) launched = Launch();  // Killed as it started.
@@ -148,6 +157,7 @@ FailureOr<Worker::Process> Worker::LiveProcess() {
                    "the model cannot be restarted; see the server's log"};
   }
   if (faults != nullptr) faults->OnRestart(absl::Now() - start);
+  const MutexLock lock(mutex_);
   return process_ = std::move(launched.value().first);
 }
 

@@ -53,6 +53,8 @@ class Worker : public std::enable_shared_from_this<Worker> {
   explicit Worker(Options options);
   // A process that has loaded the model, and the model's call specs.
   FailureOr<std::pair<Process, Message>> Launch();
+  Process CurrentProcess();
+  bool MayBeDead();
   FailureOr<Process> LiveProcess();
   // An `exclusive` command has the process to itself.
   FailureOr<Message> Ask(int lane, const Message& command, bool exclusive);
@@ -65,6 +67,7 @@ class Worker : public std::enable_shared_from_this<Worker> {
   std::atomic<bool> disturbed_ = false;
   std::mutex turnstile_;  // Keeps a stream of shared commands from starving an exclusive one.
   std::shared_mutex running_;
+  std::mutex restarting_;
   Mutex mutex_;
   Process process_ ABSL_GUARDED_BY(mutex_);
 };

@@ -64,7 +64,7 @@ void ExpectRows(std::future<Result>& reply, const Shape& shape, double value) {
   EXPECT_THAT(Values(result->at(0)), Each(value));
 }
 
-TEST_F(BatcherTest, PreparesAnExecutorOnTheThreadThatRunsIt) {
+TEST_F(BatcherTest, PreparesAnExecutorWithItsOwnThreadOnThatThread) {
   std::thread::id prepared_on;
   std::vector<std::unique_ptr<Executor>> executors;
   executors.push_back(std::make_unique<FakeExecutor>([&](const Tensor& x) {
@@ -72,10 +72,39 @@ TEST_F(BatcherTest, PreparesAnExecutorOnTheThreadThatRunsIt) {
     return x;
   }));
   Start({.limits = {.max_batch_size = 1},
+         .runs_on = Batcher::RunsOn::kOwnThreads,
          .prepare = [&](Executor&) { prepared_on = std::this_thread::get_id(); }},
         std::move(executors));
   EXPECT_NE(prepared_on, std::thread::id());
   EXPECT_EQ(Outcome(Submit(Rows(1)).get()), "OK");
+}
+
+TEST_F(BatcherTest, RunsOnlyBatchesOfASizeThatIsKnownToBeQuickThroughDispatch) {
+  const std::unique_ptr<RunPool> network = RunPool::OfOneThread();
+  thread_local bool on_network = false;
+  const auto dispatch = [&](absl::AnyInvocable<void()> task) {
+    network->Post(std::make_shared<RunPool::Member>(), [task = std::move(task)]() mutable {
+      on_network = true;
+      task();
+      return RunPool::TurnEnd::kBatch;
+    });
+  };
+  std::vector<std::unique_ptr<Executor>> executors;
+  executors.push_back(std::make_unique<FakeExecutor>([](const Tensor& x) {
+    return Tensor::Generate(x.dtype, x.shape, [](size_t) { return on_network ? 1 : 0; });
+  }));
+  Start({.limits = {.max_batch_size = 16},
+         .dispatch = dispatch,
+         .runs_on = Batcher::RunsOn::kDispatchIfQuick},
+        std::move(executors));
+  const auto ran_on_network = [&](int rows) { return Submit(Rows(rows)).get()->at(0).At(0) == 1; };
+
+  EXPECT_FALSE(ran_on_network(1));
+  int runs = 0;
+  while (++runs < 1000 && !ran_on_network(1)) continue;
+  EXPECT_LT(runs, 1000);
+  EXPECT_FALSE(ran_on_network(16));
+  End();
 }
 
 TEST_F(BatcherTest, GivesEveryCallerItsOwnRows) {

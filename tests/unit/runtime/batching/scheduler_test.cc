@@ -247,6 +247,24 @@ TEST(Scheduler, RefusesOnArrivalWhatCannotFinishInTime) {
   EXPECT_TRUE(admitted.InTime());
 }
 
+TEST(Scheduler, RefusesOnArrivalWhileAFreeInstanceWaitsForItsTurn) {
+  Simulation sim = Simulate({});
+  WarmUp(sim);
+  for (int i = 0; i < 5; ++i) sim.Submit(1);
+  EXPECT_THAT(Outcome(sim.Submit(1, 1, Within(sim, 50)).result), HasSubstr("cannot finish"));
+}
+
+TEST(Scheduler, ExpectsEachBatchToWaitForItsTurnOnceTwoHave) {
+  Simulation sim = Simulate({});
+  WarmUp(sim);
+  sim.Submit(1);
+  sim.OnTurn(Milliseconds(30));
+  EXPECT_EQ(sim.Submit(1, 1, Within(sim, 50)).replies, 0);
+  sim.OnTurn(Milliseconds(30));
+  EXPECT_THAT(Outcome(sim.Submit(1, 1, Within(sim, 140)).result), HasSubstr("cannot finish"));
+  EXPECT_EQ(sim.Submit(1, 1, Within(sim, 150)).replies, 0);
+}
+
 TEST(Scheduler, ChecksAgainAtDispatch) {
   Simulation sim = Simulate({});
   WarmUp(sim);

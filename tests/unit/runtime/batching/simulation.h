@@ -70,6 +70,8 @@ class Simulation {
     for (absl::Time next = Step(); next != absl::InfiniteFuture(); next = Step()) now = next;
   }
 
+  void OnTurn(absl::Duration waited) { scheduler_.OnTurn(waited); }
+
   QueueState queue_state() const { return scheduler_.queue_state(); }
 
   absl::Time now = absl::UnixEpoch();

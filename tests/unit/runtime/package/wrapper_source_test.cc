@@ -65,6 +65,11 @@ TEST(WrapperSource, FindsDataDependenceAndRandomnessInCodeAlone) {
   EXPECT_FALSE(Read("// aten::rand was folded away").random);
 }
 
+TEST(WrapperSource, FindsLoopsAndBranchesOnATensorsValue) {
+  EXPECT_TRUE(Read("CHECK(aoti_torch_item_bool(buf0_cond_result, &scalar));").reads_values);
+  EXPECT_FALSE(Read("kernel((const float*)(arg1_1.data_ptr()));").reads_values);
+}
+
 TEST(WrapperSource, FindsAGpuNumberThatIsCompiledIn) {
   EXPECT_EQ(Read("f(cached_torch_device_type_cuda, this->device_idx_, &buf0);").fixed_gpu, -1);
   EXPECT_EQ(Read("f(cached_torch_device_type_cuda, 3, &buf0);").fixed_gpu, 3);

@@ -1,0 +1,1 @@
+aotiserve_library(tuning SOURCES callers.cc search.cc USES aotiserve_serving)
