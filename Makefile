@@ -3,9 +3,9 @@
 #   make run [MODEL=my.pt2] [HTTP_PORT=8000] [GRPC_PORT=8001] [METRICS_PORT=8002]
 #   make test [PYTEST='-k batching']   unit and end-to-end tests
 #   make test-models | test-random | test-compat | test-clients | test-cluster | test-install
-#   make test-asan | test-tsan | test-gpu | test-gpu-kit | soak
+#   make test-exports | test-asan | test-tsan | test-gpu | test-gpu-kit | soak
 #   make fuzz [FUZZ=request] [FUZZ_SECONDS=600]
-#   make bench [DEVICE=cuda] [BENCH='--models Mlp'] | bench-text | bench-features
+#   make bench [DEVICE=cuda] [BENCH='--models Mlp'] | bench-text | bench-engines | bench-features
 #   make wheel [WHEEL_TORCH='2.14.1 2.15.0']
 #   make build | lint | format | package | gpu-kit | manifests | clean
 
@@ -49,8 +49,8 @@ export TSAN_OPTIONS := suppressions="$(CURDIR)/tests/races.supp"
 
 .PHONY: build run test test-models test-random test-compat test-clients test-cluster test-install test-asan \
 	test-tsan test-gpu lint format bench manifests soak fuzz fuzzers package image-files clean \
-	bench-features bench-text bench-programs unit-test environment configure python-package stand-in gpu-kit \
-	test-gpu-kit wheel wheel-files
+	bench-engines bench-features bench-text bench-programs unit-test environment configure python-package stand-in gpu-kit \
+	test-gpu-kit test-exports wheel wheel-files
 
 build: configure
 	cmake --build $(OUT) --target aotiserve
@@ -91,6 +91,9 @@ test: build python-package unit-test $(if $(HAS_CUDA),stand-in)
 
 test-models: build python-package $(if $(HAS_CUDA),stand-in)
 	pytest $(if $(HAS_CUDA),,--ignore=tests/e2e/gpu) -m pretrained $(PYTEST)
+
+test-exports: build python-package
+	pytest -m compiles $(PYTEST)
 
 test-random: build python-package
 	RANDOM_MODELS=300 pytest tests/e2e/test_random_models.py $(PYTEST)
@@ -158,12 +161,20 @@ bench-programs: build python-package
 build/triton: | environment
 	uv pip install --python $(PYTHON) --target $@ --no-deps nvidia-pytriton==0.7.0
 
+# Without its dependencies, OpenVINO sends no telemetry.
+build/engines: | environment
+	uv pip install --python $(PYTHON) --target $@ onnx==1.24.0 onnxruntime==1.32.0 onnxscript==0.7.2
+	uv pip install --python $(PYTHON) --target $@ --no-deps openvino==2026.5.1
+
+bench-engines: bench-programs build/engines
+	PYTHONPATH=build/python:. $(PYTHON) bench/engines.py $(OUT)/load_generator --rounds 5
+
 bench-text: bench-programs
 	peers=$$(UV_OVERRIDE=bench/peers/text_overrides.txt \
 		scripts/environment.sh pip bench/peers/text_servers.txt); \
 		PYTHONPATH=build/python $(PYTHON) -m bench.text $(OUT) "$$peers"
 
-bench: bench-programs build/triton $(if $(BENCH)$(filter cuda,$(DEVICE)),,bench-text)
+bench: bench-programs build/triton $(if $(BENCH)$(filter cuda,$(DEVICE)),,bench-text bench-engines)
 	PYTHONPATH=build/python $(PYTHON) -m bench.compare $(OUT) build/tools/lib --device $(DEVICE) \
 		--triton build/triton --plot $(BENCH)
 

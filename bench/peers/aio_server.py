@@ -60,7 +60,9 @@ async def serve(options: argparse.Namespace) -> None:
         batcher.infer, InferRequest.FromString, InferResponse.SerializeToString
     )
     service = grpc.method_handlers_generic_handler("aotiserve.v1.Inference", {"Infer": infer})
-    server = grpc.aio.server(handlers=[service])
+    # By default gRPC cancels a call that has waited 30 s, as 640 images do on a slow core.
+    patient = [("grpc.server_max_unrequested_time_in_server", 3600)]
+    server = grpc.aio.server(handlers=[service], options=patient)
     server.add_insecure_port(options.address)
     gc.freeze()  # Collections would otherwise walk all of torch's objects.
     await server.start()
