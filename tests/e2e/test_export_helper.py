@@ -295,6 +295,7 @@ def test_optimisations_can_be_turned_off(export, options):
         ({"precision": "int8", "samples": [{"y": 1}]}, "a sample has the keywords"),
     ],
 )
-def test_options_that_cannot_work_are_refused(export, options, message):
+def test_options_that_cannot_work_are_refused_before_any_compile(export, options, message):
     with pytest.raises(ValueError, match=message):
         export(torch.neg, torch.neg, torch.ones(4), **options)
+    assert not export.settings

@@ -16,9 +16,9 @@ import torch
 from aotiserve._export import variants as variant
 from aotiserve._export.compiler import Compiled, Compiler, write_package
 from aotiserve._export.examples import Arguments, conform, copy_tensors
-from aotiserve._export.int8 import Int8
+from aotiserve._export.int8 import Int8, why_not_int8
 from aotiserve._export.metadata import Dims
-from aotiserve._export.precision import compare, use_bfloat16
+from aotiserve._export.precision import compare, use_bfloat16, why_not_bfloat16
 
 MAX_LOSS = 0.14  # For embeddings, a cosine of 0.99.
 _CLEAR_GAIN = 1.05
@@ -108,9 +108,10 @@ class _Export:
         for sample in samples:
             conform(program, self.example, sample)
         if precision == "int8":
-            reason = self.compiler.why_not_frozen(program)
+            reason = self.compiler.why_not_frozen(program) or why_not_int8(program.module())
         else:
             reason = self.compiler.why_not_compared(program, on_cpu=False)
+            reason = reason or why_not_bfloat16(program.module())
         if reason:
             raise ValueError(f"the model cannot have {precision}, since {reason}")
 

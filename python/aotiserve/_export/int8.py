@@ -22,14 +22,18 @@ _ROWS_KEPT = 2048  # Of each layer's inputs, from all samples.
 _LEAST_FEATURES = 32  # A smaller layer costs little, and its rounding does not average out.
 
 
+def why_not_int8(module: GraphModule) -> str | None:
+    if _groups(module):
+        return None
+    return f"it has no linear layers in float32 of {_LEAST_FEATURES} features or more"
+
+
 class Int8:
     """A rewrite, for `module` and for any other export of the same model."""
 
     def __init__(self, module: GraphModule, calls: Sequence[Arguments]) -> None:
         self._inputs: dict[str, list[torch.Tensor]] = collections.defaultdict(list)
         watched = {group[0].node: self._inputs[group[0].name] for group in _groups(module)}
-        if not watched:
-            raise ValueError("int8 speeds up linear layers in float32, and the model has none")
 
         class Watcher(torch.fx.Interpreter):
             def run_node(self, node: Node) -> Any:

@@ -17,12 +17,17 @@ _SECONDS_OF_TIMING = 1
 _LEAST_TIMINGS = 3
 
 
+def why_not_bfloat16(module: GraphModule) -> str | None:
+    return None if _products(module) else "it has no linear layer or convolution in float32"
+
+
 def use_bfloat16(module: GraphModule) -> None:
     """Only for products. Sums, norms and the model's inputs and outputs stay in float32."""
-    layers = [*find_layers(module, LINEAR), *find_layers(module, CONVOLUTION)]
-    if not layers:
-        raise ValueError("the model has no linear layer or convolution in float32 to lower")
-    replace(module, ([layer] for layer in layers), _InBFloat16)
+    replace(module, ([layer] for layer in _products(module)), _InBFloat16)
+
+
+def _products(module: GraphModule) -> list[Layer]:
+    return [*find_layers(module, LINEAR), *find_layers(module, CONVOLUTION)]
 
 
 class _InBFloat16(torch.nn.Module):
