@@ -77,6 +77,10 @@ void PipelineRun::Handle(Event event) {
     return;
   }
   step.status.Update(event.result.status());
+  FailWith(step);
+}
+
+void PipelineRun::FailWith(const Step& step) {
   status_.Update(WithContext("step " + Quote(step.model->config.name), step.status));
 }
 
@@ -104,9 +108,7 @@ void PipelineRun::Drive(size_t index) {
     step.model->metrics->OnReply(step.status.code(), MonotonicNow() - step.start);
     if (step.span) step.span->End(step.status);
   }
-  if (!step.status.ok()) {
-    status_.Update(WithContext("step " + Quote(wired.config.model), step.status));
-  }
+  if (!step.status.ok()) FailWith(step);
 }
 
 absl::Status PipelineRun::Prepare(const PipelineWiring::Step& wired, Step& step) {

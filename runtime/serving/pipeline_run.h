@@ -51,6 +51,7 @@ class PipelineRun : public std::enable_shared_from_this<PipelineRun> {
   // Handles the events, unless another thread is doing so and will see them.
   void Advance();
   void Handle(Event event);
+  void FailWith(const Step& step);
   void Drive(size_t index);
   absl::Status Prepare(const PipelineWiring::Step& wired, Step& step);
   void Call(size_t index);
