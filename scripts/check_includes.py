@@ -27,6 +27,7 @@ LAYERS = [
     ["config/triton"],
     ["server/api", "server/net"],
     ["server/grpc", "server/http"],
+    ["server/http/routes"],
     ["server/cli"],
 ]
 LAYER_OF = {folder: number for number, layer in enumerate(LAYERS) for folder in layer}

@@ -1,5 +1,5 @@
 add_executable(aotiserve check.cc inspect.cc main.cc serve.cc table.cc tune.cc)
-target_link_libraries(aotiserve PRIVATE aotiserve_grpc aotiserve_http aotiserve_tuning CLI11::CLI11)
+target_link_libraries(aotiserve PRIVATE aotiserve_grpc aotiserve_routes aotiserve_tuning CLI11::CLI11)
 add_dependencies(aotiserve torch_backend tracing)
 
 # The installed program finds torch and the other libraries where the build did.

@@ -10,7 +10,7 @@
 #include "runtime/serving/analysis.h"
 #include "server/cli/commands.h"
 #include "server/cli/table.h"
-#include "server/http/example.h"
+#include "server/http/routes/example.h"
 
 namespace aotiserve {
 namespace {

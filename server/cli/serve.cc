@@ -17,9 +17,9 @@
 #include "server/cli/commands.h"
 #include "server/grpc/ports.h"
 #include "server/grpc/threads.h"
-#include "server/http/example.h"
 #include "server/http/metrics_port.h"
-#include "server/http/routes.h"
+#include "server/http/routes/example.h"
+#include "server/http/routes/routes.h"
 
 namespace aotiserve {
 namespace {

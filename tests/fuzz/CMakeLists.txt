@@ -1,5 +1,5 @@
 aotiserve_library(fuzz SOURCES frames.cc http.cc request.cc signature.cc
-  USES aotiserve_grpc aotiserve_http absl::check)
+  USES aotiserve_grpc aotiserve_routes absl::check)
 
 target_sources(unit_tests PRIVATE replay_test.cc)
 target_link_libraries(unit_tests PRIVATE aotiserve_fuzz)

@@ -3,10 +3,10 @@
 #include <nlohmann/json.hpp>
 
 #include "server/http/compression.h"
-#include "server/http/embeddings_body.h"
-#include "server/http/open_inference_body.h"
-#include "server/http/plain_body.h"
-#include "server/http/rerank_body.h"
+#include "server/http/routes/embeddings_body.h"
+#include "server/http/routes/open_inference_body.h"
+#include "server/http/routes/plain_body.h"
+#include "server/http/routes/rerank_body.h"
 #include "server/http/wire.h"
 #include "tests/fuzz/targets.h"
 

@@ -61,7 +61,7 @@ add_executable(unit_tests
   server/http/http_port_test.cc
   server/net/listener_test.cc
   server/text_test.cc)
-target_link_libraries(unit_tests PRIVATE aotiserve_grpc aotiserve_http aotiserve_tuning GTest::gmock)
+target_link_libraries(unit_tests PRIVATE aotiserve_grpc aotiserve_routes aotiserve_tuning GTest::gmock)
 target_compile_options(unit_tests PRIVATE -O0)  # They take far longer to optimise than to run.
 if(TARGET aotiserve_headers)
   target_precompile_headers(unit_tests PRIVATE ${AOTISERVE_COMMON_HEADERS} <gmock/gmock.h>)

@@ -2,7 +2,7 @@
 #include "runtime/tensor/text_tensor.h"
 #include "server/grpc/native_service.h"
 #include "server/grpc/open_inference_codec.h"
-#include "server/http/routes.h"
+#include "server/http/routes/routes.h"
 #include "tests/unit/fake_servable.h"
 
 namespace aotiserve {

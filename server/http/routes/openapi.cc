@@ -1,10 +1,10 @@
-#include "server/http/openapi.h"
+#include "server/http/routes/openapi.h"
 
 #include <absl/strings/str_cat.h>
 #include <nlohmann/json.hpp>
 
 #include "server/api/open_inference.h"
-#include "server/http/example.h"
+#include "server/http/routes/example.h"
 
 namespace aotiserve {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/http/rerank_body.h"
+#include "server/http/routes/rerank_body.h"
 
 #include <algorithm>
 #include <cmath>

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "server/http/json_reader.h"
 #include "server/http/message.h"
+#include "server/http/routes/json_reader.h"
 
 namespace aotiserve {
 

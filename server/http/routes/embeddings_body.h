@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "server/http/text_body.h"
+#include "server/http/routes/text_body.h"
 
 namespace aotiserve {
 

@@ -1,14 +1,14 @@
-#include "server/http/text_routes.h"
+#include "server/http/routes/text_routes.h"
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
 #include "config/text.h"
-#include "server/http/embeddings_body.h"
-#include "server/http/inference.h"
 #include "server/http/json_writer.h"
-#include "server/http/rerank_body.h"
+#include "server/http/routes/embeddings_body.h"
+#include "server/http/routes/inference.h"
+#include "server/http/routes/rerank_body.h"
 
 namespace aotiserve {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/http/json_reader.h"
+#include "server/http/routes/json_reader.h"
 
 #include <cmath>
 

@@ -1,4 +1,4 @@
-#include "server/http/routes.h"
+#include "server/http/routes/routes.h"
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/match.h>
@@ -8,14 +8,14 @@
 
 #include "config/text.h"
 #include "server/api/descriptions.h"
-#include "server/http/example.h"
-#include "server/http/inference.h"
-#include "server/http/json_reader.h"
 #include "server/http/json_writer.h"
-#include "server/http/open_inference_body.h"
-#include "server/http/openapi.h"
-#include "server/http/plain_body.h"
-#include "server/http/text_routes.h"
+#include "server/http/routes/example.h"
+#include "server/http/routes/inference.h"
+#include "server/http/routes/json_reader.h"
+#include "server/http/routes/open_inference_body.h"
+#include "server/http/routes/openapi.h"
+#include "server/http/routes/plain_body.h"
+#include "server/http/routes/text_routes.h"
 
 namespace aotiserve {
 namespace {

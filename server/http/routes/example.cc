@@ -1,13 +1,13 @@
-#include "server/http/example.h"
+#include "server/http/routes/example.h"
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 
 #include "runtime/tensor/text_tensor.h"
-#include "server/http/embeddings_body.h"
 #include "server/http/json_writer.h"
 #include "server/http/message.h"
+#include "server/http/routes/embeddings_body.h"
 
 namespace aotiserve {
 namespace {

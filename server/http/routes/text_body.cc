@@ -1,4 +1,4 @@
-#include "server/http/text_body.h"
+#include "server/http/routes/text_body.h"
 
 #include <algorithm>
 

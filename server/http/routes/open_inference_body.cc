@@ -1,4 +1,4 @@
-#include "server/http/open_inference_body.h"
+#include "server/http/routes/open_inference_body.h"
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/numbers.h>
@@ -6,8 +6,8 @@
 #include <absl/strings/str_join.h>
 
 #include "config/text.h"
-#include "server/http/json_reader.h"
 #include "server/http/json_writer.h"
+#include "server/http/routes/json_reader.h"
 
 namespace aotiserve {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/http/embeddings_body.h"
+#include "server/http/routes/embeddings_body.h"
 
 #include <cmath>
 
