@@ -184,8 +184,8 @@ bool TensorConfig::operator==(const TensorConfig& other) const {
   const auto settings = [](const TensorConfig& c) {
     const auto pad_bits = std::bit_cast<uint64_t>(c.pad.value_or(0));  // A NaN equals itself.
     return std::tuple(c.tensor, c.name, c.dtype, c.shape, c.range, c.pad.has_value(), pad_bits,
-                      c.offsets_into, c.match_loosely, c.triton_shape, c.labels, c.label_file,
-                      c.default_value);
+                      c.offsets_into, c.finite, c.match_loosely, c.triton_shape, c.labels,
+                      c.label_file, c.default_value);
   };
   return settings(*this) == settings(other);
 }

@@ -64,6 +64,7 @@ struct TensorConfig {
   std::optional<Interval> range;
   std::optional<double> pad;
   std::optional<std::string> offsets_into;  // The input in which these values start each row.
+  bool finite = false;                      // A request fails if this output is not.
   bool match_loosely = false;  // `tensor` may also mean a position, as "x__2", or the only tensor.
   // Only server/api reads these.
   std::optional<TritonShape> triton_shape;

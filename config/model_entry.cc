@@ -182,6 +182,7 @@ std::vector<TensorConfig> ReadTensors(Value value, const fs::path& folder, Kind 
       fields.emplace_back("default", [&](Value v) { tensor.default_value = v.TextOrEmpty(); });
     } else {
       fields.emplace_back("labels", [&](Value v) { ReadLabels(v, folder, tensor); });
+      fields.emplace_back("finite", [&](Value v) { tensor.finite = ReadBool(v); });
     }
     if (!entry.IsNull()) entry.ReadFields(OnlyFor(kind, fields));
     tensors.push_back(std::move(tensor));

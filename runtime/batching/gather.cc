@@ -80,6 +80,16 @@ std::vector<int64_t> RunDims(const Signature& signature, Requests requests) {
   return dims;
 }
 
+int64_t RowsWithin(int64_t max_tokens, const Signature& signature, std::span<const int64_t> dims) {
+  int64_t length = 1;
+  for (size_t i = 0; i < signature.dims.size(); ++i) {
+    const Dim& dim = signature.dims[i];
+    if (dim.role == Dim::Role::kRows || dim.role == Dim::Role::kJagged) continue;
+    length = std::max(length, dim.RoundUp(dims[i]));
+  }
+  return std::max<int64_t>(max_tokens / length, 1);
+}
+
 int64_t InputBytes(const Signature& signature, std::span<const int64_t> dims) {
   int64_t bytes = 0;
   for (const TensorSpec& spec : signature.inputs) {

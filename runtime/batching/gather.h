@@ -22,6 +22,10 @@ int64_t BytesOf(const ValidInputs& request);
 // rounded up to a size that was compiled. If they fit into a CUDA graph, they take the smallest.
 std::vector<int64_t> RunDims(const Signature& signature, Requests requests);
 
+// How many rows of the length that `dims` give fit into `max_tokens`, and at least one. A length is
+// the largest of the dims that are not rows.
+int64_t RowsWithin(int64_t max_tokens, const Signature& signature, std::span<const int64_t> dims);
+
 // The size of all inputs at `dims`.
 int64_t InputBytes(const Signature& signature, std::span<const int64_t> dims);
 

@@ -11,6 +11,7 @@
 #include "runtime/batching/gather.h"
 #include "runtime/batching/jagged.h"
 #include "runtime/telemetry/tracer.h"
+#include "runtime/tensor/compare.h"
 
 namespace aotiserve {
 namespace {
@@ -78,6 +79,7 @@ class BatchRetrier {
     outcome_.results.resize(pieces_.size());
     RunUntilAnswered(all);
     executor_.SetExclusive(false);
+    for (const size_t i : all) RefuseOverflow(i);
     outcome_.device_lost = fatal_.Is(kDeviceLost);
     return std::move(outcome_);
   }
@@ -208,6 +210,19 @@ class BatchRetrier {
       halves[first] = std::move(outputs);
     }
     return JoinRows(signature_, halves, request);
+  }
+
+  void RefuseOverflow(size_t position) {
+    Result& result = outcome_.results[position];
+    for (size_t i = 0; result.ok() && i < signature_.outputs.size(); ++i) {
+      if (!signature_.outputs[i].finite || IsFinite((*result)[i])) continue;
+      const std::string why = absl::StrCat(
+          signature_.outputs.Label(i),
+          " holds NaN or infinity, so the model's dtype may be too narrow for this input");
+      context_.faults.OnFailure(why, "export the model in bfloat16 or float32",
+                                pieces_[position].job()->request.trace);
+      result = absl::InternalError(why);
+    }
   }
 
   // Logs a piece that has failed alone, and gives the error for its caller.

@@ -45,16 +45,10 @@ RunSize SizeOf(const Signature& signature, const ValidInputs& request) {
   return {rows, InputBytes(signature, dims)};
 }
 
-// A request's length is the largest of its dims that are not rows.
 int64_t MostRows(const Signature& signature, const ValidInputs& request,
                  const BatchLimits& limits) {
-  int64_t length = 1;
-  for (size_t i = 0; i < signature.dims.size(); ++i) {
-    const Dim& dim = signature.dims[i];
-    if (dim.role == Dim::Role::kRows || dim.role == Dim::Role::kJagged) continue;
-    length = std::max(length, dim.RoundUp(request.dims[i]));
-  }
-  return std::clamp<int64_t>(limits.max_batch_tokens / length, 1, limits.max_batch_size);
+  return std::min(RowsWithin(limits.max_batch_tokens, signature, request.dims),
+                  limits.max_batch_size);
 }
 
 const RequestTraits& TraitsOf(Job& job) {

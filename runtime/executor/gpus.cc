@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
@@ -52,18 +53,39 @@ std::optional<MemoryUse> GpuMemory(int index) {
   static const DriverLibrary kNvml("libnvidia-ml.so.1");
   static const bool kStarted = kNvml.Call("nvmlInit_v2");
 
-  // The two libraries number the GPUs differently, and agree on the bus.
+  // The two libraries number the GPUs differently. They agree on the UUID, which unlike the bus
+  // also tells the slices of one GPU apart.
   int in_cuda = 0;
-  std::array<char, 32> bus{};
-  void* in_nvml = nullptr;
-  NvmlMemory memory{};
-  const bool known =
-      kStarted && index < CountGpus() && Cuda().Call("cuDeviceGet", &in_cuda, index) &&
-      Cuda().Call("cuDeviceGetPCIBusId", bus.data(), static_cast<int>(bus.size()), in_cuda) &&
-      kNvml.Call("nvmlDeviceGetHandleByPciBusId_v2", bus.data(), &in_nvml) &&
-      kNvml.Call("nvmlDeviceGetMemoryInfo", in_nvml, &memory);
-  if (!known) return std::nullopt;
-  return MemoryUse{static_cast<int64_t>(memory.used), static_cast<int64_t>(memory.total)};
+  std::array<char, 16> bytes{};
+  if (!kStarted || index >= CountGpus() || !Cuda().Call("cuDeviceGet", &in_cuda, index) ||
+      !Cuda().Call("cuDeviceGetUuid_v2", bytes.data(), in_cuda)) {
+    return std::nullopt;
+  }
+  std::string uuid = absl::BytesToHexString({bytes.data(), bytes.size()});
+  for (const size_t dash : {8, 13, 18, 23}) uuid.insert(dash, "-");
+  for (const char* kind : {"GPU-", "MIG-"}) {
+    void* in_nvml = nullptr;
+    NvmlMemory memory{};
+    if (kNvml.Call("nvmlDeviceGetHandleByUUID", (kind + uuid).c_str(), &in_nvml) &&
+        kNvml.Call("nvmlDeviceGetMemoryInfo", in_nvml, &memory)) {
+      return MemoryUse{static_cast<int64_t>(memory.used), static_cast<int64_t>(memory.total)};
+    }
+  }
+  return std::nullopt;
+}
+
+bool AdmitsOneProcess(int index) {
+  // From cuda.h.
+  constexpr int kComputeMode = 20;
+  constexpr int kExclusiveProcess = 3;
+  constexpr int kMpsEnabled = 133;
+  int device = 0;
+  if (index >= CountGpus() || !Cuda().Call("cuDeviceGet", &device, index)) return false;
+  const auto attribute = [&](int name) {
+    int value = 0;
+    return Cuda().Call("cuDeviceGetAttribute", &value, name, device) ? value : 0;
+  };
+  return attribute(kComputeMode) == kExclusiveProcess && attribute(kMpsEnabled) == 0;
 }
 
 std::string DescribeGpu(int index) {

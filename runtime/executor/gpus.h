@@ -13,7 +13,10 @@
 namespace aotiserve {
 
 int CountGpus();
+// Of all processes, with their contexts. For a MIG slice, that of the slice alone.
 std::optional<MemoryUse> GpuMemory(int index);
+// Whether its compute mode is EXCLUSIVE_PROCESS, and no MPS server shares it out.
+bool AdmitsOneProcess(int index);
 // Its model, the driver's version, and its free memory in whole GiB.
 std::string DescribeGpu(int index);
 

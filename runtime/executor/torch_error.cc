@@ -47,6 +47,11 @@ absl::Status ExplainLoadError(std::string_view what, std::string_view torch_vers
         "it was compiled for CUDA, and this machine has no NVIDIA driver; serve it on a machine "
         "with a GPU, or export the model on the CPU");
   }
+  if (absl::StrContains(FirstLine(what), "busy or unavailable")) {
+    return absl::FailedPreconditionError(
+        "its GPU is busy: in the compute mode EXCLUSIVE_PROCESS it admits one process, and another "
+        "program has it; stop that program, or set `device` to another GPU");
+  }
   const std::string message = absl::StrCat("torch cannot load it: ", FirstLine(what));
   return IsOutOfMemory(what) ? absl::ResourceExhaustedError(message)
                              : absl::FailedPreconditionError(message);

@@ -32,6 +32,7 @@ struct WarmUpPlan {
   std::vector<Layout> sizes;        // The first input is run at each. The largest comes first.
   std::vector<Layout> graphs;     // Each is captured on the first input, and checked on the second.
   bool restores_weights = false;  // The model writes to its buffers, so undo each run.
+  DType noise = DType::kFloat64;  // Two runs may differ by this dtype's rounding.
 
   // The staging memory that the largest run takes.
   size_t MostBytes() const;

@@ -58,4 +58,9 @@ absl::StatusOr<std::vector<std::pair<std::string, Tensor>>> ReadNpz(
   return arrays;
 }
 
+Tensor NarrowTo(DType dtype, const Tensor& array) {
+  if (dtype != DType::kBFloat16 || array.dtype != DType::kFloat32) return array;
+  return Tensor::Generate(dtype, array.shape, [&](size_t i) { return array.At(i); });
+}
+
 }  // namespace aotiserve

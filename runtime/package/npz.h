@@ -16,4 +16,7 @@ namespace aotiserve {
 absl::StatusOr<std::vector<std::pair<std::string, Tensor>>> ReadNpz(
     const std::filesystem::path& file);
 
+// Numpy has no bfloat16, so float32 stands for it. Any other array stays as it is.
+Tensor NarrowTo(DType dtype, const Tensor& array);
+
 }  // namespace aotiserve

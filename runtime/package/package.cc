@@ -127,10 +127,12 @@ absl::Status ReadModel(const fs::path& folder, Package& package) {
     }
     package.library.fixed_gpu = package.wrapper->fixed_gpu;
     package.library.has_own_graphs = package.wrapper->has_own_graphs;
+    package.library.built_for.multiplies_bfloat16 = package.wrapper->multiplies_bfloat16;
   }
   RETURN_IF_ERROR(ReadMetadata(folder, package));
   RETURN_IF_ERROR(FindWeights(folder, package));
   FindGpuKernels(folder, package.library);
+  ASSIGN_OR_RETURN(package.known_answers, ReadKnownAnswers(folder));
   return absl::OkStatus();
 }
 

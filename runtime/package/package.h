@@ -10,6 +10,7 @@
 #include <absl/status/statusor.h>
 
 #include "runtime/package/declaration.h"
+#include "runtime/package/known_answers.h"
 #include "runtime/package/library.h"
 #include "runtime/package/scratch_folder.h"
 #include "runtime/package/wrapper_source.h"
@@ -22,6 +23,7 @@ struct Package {
   Library library;
   std::optional<WrapperFacts> wrapper;    // Nothing for a library without its source.
   std::vector<Declaration> declarations;  // In the order of their sources.
+  KnownAnswers known_answers;
   // The same model, compiled for a few of its sizes. Their files are in this package's folder.
   std::vector<Package> variants;
   // A thread that has run the library keeps it mapped until that thread ends, as with torch 2.14.

@@ -2,6 +2,8 @@
 
 #include <sys/utsname.h>
 
+#include <algorithm>
+#include <array>
 #include <fstream>
 
 #include <absl/strings/ascii.h>
@@ -34,6 +36,14 @@ absl::Status CheckCpu(const BuiltFor& built_for, const Cpu& cpu) {
     return absl::FailedPreconditionError(
         absl::StrCat("it was compiled for a CPU with ", Quote(isa),
                      ", which this one lacks; export it on the kind of machine that serves it"));
+  }
+  constexpr std::array kBFloat16 = {"avx512_bf16", "amx_bf16"};
+  const auto has = [&](const char* flag) { return cpu.flags.contains(flag); };
+  if (built_for.multiplies_bfloat16 && std::ranges::none_of(kBFloat16, has)) {
+    return absl::FailedPreconditionError(
+        "it has matrix products or convolutions in bfloat16, and this CPU has no instructions for "
+        "them (avx512_bf16 or amx_bf16), so it could run thousands of times slower; export it in "
+        "float32 or int8");
   }
   return absl::OkStatus();
 }

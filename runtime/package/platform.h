@@ -15,6 +15,7 @@ struct BuiltFor {
   std::string device;   // "cpu", "cuda"
   std::string machine;  // "x86_64"
   std::string cpu_isa;  // "AVX512 AMX_TILE". The host code of a CUDA package needs it too.
+  bool multiplies_bfloat16 = false;  // On the CPU.
   std::set<GpuTargets> gpu_code;
 };
 

@@ -1,8 +1,10 @@
 #include "runtime/package/wrapper_source.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
@@ -62,6 +64,8 @@ class WrapperReader {
       (reading_in_spec_ ? facts_.in_spec : facts_.out_spec) += text;
     } else if (RE2::FullMatch(line, *kOnCpu)) {
       cpu_constants_.push_back(last_constant_);
+    } else if (line.ends_with(".dtype = cached_torch_dtype_bfloat16;")) {
+      in_bfloat16_.insert(last_constant_);
     }
   }
 
@@ -78,6 +82,7 @@ class WrapperReader {
     std::string word;
     if (RE2::FullMatch(line, *kDType, &argument, &word)) {
       Input(argument).dtype = word;
+      if (word == "bfloat16") in_bfloat16_.insert(absl::StrCat("arg", argument, "_1"));
     } else if (RE2::FullMatch(line, *kOnCpu, &argument)) {
       Input(argument).on_cpu = true;
     } else if (RE2::FullMatch(line, *kStatic, &value, &argument, &word, &axis)) {
@@ -104,6 +109,7 @@ class WrapperReader {
       ReadUses(line);
       ReadDevices(line);
       ReadPrecision(line);
+      ReadBFloat16(line);
       reductions_.ReadWrapperLine(line, facts_.reductions);
       facts_.data_dependent |= RE2::PartialMatch(line, *kUnbacked);
       facts_.reads_values |= absl::StrContains(line, "aoti_torch_item_");
@@ -170,6 +176,26 @@ class WrapperReader {
     }
   }
 
+  // Follows which tensors are bfloat16, up to a product that takes one. A product that Inductor
+  // writes itself does not count, since it computes in float32 where it must.
+  void ReadBFloat16(std::string_view line) {
+    static const LazyRE2 kAllocated = {R"(cached_torch_dtype_bfloat16,.* &(\w+)_handle\))"};
+    static const LazyRE2 kReused = {R"(^auto (\w+) = [\w:(]*\((\w+)[,)])"};
+    static const LazyRE2 kProduct = {
+        R"(aoti_torch_cpu_((add|b|badd|addb)?m[mv]|\w*_linear|(\w*_)?convolution|\w*_attention))"};
+    static const LazyRE2 kWord = {R"((\w+))"};
+    std::string_view name;
+    std::string_view source;
+    if (RE2::PartialMatch(line, *kAllocated, &name) ||
+        (RE2::PartialMatch(line, *kReused, &name, &source) && in_bfloat16_.contains(source))) {
+      in_bfloat16_.emplace(name);
+    } else if (!in_bfloat16_.empty() && RE2::PartialMatch(line, *kProduct)) {
+      while (RE2::FindAndConsume(&line, *kWord, &name)) {
+        facts_.multiplies_bfloat16 |= in_bfloat16_.contains(name);
+      }
+    }
+  }
+
   // A device is passed as its type and its index. Most calls take the index from the runner.
   void ReadDevices(std::string_view line) {
     static const LazyRE2 kVariable = {R"(auto (\w+) = cached_torch_device_type_cuda;)"};
@@ -201,6 +227,7 @@ class WrapperReader {
   bool reading_in_spec_ = true;
   ReductionReader reductions_;
   std::vector<std::string> cpu_constants_;
+  absl::flat_hash_set<std::string> in_bfloat16_;  // Tensors, by their names in the source.
   std::set<std::string> cuda_types_ = {"cached_torch_device_type_cuda"};
   CompiledInput no_input_;  // Takes the lines about arguments that are not the user's.
 };

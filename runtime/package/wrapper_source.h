@@ -51,6 +51,7 @@ struct WrapperFacts {
   bool convolves = false;                  // The choice of convolution kernel narrows bounds.
   bool checks_index = false;               // A bad value can kill the process that runs it.
   bool quantizes = false;                  // It rounds activations to 8 bits.
+  bool multiplies_bfloat16 = false;        // It calls on torch for such a product, on the CPU.
   DType coarsest_float = DType::kFloat64;  // Among the tensors that a run makes.
   Reductions reductions;
   int fixed_threads = 0;  // The OpenMP thread count, if it is compiled in.

@@ -68,7 +68,11 @@ class Prober {
           "to its manifest entry"));
     }
     results_.typical_sizes.resize(results_.observations[0].outputs.size());
-    Repeat();
+    Repeat({results_.inputs, results_.observations[0].outputs});
+    // Kernels that add with atomics are steady on equal values, and on others differ only at times.
+    for (int i = 0; results_.random && !results_.noisy && i < (results_.slow ? 1 : 3); ++i) {
+      Repeat(*results_.random);
+    }
     VarySizes();
     return std::move(results_);
   }
@@ -109,14 +113,13 @@ class Prober {
 
   // One failed run proves nothing. It may have restarted the worker and reset the model's state,
   // though, so two good runs in a row must follow it.
-  void Repeat() {
-    const Outputs& first = results_.observations[0].outputs;
+  void Repeat(const Example& run) {
     int needed = 1;
     for (int attempts = 0; needed > 0 && attempts < 5; ++attempts) {
-      const absl::StatusOr<Outputs> again = target_.run(signature_, results_.inputs);
+      const absl::StatusOr<Outputs> again = target_.run(signature_, run.inputs);
       needed = again.ok() ? needed - 1 : 2;
-      results_.noisy |= again.ok() && !SameOutputs(first, *again, kBitForBit);
-      results_.unrepeatable |= again.ok() && !SameOutputs(first, *again, target_.tolerance);
+      results_.noisy |= again.ok() && !SameOutputs(run.outputs, *again, kBitForBit);
+      results_.unrepeatable |= again.ok() && !SameOutputs(run.outputs, *again, target_.tolerance);
     }
     results_.unrepeatable |= needed > 0;  // It keeps failing on inputs that it once took.
   }

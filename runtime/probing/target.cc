@@ -111,12 +111,7 @@ absl::StatusOr<ValidInputs> ReadSample(const Signature& signature,
       name.replace(0, 4, "input__");
     }
     ASSIGN_OR_RETURN(const size_t i, signature.inputs.Find(name));
-    // Numpy has no bfloat16.
-    if (signature.inputs[i].dtype == DType::kBFloat16 && array.dtype == DType::kFloat32) {
-      array = Tensor::Generate(DType::kBFloat16, array.shape,
-                               [wide = array](size_t at) { return wide.At(at); });
-    }
-    given.push_back({name, array});
+    given.push_back({name, NarrowTo(signature.inputs[i].dtype, array)});
   }
   return ValidateInputs(signature, std::move(given));
 }

@@ -39,13 +39,17 @@ bool Covers(const Dims& large, const Dims& small) {
 
 class WarmUpPlanner {
  public:
-  WarmUpPlanner(const ProbeDevice& device, PlannedWarmUp& planned)
-      : device_(device), signature_(planned.signature), warm_up_(planned.plan) {}
+  WarmUpPlanner(const ProbeDevice& device, int64_t max_tokens, PlannedWarmUp& planned)
+      : device_(device),
+        max_tokens_(max_tokens),
+        signature_(planned.signature),
+        warm_up_(planned.plan) {}
 
   // Keeps the sizes that run and fit. They are tried from the smallest up, so that the GPU's memory
   // is never asked for much more than is allowed.
   void TrySizes(int64_t max_batch_size) {
-    const std::vector<Dims> sizes = WarmUpSizes(signature_, max_batch_size);
+    const std::vector<Dims> sizes =
+        CutTo(max_tokens_, signature_, WarmUpSizes(signature_, max_batch_size));
     int failures = 0;
     absl::Status first_failure;
     for (const Dims& dims : sizes) {
@@ -63,7 +67,7 @@ class WarmUpPlanner {
         " was warmed up, so a larger request may be slow the first time");
     if (!first_failure.ok()) {
       Warn(kNotWarm, first_failure.message());
-    } else if (IsTooBig(sizes.back())) {
+    } else if (std::ranges::any_of(sizes, [&](const Dims& dims) { return IsTooBig(dims); })) {
       Warn(kNotWarm, absl::StrCat("its largest shape is too big", reach,
                                   "; lower `max_batch_size` or narrow `dims` to rule that out"));
     } else if (unbounded != signature_.dims.end()) {
@@ -75,6 +79,8 @@ class WarmUpPlanner {
   // Fails with the reason to have no graphs.
   absl::Status TryGraphs(const SizeLists& buckets) {
     std::vector<Dims> sizes = Combine(buckets);
+    std::erase_if(sizes,
+                  [&](const Dims& dims) { return !IsWithin(max_tokens_, signature_, dims); });
     for (const Dims& dims : sizes) {
       const auto covers = [&](const Dims& other) { return Covers(other, dims); };
       if (std::ranges::none_of(fitting_, covers)) {
@@ -84,7 +90,8 @@ class WarmUpPlanner {
     std::erase_if(sizes, [&](const Dims& dims) { return IsTooBig(dims); });
     if (sizes.empty()) return absl::FailedPreconditionError("each of their sizes is too big");
     std::vector<Dims> smallest_first = sizes;
-    WarmUpPlan trial = {.inputs = warm_up_.inputs, .graphs = LargestFirst(sizes)};
+    WarmUpPlan trial = {
+        .inputs = warm_up_.inputs, .graphs = LargestFirst(sizes), .noise = warm_up_.noise};
     // With no input, a second run is as new as any can be.
     if (signature_.inputs.size() == 0) trial.inputs.resize(2);
     if (trial.inputs.size() < 2) {
@@ -148,6 +155,7 @@ class WarmUpPlanner {
   }
 
   const ProbeDevice& device_;
+  const int64_t max_tokens_;
   Signature& signature_;
   WarmUpPlan& warm_up_;
   std::vector<Dims> fitting_;
@@ -204,7 +212,7 @@ absl::StatusOr<PlannedWarmUp> PlanWarmUp(const Signature& signature, int64_t max
                                          const ProbedModel& model, const ProbeDevice& device) {
   const ModelConfig& config = model.config;
   PlannedWarmUp planned = {.signature = signature};
-  WarmUpPlanner planner(device, planned);
+  WarmUpPlanner planner(device, config.batching.max_batch_tokens, planned);
   if (device.kind == Device::Kind::kCpu) {
     if (!model.WhyUnrepeatable()) {
       planned.plan.inputs = {
@@ -220,6 +228,7 @@ absl::StatusOr<PlannedWarmUp> PlanWarmUp(const Signature& signature, int64_t max
   } else {
     planned.plan = {.inputs = VariedInputs(signature, model),
                     .restores_weights = model.KeepsState()};
+    if (model.results.noisy) planned.plan.noise = model.target.tolerance.computes_in;
     planner.TrySizes(max_batch_size);
   }
   if (!config.cuda_graphs) return planned;

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 
 #include "config/text.h"
+#include "runtime/batching/gather.h"
 #include "runtime/executor/warm_up.h"
 
 namespace aotiserve {
@@ -17,11 +19,16 @@ constexpr int64_t kLargestWhereUnbounded = 1024;
 constexpr int64_t kLargestEver = INT32_MAX;  // No request holds more elements.
 constexpr int64_t kShortestPaddedBucket = 16;
 
+// The largest size up to `size` that can run, or else the smallest of all.
+int64_t RoundDown(const Dim& dim, int64_t size) {
+  size = std::max(size, dim.bounds.min);
+  return size - (size - dim.bounds.min) % dim.step;
+}
+
 int64_t Largest(const Dim& dim, int64_t max_batch_size) {
-  const Interval bounds = dim.bounds;
   if (dim.role == Dim::Role::kRows) return dim.RoundUp(max_batch_size);
-  if (bounds.max > kLargestEver) return dim.RoundUp(kLargestWhereUnbounded);
-  return bounds.max - (bounds.max - bounds.min) % dim.step;
+  if (dim.bounds.max > kLargestEver) return dim.RoundUp(kLargestWhereUnbounded);
+  return RoundDown(dim, dim.bounds.max);
 }
 
 // Goes from `first` to `last` by `next`, and rounds each size up to one that can run. It gives up
@@ -114,6 +121,35 @@ std::vector<Dims> WarmUpSizes(const Signature& signature, int64_t max_batch_size
     if (CountCombinations(lists) <= kMostWarmUpSizes) return Combine(lists);
   }
   return Diagonal(EverySeries(signature, max_batch_size, 2));
+}
+
+bool IsWithin(int64_t max_tokens, const Signature& signature, const Dims& dims) {
+  const std::optional<size_t> rows = signature.RowsDim();
+  // Filling may take a batch from the limit up to the next size that was compiled.
+  return !rows || dims[*rows] <= RowsWithin(max_tokens, signature, dims) ||
+         dims[*rows] == signature.dims[*rows].RoundUp(RowsWithin(max_tokens, signature, dims));
+}
+
+std::vector<Dims> CutTo(int64_t max_tokens, const Signature& signature,
+                        const std::vector<Dims>& sizes) {
+  std::set<Dims> kept;
+  for (const Dims& dims : sizes) {
+    if (IsWithin(max_tokens, signature, dims)) {
+      kept.insert(dims);
+      continue;
+    }
+    const size_t rows = signature.RowsDim().value();
+    Dims fewer = dims;
+    fewer[rows] = signature.dims[rows].RoundUp(RowsWithin(max_tokens, signature, dims));
+    kept.insert(fewer);
+    Dims shorter = dims;
+    for (size_t i = 0; i < dims.size(); ++i) {
+      if (i == rows || signature.dims[i].role == Dim::Role::kJagged) continue;
+      shorter[i] = RoundDown(signature.dims[i], std::min(dims[i], max_tokens / dims[rows]));
+    }
+    if (IsWithin(max_tokens, signature, shorter)) kept.insert(shorter);
+  }
+  return {kept.begin(), kept.end()};
 }
 
 absl::StatusOr<SizeLists> GraphBuckets(const Signature& signature, int64_t max_batch_size,

@@ -19,6 +19,14 @@ inline constexpr int kMostWarmUpSizes = 128;
 // and the last is the largest. A dim with no bound goes up to 1024.
 std::vector<Dims> WarmUpSizes(const Signature& signature, int64_t max_batch_size);
 
+// Whether a batch of at most `max_tokens` can run at `dims`.
+bool IsWithin(int64_t max_tokens, const Signature& signature, const Dims& dims);
+
+// `sizes`, where each that is over `max_tokens` gives way to the two nearest that are not: one with
+// fewer rows, and one with shorter rows. A size comes before any that is larger in every dim.
+std::vector<Dims> CutTo(int64_t max_tokens, const Signature& signature,
+                        const std::vector<Dims>& sizes);
+
 // The sizes that `listed` gives each dim. A batch or a padded dim that it leaves out gets the usual
 // ones. Fails with INVALID_ARGUMENT if `listed` is wrong, and with FAILED_PRECONDITION if it says
 // too little for this model.

@@ -6,6 +6,7 @@
 
 #include "config/text.h"
 #include "runtime/base/resources.h"
+#include "runtime/executor/gpu_claim.h"
 #include "runtime/executor/gpus.h"
 #include "runtime/serving/probe_cache.h"
 #include "runtime/signature/inputs.h"
@@ -99,16 +100,33 @@ absl::StatusOr<Package> Open(const ModelConfig& config) {
 
 // A library without its source must be loaded before it tells the structure of its call.
 absl::StatusOr<Signature> ReadSignature(const ModelConfig& config, const Package& package,
-                                        const StartedWorker& worker) {
+                                        const absl::StatusOr<ProbeHost>& host) {
   const WrapperFacts* wrapper = package.wrapper ? &*package.wrapper : nullptr;
-  if (wrapper == nullptr && !worker.ok()) return worker.status();
-  ASSIGN_OR_RETURN(const CallSpec call,
-                   wrapper != nullptr ? ParseCallSpec(wrapper->in_spec, wrapper->out_spec)
-                                      : ParseCallSpec((*worker)->in_spec(), (*worker)->out_spec()));
+  if (wrapper == nullptr && !host.ok()) return host.status();
+  ASSIGN_OR_RETURN(const CallSpec call, wrapper != nullptr
+                                            ? ParseCallSpec(wrapper->in_spec, wrapper->out_spec)
+                                            : ParseCallSpec(host->in_spec, host->out_spec));
   ASSIGN_OR_RETURN(Signature signature, ReadInputs(call, wrapper, package.declarations, config));
   std::ranges::copy(config.warnings, std::back_inserter(signature.warnings));
   WarnOfSlowKernels(package, signature.warnings);
   return signature;
+}
+
+// A GPU that the server has to itself admits no worker. The probes then run in the server, but only
+// for a model that is to be served there, and whose indexes they cannot get wrong.
+absl::StatusOr<ProbeHost> HostProbes(const ModelConfig& config, const Package& package,
+                                     Device device, std::stop_token stop) {
+  if (IsClaimedByServer(device) && package.wrapper) {
+    ASSIGN_OR_RETURN(const Signature signature, ReadSignature(config, package, ProbeHost()));
+    const auto is_bounded = [](const TensorSpec& input) {
+      return !IsInteger(input.dtype) || input.range || input.offsets_into;
+    };
+    if (!ChooseIsolation(config, package, {device}, signature).first &&
+        std::ranges::all_of(signature.inputs, is_bounded)) {
+      return LoadForProbes(package.library, device);
+    }
+  }
+  return StartProbeWorker(config, package.library, package, device, std::move(stop));
 }
 
 // Sets the inputs, the verdict and its cost.
@@ -122,14 +140,15 @@ absl::Status ProbeOrRecall(const ModelConfig& config, Device device,
     analysis.verdict = std::move(cached->verdict);
     return absl::OkStatus();
   }
-  const StartedWorker worker = StartProbeWorker(config, package.library, package, device, stop);
-  ASSIGN_OR_RETURN(analysis.inputs, ReadSignature(config, package, worker));
+  const absl::StatusOr<ProbeHost> host = HostProbes(config, package, device, stop);
+  ASSIGN_OR_RETURN(analysis.inputs, ReadSignature(config, package, host));
+  const ProbeSetting setting = {device, InstancesOn(device, config), stop};
   analysis.verdict =
-      RunProbes(config, package, analysis.inputs, {device, InstancesOn(device, config), stop},
-                worker, analysis.probe_cost);
+      host.ok() ? RunProbes(config, package, analysis.inputs, setting, *host, analysis.probe_cost)
+                : host.status();
   if (!analysis.verdict.ok()) {
     analysis.verdict = WithContext(config.path.string(), analysis.verdict.status());
-  } else if (!(*worker)->was_disturbed() && !stop.stop_requested()) {
+  } else if (!host->was_disturbed() && !stop.stop_requested()) {
     entry.Store({analysis.inputs, *analysis.verdict});
   }
   return absl::OkStatus();

@@ -36,8 +36,9 @@ struct Analysis {
   std::string DescribeMerging() const;
 };
 
-// Reads the package, and probes it in a worker process, so none of its code runs in this one. Every
-// error names the file. `cache` is the folder of the probes' results, or empty.
+// Reads the package, and probes it in a worker process, so none of its code runs in this one unless
+// its GPU admits no worker. Every error names the file. `cache` is the folder of the probes'
+// results, or empty.
 //
 // The warm-up is planned for the GPU memory that is free, so CUDA models load one at a time. For
 // such a model this waits for its turn, and sets `gpu_turn`. Keep that until the model has started.

@@ -7,12 +7,15 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/string_view.h>
 
 #include "config/text.h"
 #include "runtime/base/resources.h"
 #include "runtime/batching/batcher.h"
+#include "runtime/executor/gpu_claim.h"
 #include "runtime/executor/worker/worker.h"
+#include "runtime/probing/answer_check.h"
 
 namespace aotiserve {
 namespace {
@@ -46,19 +49,23 @@ Batcher::RunsOn ChooseThreads(const Analysis& analysis, const ModelConfig& confi
 class CompiledModel final : public Servable {
  public:
   // `analysis` must have a verdict, and `metrics` must outlive this.
-  CompiledModel(std::shared_ptr<const Analysis> analysis, const std::string& name,
+  CompiledModel(std::shared_ptr<const Analysis> analysis, const ModelConfig& config,
                 ModelMetrics& metrics)
       : owner_(std::move(analysis)),
         analysis_(*owner_),
         verdict_(*analysis_.verdict),
         metrics_(metrics),
-        faults_(name, verdict_.stateful, metrics) {}
+        faults_(config.name, verdict_.stateful, metrics),
+        answers_(analysis_.package.known_answers, verdict_, config.batching.max_batch_tokens,
+                 analysis_.tolerance) {}
 
   const Signature& signature() const override { return verdict_.accepted; }
   Ticket Submit(Request request) override { return batcher_->Submit(std::move(request)); }
   void Cancel(Ticket ticket) override { batcher_->Cancel(ticket); }
   Health health() override { return batcher_->health(); }
   void Drain() override { batcher_->Drain(); }
+
+  std::string DescribeAnswers() const { return answers_.Describe(); }
 
   absl::Status Start(const ModelConfig& config, int instances, const Limits& limits,
                      Dispatch dispatch) {
@@ -85,17 +92,23 @@ class CompiledModel final : public Servable {
           config.name, ": requests of different shapes are running in separate batches. ",
           verdict_.padding_hint);
     }
-    absl::Status warmed;
-    if (!analysis_.deployment.isolated) {  // A worker times its runs and warms up by itself.
+    absl::Status prepared;
+    int number = 0;
+    if (analysis_.deployment.isolated) {  // A worker times its runs and warms up by itself.
+      for (const auto& executor : executors) {
+        RETURN_IF_ERROR(answers_.Check(*executor, Where(number++, instances)));
+      }
+    } else {
       options.hung_after = config.max_run_time;
       options.prepare = [&](Executor& executor) {
-        if (warmed.ok()) warmed = WarmUp(executor);
+        if (prepared.ok()) prepared = WarmUp(executor);
+        if (prepared.ok()) prepared = answers_.Check(executor, Where(number++, instances));
       };
     }
     batcher_.emplace(verdict_.batched, verdict_.compiled,
                      RunContext{metrics_, faults_, verdict_.stateful}, std::move(options),
                      std::move(executors));
-    return warmed;
+    return prepared;
   }
 
  private:
@@ -110,6 +123,7 @@ class CompiledModel final : public Servable {
     // A merged run may rightly give more than any one request is allowed.
     if (!signature().RowsDim()) options.max_output_size = limits.max_output_size;
     if (!analysis_.deployment.isolated) {
+      RETURN_IF_ERROR(ClaimForServer(device));
       // On a thread of its own, since a library stays mapped until every thread that ran it ends.
       ASSIGN_OR_RETURN(auto loaded, std::async(std::launch::async, LoadLibrary, options).get());
       return std::move(loaded.instances);
@@ -118,6 +132,7 @@ class CompiledModel final : public Servable {
         const auto worker,
         Worker::Start({.executor = options,
                        .warm_up = verdict_.warm_up,
+                       .starts_cold = AnswersWarmUp(),
                        .process = {.core_files = config.core_files},
                        .time_limit = config.max_run_time,
                        .faults = &faults_,
@@ -125,11 +140,24 @@ class CompiledModel final : public Servable {
     return worker->MakeExecutors();
   }
 
+  // On the CPU any run will do as a warm-up, so the known answers add little to a start.
+  bool AnswersWarmUp() const {
+    return !answers_.empty() && verdict_.variants.empty() &&
+           analysis_.deployment.devices[0].kind == Device::Kind::kCpu;
+  }
+
   absl::Status WarmUp(Executor& executor) {
-    if (verdict_.warm_up.inputs.empty()) return absl::OkStatus();
+    if (verdict_.warm_up.inputs.empty() || AnswersWarmUp()) return absl::OkStatus();
     ASSIGN_OR_RETURN(const WarmUpReport report, executor.WarmUp(verdict_.warm_up).ToStatusOr());
     if (!report.warning.empty()) faults_.OnWarning(report.warning);
     return executor.Reserve(verdict_.warm_up.MostBytes()).status();
+  }
+
+  // Names one of all the executors, of which each device has `instances`.
+  std::string Where(int number, int instances) const {
+    return absl::StrCat("on ", analysis_.deployment.devices[number / instances].ToString(),
+                        ", in instance ", number % instances + 1,
+                        analysis_.deployment.isolated ? " of its worker" : "");
   }
 
   const std::shared_ptr<const Analysis> owner_;
@@ -137,17 +165,36 @@ class CompiledModel final : public Servable {
   const ProbeVerdict& verdict_;
   ModelMetrics& metrics_;
   FaultLog faults_;
+  AnswerCheck answers_;
   std::optional<Batcher> batcher_;
 };
 
-ServableInfo Describe(const Analysis& analysis) {
+absl::StatusOr<std::unique_ptr<CompiledModel>> Start(std::shared_ptr<const Analysis> analysis,
+                                                     const ModelConfig& config, int instances,
+                                                     const Limits& limits, ModelMetrics& metrics,
+                                                     Dispatch dispatch) {
+  auto model = std::make_unique<CompiledModel>(std::move(analysis), config, metrics);
+  RETURN_IF_ERROR(model->Start(config, instances, limits, std::move(dispatch)));
+  return model;
+}
+
+void DropGraphs(std::string_view why, ProbeVerdict& verdict) {
+  verdict.warm_up.graphs.clear();
+  verdict.batched.graph_sizes.clear();
+  verdict.accepted.graph_sizes.clear();
+  verdict.accepted.warnings.push_back(absl::StrCat(kNoGraphs, why));
+}
+
+ServableInfo Describe(const Analysis& analysis, const CompiledModel& model) {
   const Deployment& deployment = analysis.deployment;
-  const std::string variants = analysis.DescribeVariants();
+  std::vector<std::string> parts = {
+      analysis.DescribeDevices() + (deployment.isolated ? ", in a worker" : ""),
+      analysis.DescribeVariants(), model.DescribeAnswers(), analysis.DescribeMerging()};
+  std::erase(parts, "");
   return {analysis.verdict->batched.Merges() ? analysis.verdict->max_batch_size : 0,
           deployment.devices,
           deployment.instances,
-          absl::StrCat(analysis.DescribeDevices(), deployment.isolated ? ", in a worker; " : "; ",
-                       variants, variants.empty() ? "" : "; ", analysis.DescribeMerging()),
+          absl::StrJoin(parts, "; "),
           analysis.Warnings(),
           analysis.verdict->stateful};
 }
@@ -157,9 +204,10 @@ ServableInfo Describe(const Analysis& analysis) {
 absl::StatusOr<std::unique_ptr<Servable>> StartCompiledModel(
     std::shared_ptr<const Analysis> analysis, const ModelConfig& config, int instances,
     const Limits& limits, ModelMetrics& metrics, Dispatch dispatch) {
-  auto model = std::make_unique<CompiledModel>(std::move(analysis), config.name, metrics);
-  RETURN_IF_ERROR(WithContext(config.path.string(),
-                              model->Start(config, instances, limits, std::move(dispatch))));
+  ASSIGN_OR_RETURN(
+      auto model,
+      Start(std::move(analysis), config, instances, limits, metrics, std::move(dispatch)),
+      WithContext(config.path.string(), _));
   return model;
 }
 
@@ -171,11 +219,18 @@ absl::StatusOr<LoadedModel> LoadCompiledModel(const ModelConfig& config, const S
   // Stopping fails the remaining probes, so the verdict is worthless.
   if (stop.stop_requested()) return ShuttingDown();
   RETURN_IF_ERROR(analysis.verdict.status());
-  ServableInfo info = Describe(analysis);
-  ASSIGN_OR_RETURN(
-      auto model, StartCompiledModel(std::make_shared<Analysis>(std::move(analysis)), config,
-                                     info.instances, server.limits, *metrics, std::move(dispatch)));
-  return LoadedModel{config, std::move(metrics), std::move(info), std::move(model)};
+  const auto shared = std::make_shared<Analysis>(std::move(analysis));
+  const auto start = [&] {
+    return Start(shared, config, shared->deployment.instances, server.limits, *metrics, dispatch);
+  };
+  absl::StatusOr<std::unique_ptr<CompiledModel>> model = start();
+  // If the answers are right without the graphs, then only those were at fault.
+  if (absl::IsDataLoss(model.status()) && !shared->verdict->warm_up.graphs.empty()) {
+    DropGraphs(model.status().message(), *shared->verdict);
+    model = start();
+  }
+  RETURN_IF_ERROR(WithContext(config.path.string(), model.status()));
+  return LoadedModel{config, std::move(metrics), Describe(*shared, **model), *std::move(model)};
 }
 
 }  // namespace aotiserve

@@ -6,8 +6,9 @@
 
 namespace aotiserve {
 
-// Analyses the package, loads it on its devices and warms it up. Errors name the file. Batches are
-// completed through `dispatch`, which may be null. Several threads may call this at once.
+// Analyses the package, loads it on its devices, warms it up and checks its known answers. Errors
+// name the file. Batches are completed through `dispatch`, which may be null. Several threads may
+// call this at once.
 absl::StatusOr<LoadedModel> LoadCompiledModel(const ModelConfig& config, const ServerConfig& server,
                                               std::shared_ptr<ModelMetrics> metrics,
                                               Dispatch dispatch, std::stop_token stop);

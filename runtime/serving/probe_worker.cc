@@ -55,26 +55,43 @@ absl::StatusOr<CheckedVariant> ProbeVariant(const ModelConfig& config, const Pac
   Library library = variant.library;
   library.op_libraries = package.library.op_libraries;
   library.threads = package.library.threads;
-  ASSIGN_OR_RETURN(const auto worker,
+  ASSIGN_OR_RETURN(const ProbeHost host,
                    StartProbeWorker(config, library, package, setting.device, setting.stop));
-  const std::unique_ptr<Executor> executor = std::move(worker->MakeExecutors()[0]);
-  return CheckVariant(verdict.compiled, model, inputs, TargetOf(*executor, cost));
+  return CheckVariant(verdict.compiled, model, inputs, TargetOf(*host.executor, cost));
 }
 
 }  // namespace
 
-StartedWorker StartProbeWorker(const ModelConfig& config, const Library& library,
-                               const Package& package, Device device, std::stop_token stop) {
+absl::StatusOr<ProbeHost> StartProbeWorker(const ModelConfig& config, const Library& library,
+                                           const Package& package, Device device,
+                                           std::stop_token stop) {
   // Other models may be loading too, and threads that spin would take their cores.
   WorkerProcess::Options process = {.environment = {"OMP_WAIT_POLICY=PASSIVE"}};
   // With this, the model compares its inputs with what it was exported for.
   if (!package.wrapper) process.environment.emplace_back("AOTI_RUNTIME_CHECK_INPUTS=1");
-  return Worker::Start(
-      {.executor = {.library = library, .device = device, .probing = true},
-       .process = std::move(process),
-       .time_limit = std::max(config.max_run_time, kLeastTimeForAProbe),
-       .stop = std::move(stop),
-       .check_files = [folder = package.folder.get()] { return folder->Restore(); }});
+  ASSIGN_OR_RETURN(
+      const auto worker,
+      Worker::Start(
+          {.executor = {.library = library, .device = device, .probing = true},
+           .process = std::move(process),
+           .time_limit = std::max(config.max_run_time, kLeastTimeForAProbe),
+           .stop = std::move(stop),
+           .check_files = [folder = package.folder.get()] { return folder->Restore(); }}));
+  return ProbeHost{std::move(worker->MakeExecutors()[0]), worker->in_spec(), worker->out_spec(),
+                   [worker] { return worker->DigestWeights(); },
+                   [worker] { return worker->was_disturbed(); }};
+}
+
+absl::StatusOr<ProbeHost> LoadForProbes(const Library& library, Device device) {
+  ASSIGN_OR_RETURN(LoadedLibrary loaded,
+                   LoadLibrary({.library = library, .device = device, .probing = true}));
+  const auto digest = [digest = loaded.digest_weights]() -> absl::StatusOr<std::string> {
+    ASSIGN_OR_RETURN(const uint32_t number, digest().ToStatusOr());
+    return absl::StrCat(number);
+  };
+  // What other models allocate meanwhile counts as this one's.
+  return ProbeHost{std::move(loaded.instances[0]), loaded.in_spec, loaded.out_spec, digest,
+                   [] { return true; }};
 }
 
 Tolerance ToleranceOf(const ModelConfig& config, const Package& package, Device device) {
@@ -84,11 +101,9 @@ Tolerance ToleranceOf(const ModelConfig& config, const Package& package, Device 
 
 absl::StatusOr<ProbeVerdict> RunProbes(const ModelConfig& config, const Package& package,
                                        const Signature& inputs, const ProbeSetting& setting,
-                                       const StartedWorker& worker, ProbeCost& cost) {
-  RETURN_IF_ERROR(worker.status());
-  const std::unique_ptr<Executor> executor = std::move((*worker)->MakeExecutors()[0]);
-  ProbeTarget target = TargetOf(*executor, cost);
-  target.digest_weights = [&] { return (*worker)->DigestWeights(); };
+                                       const ProbeHost& host, ProbeCost& cost) {
+  ProbeTarget target = TargetOf(*host.executor, cost);
+  target.digest_weights = host.digest_weights;
   target.tolerance = ToleranceOf(config, package, setting.device);
   if (!config.sample.empty()) {
     ASSIGN_OR_RETURN(target.sample, ReadSample(inputs, config.sample),
@@ -96,7 +111,7 @@ absl::StatusOr<ProbeVerdict> RunProbes(const ModelConfig& config, const Package&
   }
   ASSIGN_OR_RETURN(ProbeVerdict verdict,
                    ReachVerdict(config, package.wrapper ? &*package.wrapper : nullptr, inputs,
-                                target, {*executor, setting.device.kind, setting.instances}));
+                                target, {*host.executor, setting.device.kind, setting.instances}));
   for (size_t i = 0; i < package.variants.size(); ++i) {
     auto checked =
         ProbeVariant(config, package, package.variants[i], setting, target, verdict, cost);

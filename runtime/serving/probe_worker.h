@@ -1,4 +1,4 @@
-// Runs a package's probes in worker processes, which they may crash.
+// Runs a package's probes, as a rule in worker processes, which they may crash.
 #pragma once
 
 #include <memory>
@@ -21,17 +21,28 @@ struct ProbeSetting {
   std::stop_token stop;
 };
 
-using StartedWorker = absl::StatusOr<std::shared_ptr<Worker>>;
+// A library that is loaded for its probes.
+struct ProbeHost {
+  std::unique_ptr<Executor> executor;
+  std::string in_spec;
+  std::string out_spec;
+  std::function<absl::StatusOr<std::string>()> digest_weights;
+  std::function<bool()> was_disturbed;  // If so, another try may find something else.
+};
 
 // `library` is that of `package`, or of one of its variants.
-StartedWorker StartProbeWorker(const ModelConfig& config, const Library& library,
-                               const Package& package, Device device, std::stop_token stop);
+absl::StatusOr<ProbeHost> StartProbeWorker(const ModelConfig& config, const Library& library,
+                                           const Package& package, Device device,
+                                           std::stop_token stop);
+
+// In this process, for a GPU that admits no other.
+absl::StatusOr<ProbeHost> LoadForProbes(const Library& library, Device device);
 
 Tolerance ToleranceOf(const ModelConfig& config, const Package& package, Device device);
 
-// Probes the model in `worker`, and then compares each of its variants with it.
+// Probes the model in `host`, and then compares each of its variants with it.
 absl::StatusOr<ProbeVerdict> RunProbes(const ModelConfig& config, const Package& package,
                                        const Signature& inputs, const ProbeSetting& setting,
-                                       const StartedWorker& worker, ProbeCost& cost);
+                                       const ProbeHost& host, ProbeCost& cost);
 
 }  // namespace aotiserve

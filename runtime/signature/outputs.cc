@@ -119,6 +119,7 @@ absl::StatusOr<TensorSpecs> InferOutputs(const Signature& signature,
   for (size_t i = 0; i < specs.size(); ++i) {
     if (matched[i] == nullptr) continue;
     RETURN_IF_ERROR(ApplyShape(signature, *matched[i], specs[i]));
+    specs[i].finite = matched[i]->finite;
   }
   return TensorSpecs("output", std::move(specs));
 }

@@ -59,6 +59,7 @@ struct TensorSpec {
   std::optional<Tensor> pad;      // The 0-d value that an input may be padded with.
   std::optional<size_t> offsets_into;  // The input in whose dim 0 these values start each row.
   std::optional<Tensor> fallback;      // Stands in for an input that a request leaves out.
+  bool finite = false;                 // A NaN or an infinity in this output fails its request.
 
   struct {
     Source name = Source::kDefault;

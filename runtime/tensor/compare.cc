@@ -6,6 +6,8 @@
 
 #include <absl/strings/str_format.h>
 
+#include "runtime/tensor/elements.h"
+
 namespace aotiserve {
 namespace {
 
@@ -83,6 +85,15 @@ bool IsAllNaN(const Tensor& tensor) {
     if (!std::isnan(tensor.At(i))) return false;
   }
   return tensor.size() > 0;
+}
+
+bool IsFinite(const Tensor& tensor) {
+  return Visit(tensor.dtype, [&]<typename T>(T) {
+    for (size_t i = 0, size = tensor.size(); i < size; ++i) {
+      if (!std::isfinite(static_cast<double>(Load<T>(tensor.bytes, i)))) return false;
+    }
+    return true;
+  });
 }
 
 }  // namespace aotiserve

@@ -35,4 +35,7 @@ bool Same(const Tensor& expected, const Tensor& actual, Tolerance tolerance);
 // A result of only NaNs stays the same whatever else changes, and so proves nothing.
 bool IsAllNaN(const Tensor& tensor);
 
+// Whether it holds no NaN and no infinity.
+bool IsFinite(const Tensor& tensor);
+
 }  // namespace aotiserve

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <future>
 
 #include <absl/cleanup/cleanup.h>
@@ -64,6 +65,20 @@ void AllowAllDescriptors() {
   ScratchFolder::RemoveAll();
   FlushLog();
   _exit(status);
+}
+
+// For a launcher that has another way to serve, as `hf:` has the CPU. If the first loads fail, the
+// server becomes this shell command, with the reason as its $1.
+const char* FallbackCommand() { return std::getenv("AOTISERVE_FALLBACK"); }
+
+[[noreturn]] void FallBack(const absl::Status& failure) {
+  ScratchFolder::RemoveAll();
+  FlushLog();
+  const sigset_t none{};
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  const std::string reason(failure.message());
+  execl("/bin/sh", "sh", "-c", FallbackCommand(), "sh", reason.c_str(), nullptr);
+  Quit(Fail(reason));
 }
 
 // Null if no port is given.
@@ -174,7 +189,8 @@ int Serve(Loader::Options options, bool model_control) {
     if (http) SuggestRequest(api, UrlOf(config, *http));
     LOG(INFO) << "ready";
   });
-  const int status = was_ready.ok() ? 0 : Fail(was_ready.status().message());
+  const bool falls_back = !was_ready.ok() && FallbackCommand() != nullptr;
+  const int status = was_ready.ok() || falls_back ? 0 : Fail(was_ready.status().message());
   loader.Stop();
   set_health(Health::kDown);
   if (was_ready.value_or(false) && config.shutdown_delay > absl::ZeroDuration()) {
@@ -182,7 +198,7 @@ int Serve(Loader::Options options, bool model_control) {
     WaitToStop(signals, config.shutdown_delay, [] { return false; });
   }
 
-  LOG_IF(INFO, status == 0) << "stopping, once the accepted requests are answered";
+  LOG_IF(INFO, was_ready.ok()) << "stopping, once the accepted requests are answered";
   const std::future<void> drain = std::async(std::launch::async, [&] {
     ports->SendClientsAway();
     if (http) http->SendClientsAway();
@@ -197,7 +213,9 @@ int Serve(Loader::Options options, bool model_control) {
   const auto drained = [&] {
     return drain.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   };
-  if (!WaitToStop(signals, config.drain_timeout, drained)) {
+  const bool in_time = WaitToStop(signals, config.drain_timeout, drained);
+  if (falls_back) FallBack(was_ready.status());
+  if (!in_time) {
     LOG(WARNING) << "exiting with calls still open, at the drain_timeout of "
                  << config.drain_timeout;
     Quit(status);

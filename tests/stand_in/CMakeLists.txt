@@ -21,7 +21,7 @@ file(CONFIGURE OUTPUT others.cc CONTENT
   "extern \"C\" {\nstatic int Succeed() { return 0; }${names};\n}\n")
 
 add_library(stand_in SHARED
-  device.cc driver_api.cc kernels.cc library_api.cc runtime_api.cc
+  device.cc driver_api.cc kernels.cc library_api.cc machine.cc runtime_api.cc
   ${CMAKE_CURRENT_BINARY_DIR}/others.cc)
 set_target_properties(stand_in PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand_in)

@@ -42,14 +42,23 @@ def memory_limit(mib):
 
 
 def export_environment(**settings):
-    """The same for an export, whose autotuner launches kernels on made-up memory."""
+    """The same for an export by torch's own calls, which needs a toolkit."""
+    if not NEEDED:
+        return {}
+    return {
+        **driver_only(**settings),
+        **_ahead_of("LIBRARY_PATH", FOLDER),
+        "CUDA_HOME": os.environ.get("STAND_IN_TOOLKIT", f"{ROOT}/build/tools/targets/x86_64-linux"),
+    }
+
+
+def driver_only(**settings):
+    """The same for an export with no toolkit. Its autotuner launches kernels on made-up memory."""
     if not NEEDED:
         return {}
     return {
         **environment(runs_kernels=0, **settings),
-        **_ahead_of("LIBRARY_PATH", FOLDER),
-        "CUDA_HOME": os.environ.get("STAND_IN_TOOLKIT", f"{ROOT}/build/tools/targets/x86_64-linux"),
-        "TRITON_LIBCUDA_PATH": str(FOLDER),
+        "CUDA_HOME": "/no/toolkit",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
     }
 

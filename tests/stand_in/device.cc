@@ -10,6 +10,8 @@
 #include <sstream>
 #include <string>
 
+#include "tests/stand_in/machine.h"
+
 namespace stand_in {
 namespace {
 
@@ -42,10 +44,17 @@ std::string GpuAndSize(int gpu, size_t size) {
 }  // namespace
 
 const Settings& settings() {
+  static const char* const kFault = std::getenv("STAND_IN_FAULT");
   static const auto* const kSettings =
-      new Settings{VisibleGpus(), static_cast<size_t>(Setting("STAND_IN_MIB", 8192)) << 20,
-                   static_cast<int>(Setting("STAND_IN_CAPABILITY", 90)),
-                   Setting("STAND_IN_RUNS_KERNELS", 1) != 0};
+      new Settings{.visible = VisibleGpus(),
+                   .memory = static_cast<size_t>(Setting("STAND_IN_MIB", 8192)) << 20,
+                   .capability = static_cast<int>(Setting("STAND_IN_CAPABILITY", 90)),
+                   .runs_kernels = Setting("STAND_IN_RUNS_KERNELS", 1) != 0,
+                   .context_memory = static_cast<size_t>(Setting("STAND_IN_CONTEXT_MIB", 0)) << 20,
+                   .exclusive = Setting("STAND_IN_EXCLUSIVE", 0) != 0,
+                   .is_slice = Setting("STAND_IN_MIG", 0) != 0,
+                   .driver = static_cast<int>(Setting("STAND_IN_DRIVER", 13020)),
+                   .fault = kFault != nullptr ? kFault : ""};
   return *kSettings;
 }
 
@@ -73,7 +82,24 @@ std::recursive_mutex& Device::mutex() {
   return *kMutex;
 }
 
-Stream& Device::NewStream() { return streams_.emplace_back(thread_state().gpu); }
+void Device::OpenContext() {
+  const int gpu = thread_state().gpu;
+  if (contexts_.contains(gpu)) return;
+  if (settings().exclusive && OthersOn(gpu).count > 0) {
+    Record("refused_context");
+    throw Failure{cudaErrorDevicesUnavailable};
+  }
+  if (Used(gpu) + settings().context_memory > settings().memory) {
+    throw Failure{cudaErrorMemoryAllocation};
+  }
+  contexts_.insert(gpu);
+  PublishUse(gpu, UsedHere(gpu));
+}
+
+Stream& Device::NewStream() {
+  OpenContext();
+  return streams_.emplace_back(thread_state().gpu);
+}
 
 Stream& Device::Find(cudaStream_t handle) {
   if (handle != nullptr && handle != cudaStreamLegacy && handle != cudaStreamPerThread) {
@@ -128,8 +154,9 @@ void Device::RefuseDuringCapture() {
 
 // The first half of the mapping is the device address, which crashes host code that reads it.
 void* Device::Allocate(size_t size) {
+  OpenContext();
   const int gpu = thread_state().gpu;
-  if (size > settings().memory - Used(gpu)) {
+  if (size > settings().memory - std::min(Used(gpu), settings().memory)) {
     Record("out_of_memory", GpuAndSize(gpu, size));
     throw Failure{cudaErrorMemoryAllocation};
   }
@@ -141,6 +168,7 @@ void* Device::Allocate(size_t size) {
   madvise(address + half, half, MADV_HUGEPAGE);
   std::memset(address + half, kPattern, half);
   allocations_[address] = {size, gpu, address + half};
+  PublishUse(gpu, UsedHere(gpu));
   return address;
 }
 
@@ -151,6 +179,7 @@ void Device::Free(void* address) {
   const Allocation& allocation = freed.mapped();
   Record("free", GpuAndSize(allocation.gpu, allocation.size));
   munmap(address, 2 * (allocation.bytes - freed.key()));
+  PublishUse(allocation.gpu, UsedHere(allocation.gpu));
 }
 
 void Device::Pin(void* address, size_t size) {
@@ -166,8 +195,10 @@ size_t Device::Unpin(void* address) {
   return freed.mapped().size;
 }
 
-size_t Device::Used(int gpu) const {
-  size_t used = 0;
+size_t Device::Used(int gpu) const { return UsedHere(gpu) + OthersOn(gpu).bytes; }
+
+size_t Device::UsedHere(int gpu) const {
+  size_t used = contexts_.contains(gpu) ? settings().context_memory : 0;
   for (const auto& [address, allocation] : allocations_) {
     if (allocation.gpu == gpu) used += allocation.size;
   }

@@ -10,6 +10,8 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -25,6 +27,11 @@ struct Settings {
   size_t memory = 0;         // Of each GPU, in bytes.
   int capability = 0;        // 90
   bool runs_kernels = true;
+  size_t context_memory = 0;  // What a process takes of a GPU just by using it.
+  bool exclusive = false;     // A GPU admits one process.
+  bool is_slice = false;      // NVML knows each GPU only as a MIG slice.
+  int driver = 0;             // 13020 for one that runs CUDA 13.2.
+  std::string fault;          // What it computes wrongly.
 };
 const Settings& settings();
 
@@ -84,7 +91,10 @@ class Device {
   void Free(void* address);
   void Pin(void* address, size_t size);
   size_t Unpin(void* address);
+  // By all processes.
   size_t Used(int gpu) const;
+  // Gives this process a context on its current GPU, unless it has one.
+  void OpenContext();
   // Null for ordinary host memory.
   const Allocation* Holding(const void* address) const;
   // The contents at a device or pinned address, for work on `stream`.
@@ -97,6 +107,9 @@ class Device {
   static std::recursive_mutex& mutex();
 
  private:
+  size_t UsedHere(int gpu) const;
+
+  std::set<int> contexts_;
   std::deque<Stream> streams_;
   std::map<int, Stream*> default_streams_;
   std::map<const std::byte*, Allocation> allocations_;

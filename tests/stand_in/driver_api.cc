@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <set>
@@ -52,8 +53,18 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   return AsResult(cudaDeviceGetAttribute(value, static_cast<cudaDeviceAttr>(attribute), gpu));
 }
 
-CUresult cuDeviceGetPCIBusId(char* id, int size, CUdevice gpu) {
-  return AsResult(cudaDeviceGetPCIBusId(id, size, gpu));
+CUresult cuDeviceGetName(char* name, int size, CUdevice gpu) {
+  cudaDeviceProp properties;
+  cudaGetDeviceProperties(&properties, gpu);
+  std::snprintf(name, size, "%s", properties.name);
+  return CUDA_SUCCESS;
+}
+
+// Its last byte is the GPU's number.
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice gpu) {
+  *uuid = {};
+  uuid->bytes[15] = static_cast<char>(gpu);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetCurrent(CUcontext* context) { return MakeUp(context); }
@@ -110,7 +121,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* launch, CUfunction function, voi
   return AsResult(Launch(reinterpret_cast<const char*>(function), arguments, launch->hStream));
 }
 
-// NVML's handle for a GPU is its number. It reports the memory of this process alone.
+// NVML's handle for a GPU is its number.
 
 int nvmlInit() { return 0; }
 
@@ -119,7 +130,22 @@ int nvmlInit_v2() { return 0; }
 int nvmlDeviceGetCount_v2(int* count) { return cudaGetDeviceCount(count); }
 
 int nvmlDeviceGetHandleByPciBusId_v2(const char* id, intptr_t* gpu) {
+  constexpr int kNoPermission = 4;
   *gpu = std::strtol(id, nullptr, 10);
+  return settings().is_slice ? kNoPermission : 0;
+}
+
+int nvmlDeviceGetHandleByUUID(const char* uuid, intptr_t* gpu) {
+  constexpr int kNotFound = 6;
+  const std::string start =
+      std::string(settings().is_slice ? "MIG" : "GPU") + "-00000000-0000-0000-0000-";
+  if (!std::string_view(uuid).starts_with(start)) return kNotFound;
+  *gpu = std::strtol(uuid + start.size(), nullptr, 16);
+  return 0;
+}
+
+int nvmlSystemGetDriverVersion(char* version, unsigned size) {
+  std::snprintf(version, size, "0.0 (stand-in)");
   return 0;
 }
 

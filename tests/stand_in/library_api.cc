@@ -45,10 +45,13 @@ struct Product {
     for (Matrix* matrix : {&on.a, &on.b, &on.addend, &on.result}) {
       matrix->data = On(stream, matrix->data);
     }
+    static const Stream* const kFirstStream = &stream;
+    const bool is_wrong = settings().fault == "products" ||
+                          (settings().fault == "later_streams" && &stream != kFirstStream);
     if (bias != nullptr) on.bias = On(stream, bias);
     for (int64_t column = 0; column < columns; ++column) {
       for (int64_t row = 0; row < rows; ++row) {
-        float sum = 0;
+        float sum = is_wrong && row == 0 ? 0.5F : 0;
         for (int64_t i = 0; i < depth; ++i) sum += on.a.At(row, i) * on.b.At(i, column);
         on.result.At(row, column) = alpha * sum +
                                     (beta != 0 ? beta * on.addend.At(row, column) : 0) +

@@ -88,7 +88,10 @@ cudaError_t cudaGetLastError() {
 
 // Devices.
 
-cudaError_t cudaDriverGetVersion(int* version) { return cudaRuntimeGetVersion(version); }
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = settings().driver;
+  return cudaSuccess;
+}
 
 cudaError_t cudaRuntimeGetVersion(int* version) {
   *version = 13020;
@@ -132,6 +135,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
       {cudaDevAttrComputeCapabilityMajor, gpu.major},
       {cudaDevAttrComputeCapabilityMinor, gpu.minor},
       {cudaDevAttrMultiProcessorCount, gpu.multiProcessorCount},
+      {cudaDevAttrComputeMode, settings().exclusive ? cudaComputeModeExclusiveProcess : 0},
       {cudaDevAttrWarpSize, gpu.warpSize},
       {cudaDevAttrMaxThreadsPerBlock, gpu.maxThreadsPerBlock},
       {cudaDevAttrMaxGridDimX, gpu.maxGridSize[0]},
@@ -184,6 +188,7 @@ cudaError_t cudaFree(void* address) {
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return Call([&](Device& device) {
+    device.OpenContext();
     *total = settings().memory;
     *free = *total - device.Used(thread_state().gpu);
   });
@@ -409,6 +414,8 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* ready, cudaGraph_t gr
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
   return Call([&](Device& device) {
     Record("replay");
+    static auto* const kReplayed = new std::set<cudaGraphExec_t>;
+    if (settings().fault == "later_replays" && !kReplayed->insert(graph).second) return;
     for (const Work& work : *reinterpret_cast<Graph*>(graph)) {
       device.Enqueue(device.Find(stream), work);
     }

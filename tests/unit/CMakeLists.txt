@@ -35,6 +35,7 @@ add_executable(unit_tests
   runtime/package/platform_test.cc
   runtime/package/reductions_test.cc
   runtime/package/wrapper_source_test.cc
+  runtime/probing/answer_check_test.cc
   runtime/probing/merging_test.cc
   runtime/probing/warm_up_sizes_test.cc
   runtime/serving/length_groups_test.cc

@@ -232,7 +232,7 @@ absl::Status CudaExecutor::CaptureAll(const WarmUpPlan& plan, std::span<std::byt
     const std::vector<StagedInput> inputs = plan.inputs[0].StageAs(size, memory);
     Graph& graph = graphs_[ShapesOf(inputs)];
     RETURN_IF_ERROR(WithContext("it cannot be captured", Capture(inputs, pool, graph)));
-    RETURN_IF_ERROR(CheckReplay(plan.inputs[1], size, memory, graph));
+    RETURN_IF_ERROR(CheckReplay(plan, size, memory, graph));
   }
   return absl::OkStatus();
 }
@@ -256,13 +256,14 @@ absl::Status CudaExecutor::Capture(Inputs inputs, c10::MempoolId_t pool, Graph& 
 
 // A graph silently leaves out work that is not on its stream. The replay goes first, so that it
 // cannot pass on what the plain run has left in memory.
-absl::Status CudaExecutor::CheckReplay(const WarmUpInput& input, const Layout& size,
+absl::Status CudaExecutor::CheckReplay(const WarmUpPlan& plan, const Layout& size,
                                        std::span<std::byte> memory, const Graph& graph) {
+  const WarmUpInput& input = plan.inputs[1];
   ASSIGN_OR_RETURN(Outputs replayed, Execute(input.StageAs(size, memory), &graph).ToStatusOr());
   CopyBorrowed(replayed);
   ASSIGN_OR_RETURN(const Outputs plain, Execute(input.StageAs(size, memory), nullptr).ToStatusOr());
-  const auto same = [](const std::optional<Tensor>& a, const std::optional<Tensor>& b) {
-    return Same(a.value_or(Tensor()), b.value_or(Tensor()), Tolerance());
+  const auto same = [&](const std::optional<Tensor>& a, const std::optional<Tensor>& b) {
+    return Same(a.value_or(Tensor()), b.value_or(Tensor()), {.computes_in = plan.noise});
   };
   if (std::ranges::equal(plain, replayed, same)) return absl::OkStatus();
   return absl::FailedPreconditionError("a replay gave other results than a plain run");

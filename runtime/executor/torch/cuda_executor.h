@@ -83,8 +83,8 @@ class CudaExecutor final : public Executor {
   // An error from these three is the reason to run without graphs.
   absl::Status CaptureAll(const WarmUpPlan& plan, std::span<std::byte> memory);
   absl::Status Capture(Inputs inputs, c10::MempoolId_t pool, Graph& graph);
-  absl::Status CheckReplay(const WarmUpInput& input, const Layout& size,
-                           std::span<std::byte> memory, const Graph& graph);
+  absl::Status CheckReplay(const WarmUpPlan& plan, const Layout& size, std::span<std::byte> memory,
+                           const Graph& graph);
 
   // First, so that it is destroyed after all that holds GPU memory.
   const std::shared_ptr<CudaModel> model_;

@@ -15,7 +15,8 @@
 namespace aotiserve {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Device, kind, index)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BuiltFor, device, machine, cpu_isa, gpu_code)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BuiltFor, device, machine, cpu_isa, multiplies_bfloat16,
+                                   gpu_code)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredWeight, name, file, shape, strides, offset, on_cpu)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Library, file, built_for, kernel_folder, weights_blob, weights,
                                    cpu_inputs, fixed_gpu, has_own_graphs, op_libraries, threads,
@@ -26,7 +27,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExecutorOptions, library, device, instances, 
                                    probing, variants)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, present, dtype, shape, strides, offset, size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WarmUpInput, layout, bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WarmUpPlan, inputs, sizes, graphs, restores_weights)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WarmUpPlan, inputs, sizes, graphs, restores_weights, noise)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WarmUpReport, memory_share, warning)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, kind, message, safe_values)
 

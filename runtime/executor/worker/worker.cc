@@ -82,7 +82,7 @@ class Worker::Instance final : public Executor {
   bool exclusive_ = false;
 };
 
-Worker::Worker(Options options) : options_(std::move(options)) {
+Worker::Worker(Options options, GpuClaim gpu) : options_(std::move(options)), gpu_(std::move(gpu)) {
   for (int i = 0; i < options_.executor.instances; ++i) {
     lanes_.emplace_back(memfd_create("aotiserve-inputs", MFD_CLOEXEC),
                         memfd_create("aotiserve-outputs", MFD_CLOEXEC));
@@ -90,10 +90,11 @@ Worker::Worker(Options options) : options_(std::move(options)) {
 }
 
 absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(Options options) {
+  ASSIGN_OR_RETURN(GpuClaim gpu, ClaimForWorker(options.executor.device));
   RETURN_IF_ERROR(ShowOneGpu(options));
-  std::shared_ptr<Worker> worker(new Worker(std::move(options)));
+  std::shared_ptr<Worker> worker(new Worker(std::move(options), std::move(gpu)));
   const absl::Time start = absl::Now();
-  ASSIGN_OR_RETURN(auto launched, worker->Launch().ToStatusOr());
+  ASSIGN_OR_RETURN(auto launched, worker->Launch(!worker->options_.starts_cold).ToStatusOr());
   // The model counts as ready during a restart, so a restart that hangs must fail soon.
   worker->load_limit_ = absl::Minutes(1) + 5 * (absl::Now() - start);
   worker->specs_ = std::move(launched.second.texts);
@@ -116,7 +117,7 @@ absl::StatusOr<std::string> Worker::DigestWeights() {
   return answer.texts.at(0);
 }
 
-FailureOr<std::pair<Worker::Process, Message>> Worker::Launch() {
+FailureOr<std::pair<Worker::Process, Message>> Worker::Launch(bool warms_up) {
   const std::stop_token& stop = options_.stop;
   if (stop.stop_requested()) return Failure{Failure::Kind::kCannotLoad, "the server is stopping"};
   const absl::Status files = options_.check_files ? options_.check_files() : absl::OkStatus();
@@ -126,9 +127,10 @@ FailureOr<std::pair<Worker::Process, Message>> Worker::Launch() {
   const Message load = {.kind = Message::Kind::kLoad,
                         .texts = {is_script ? options_.script_load : Encode(options_.executor)}};
   ASSIGN_OR_FAIL(Message, specs, process->Ask(0, load, load_limit_, stop));
+  warms_up &= !options_.warm_up.inputs.empty();
   // One at a time: concurrent first runs can deadlock a package from torch 2.12 or older.
   const Message warm_up = {.kind = Message::Kind::kWarmUp, .texts = {Encode(options_.warm_up)}};
-  for (int lane = 0; lane < std::ssize(lanes_) && !options_.warm_up.inputs.empty(); ++lane) {
+  for (int lane = 0; warms_up && lane < std::ssize(lanes_); ++lane) {
     ASSIGN_OR_FAIL(const Message, done, process->Ask(lane, warm_up, load_limit_, stop));
     const std::string warning = Decode<WarmUpReport>(done.texts.at(0)).warning;
     if (!warning.empty() && options_.faults != nullptr) options_.faults->OnWarning(warning);

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "runtime/base/mutex.h"
+#include "runtime/executor/gpu_claim.h"
 #include "runtime/executor/worker/process.h"
 
 namespace aotiserve {
@@ -24,6 +25,7 @@ class Worker : public std::enable_shared_from_this<Worker> {
   struct Options {
     ExecutorOptions executor;  // A restart loads the same files.
     WarmUpPlan warm_up;        // For each instance, before the process counts as started.
+    bool starts_cold = false;  // The first process skips that, since the caller runs each itself.
     WorkerProcess::Options process;
     std::string script_load;    // What a script is told to load, in place of `executor`.
     absl::Duration time_limit;  // For a run.
@@ -50,9 +52,9 @@ class Worker : public std::enable_shared_from_this<Worker> {
   class Instance;
   using Process = std::shared_ptr<WorkerProcess>;
 
-  explicit Worker(Options options);
+  Worker(Options options, GpuClaim gpu);
   // A process that has loaded the model, and the model's call specs.
-  FailureOr<std::pair<Process, Message>> Launch();
+  FailureOr<std::pair<Process, Message>> Launch(bool warms_up = true);
   Process CurrentProcess();
   bool MayBeDead();
   FailureOr<Process> LiveProcess();
@@ -60,6 +62,7 @@ class Worker : public std::enable_shared_from_this<Worker> {
   FailureOr<Message> Ask(int lane, const Message& command, bool exclusive);
 
   const Options options_;
+  const GpuClaim gpu_;  // Before the process, so that it is given up once that has ended.
   std::deque<Lane> lanes_;
   std::vector<std::string> specs_;
   absl::Duration load_limit_ = absl::Minutes(10);

@@ -59,6 +59,13 @@ def test_a_size_that_gets_no_graph_is_not_rounded_up(serve):
     assert server.metric("filler_rows_total", cuda.Hungry) == 0
 
 
+def test_a_size_over_max_batch_tokens_gets_no_graph(serve):
+    model = entry(cuda.Lengths, "cuda", inputs={"input_0": {"pad": 0}})
+    sizes = {"batch": [1, 4], "input_0.1": [16, 64]}
+    server = serve(model | {"cuda_graphs": sizes, "batching": {"max_batch_tokens": 100}})
+    assert "with 3 CUDA graphs" in server.log
+
+
 def test_a_length_that_is_not_padded_has_graphs_where_it_is_listed(serve, record):
     server = serve(entry(cuda.Lengths, "cuda", cuda_graphs={"input_0.1": [32]}))
     ready = record.mark()

@@ -29,6 +29,17 @@ def test_once_ready_no_request_pays_for_a_first_time(serve, record, isolation, c
 
 
 @stand_in.only
+def test_the_warm_up_covers_what_max_batch_tokens_allows_and_no_more(serve, record):
+    model = entry(cuda.Lengths, "cuda", inputs={"input_0": {"pad": 0}})
+    server = serve(model | {"batching": {"max_batch_tokens": 1500}})
+    # The inputs of the largest shape would take this much.
+    assert max(int(call.detail[-1]) for call in record.calls("pin")) < 64 * 128 * 2 * 4
+    ready = record.mark()
+    server.assert_matches_eager(cuda.Lengths, rows=SHAPES)
+    assert record.calls(*stand_in.SLOW_CALLS, since=ready) == []
+
+
+@stand_in.only
 def test_a_worker_that_restarts_is_warm_too(serve, record):
     server = serve(entry(cuda.Dense, "cuda", isolation="process"))
     server.kill_workers()

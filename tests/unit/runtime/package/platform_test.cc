@@ -14,6 +14,13 @@ TEST(CheckCpu, NamesTheInstructionsThatAreMissing) {
   EXPECT_EQ(Outcome(CheckCpu(built_for, {"x86_64", {"avx512f", "amx_tile"}})), "OK");
 }
 
+TEST(CheckCpu, RefusesBFloat16ProductsWithoutTheirInstructions) {
+  const BuiltFor built_for = {.device = "cpu", .multiplies_bfloat16 = true};
+  EXPECT_THAT(Outcome(CheckCpu(built_for, {"x86_64", {"avx512f"}})), HasSubstr("in bfloat16"));
+  EXPECT_EQ(Outcome(CheckCpu(built_for, {"x86_64", {"avx512_bf16"}})), "OK");
+  EXPECT_EQ(Outcome(CheckCpu(built_for, {"x86_64", {"amx_bf16"}})), "OK");
+}
+
 TEST(CheckCpu, AcceptsWhatAPackageDoesNotState) {
   EXPECT_EQ(Outcome(CheckCpu({.device = "cpu"}, {"x86_64", {}})), "OK");
 }

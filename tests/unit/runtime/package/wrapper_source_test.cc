@@ -54,6 +54,19 @@ TEST(WrapperSource, FindsTheCoarsestFloat) {
             DType::kBFloat16);
 }
 
+TEST(WrapperSource, TellsAProductInBFloat16FromATensorThatIsPassedAlong) {
+  const auto multiplies = [](std::string_view use) {
+    return Read(absl::StrCat("empty(cached_torch_dtype_bfloat16, cpu, 0, &buf1_handle));\n", use))
+        .multiplies_bfloat16;
+  };
+  EXPECT_TRUE(multiplies("aoti_torch_cpu_addmm_out(buf1, bias, x, weight)"));
+  EXPECT_TRUE(multiplies("aoti_torch_cpu_mkldnn__convolution_pointwise(buf1, weight)"));
+  EXPECT_TRUE(multiplies("auto buf2 = std::move(buf1);\naoti_torch_cpu_convolution(buf2, w)"));
+  EXPECT_FALSE(multiplies("cpp_fused_convolution_0((at::BFloat16*)(buf1.data_ptr()))"));
+  EXPECT_FALSE(multiplies("aoti_torch_cpu_mm_out(buf10, x, weight)"));
+  EXPECT_FALSE(multiplies("aoti_torch_cuda_mm_out(buf1, x, weight)"));
+}
+
 TEST(WrapperSource, TellsAWrittenBufferFromARead) {
   EXPECT_EQ(Read("kernel((const float*)(cache_k.data_ptr()));").mutated_constant, "");
   EXPECT_EQ(Read("kernel((float*)(cache_k.data_ptr()));").mutated_constant, "cache.k");

@@ -51,6 +51,15 @@ double Twice(const Tensor& x, size_t i) { return 2 * x.At(i); }
 
 TEST(ProbeRows, LetsIndependentRowsMerge) { EXPECT_EQ(Verdict(Twice), "merges"); }
 
+TEST(ProbeRows, LetsRowsMergeWhoseNoiseShowsOnlyOnVariedValues) {
+  size_t calls = 0;
+  const auto as_with_atomics = [&](const Tensor& x, size_t i) {
+    const double noise = i == 0 && x.At(0) != x.At(1) ? static_cast<double>(++calls % 7) * 2e-7 : 0;
+    return x.At(i) * (1 + noise);
+  };
+  EXPECT_EQ(Verdict(as_with_atomics), "merges");
+}
+
 TEST(ProbeRows, SeesANeighbourThatMattersOnlyAsNaN) {
   EXPECT_THAT(Verdict([](const Tensor& x, size_t i) { return x.At(i) + 0 * x.At(0); }),
               HasSubstr("other rows"));

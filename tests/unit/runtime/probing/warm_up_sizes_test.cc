@@ -30,6 +30,13 @@ TEST(WarmUpSizes, AreOddAndRoundInTurn) {
                           Dims{128}, Dims{200}));
 }
 
+TEST(CutTo, PutsTheNearestSizesThatABatchCanHaveInPlaceOfOthers) {
+  const Signature signature = RowsSignature(Dim::Role::kRows, Dim::Role::kPadded);
+  EXPECT_THAT(CutTo(90, signature, {{1, 100}, {2, 40}, {8, 40}}),
+              ElementsAre(Dims{1, 100}, Dims{2, 40}, Dims{8, 11}));
+  EXPECT_THAT(CutTo(90, signature, {{64, 100}}), ElementsAre(Dims{1, 100}, Dims{64, 1}));
+}
+
 TEST(GraphBuckets, EndAtTheLargestBatchAndLength) {
   EXPECT_THAT(
       GraphBuckets(RowsSignature(Dim::Role::kRows, Dim::Role::kPadded), 10, {}).value(),
