@@ -65,8 +65,8 @@ def load_error(folder, model, env=None):
     return done.stderr
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
+def wait_until(condition, patience=None):
+    deadline = time.monotonic() + (patience or PATIENCE)
     while not (result := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.01)
@@ -141,23 +141,31 @@ class Server:
 
     exit_status = 0
 
-    def __init__(self, target, *flags, env=None, program=(BINARY,), http=True):
+    def __init__(self, target, *flags, env=None, program=(BINARY,), http=True, patience=None):
+        self._patience = patience
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
         ports = ["--grpc-port=0", "--metrics-port=0", *(["--http-port=0"] if http else [])]
         command = [*program, "serve", target, *ports, *flags]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | (env or {}))
-        ports = self.wait_for_log(r"gRPC on (\S+), metrics on (\S+/metrics)")
-        self.address, self.metrics_url = ports.groups()
+        self.wait_for_log(r"gRPC on \S+, metrics on \S+/metrics")
+        self._read_ports()
         self.client = aotiserve.Client(self.address)
-        if http:
-            self.http_url, self.http_address = self.wait_for_log(
-                r"HTTP on (https?://([^\s\"]+))"
-            ).groups()
+
+    def _read_ports(self):
+        """The last that the log names, since a server that gives up on a GPU starts again."""
+        log = self.log
+        *_, (self.address, self.metrics_url) = re.findall(
+            r"gRPC on (\S+), metrics on (\S+/metrics)", log
+        )
+        if urls := re.findall(r"HTTP on (https?://([^\s\"]+))", log):
+            self.http_url, self.http_address = urls[-1]
 
     def __enter__(self):
         self.wait_for_log(r'\] ready\n|"message":"ready"')
+        self._read_ports()
+        self.reconnect()
         return self
 
     def __exit__(self, *exception):
@@ -175,7 +183,7 @@ class Server:
             assert match or not ended, self.log
             return match
 
-        return wait_until(find)
+        return wait_until(find, self._patience)
 
     def stop(self, signal_number=signal.SIGTERM):
         self.client.close()

@@ -50,9 +50,12 @@ def classifier(folder, labels, **config):
     return bert(folder, model_class, id2label=dict(enumerate(labels)), **config)
 
 
-def embedder(folder, pooling="mean", include_prompt=True, length=MAX_LENGTH, **settings):
-    encoder = modules.Transformer(str(bert(folder, max_position_embeddings=length)))
-    pool = modules.Pooling(16, pooling, include_prompt=include_prompt)
+def embedder(
+    folder, pooling="mean", include_prompt=True, length=MAX_LENGTH, sizes=None, **settings
+):
+    sizes = _SIZES | (sizes or {})
+    encoder = modules.Transformer(str(bert(folder, max_position_embeddings=length, **sizes)))
+    pool = modules.Pooling(sizes["hidden_size"], pooling, include_prompt=include_prompt)
     layers = [encoder, pool, modules.Dense(pool.get_embedding_dimension(), 12), modules.Normalize()]
     model = SentenceTransformer(modules=layers, device="cpu", prompts=PROMPTS, **settings)
     model.save(str(folder), create_model_card=False)

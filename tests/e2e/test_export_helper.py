@@ -1,15 +1,18 @@
 """aotiserve.export's metadata and its check. test_packaging.py serves a package that it wrote."""
 
+import io
 import warnings
-from pathlib import Path
+import zipfile
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 import torch._inductor.package
 from torch.export import Dim
 
 import aotiserve
+from aotiserve._export import helper
 from aotiserve._export.metadata import describe
 from tests.models.case import BATCH, eager
 from tests.models.signatures import Derived, Nested
@@ -136,7 +139,9 @@ class Function(torch.nn.Module):
 def export(tmp_path, monkeypatch):
     """export(f, g, x) exports `f` as if the compiler had turned it into `g`, in no time."""
 
-    def run(function, compiled, *args, dims=None, **options):
+    def run(function, compiled, *args, dims=None, stores_answers=False, **options):
+        if not stores_answers:
+            monkeypatch.setattr(helper._Export, "add_known_answers", lambda *_: None)
         loader = SimpleNamespace(boxed_run=lambda inputs: [compiled(*inputs)])
         package = SimpleNamespace(loader=loader)
         monkeypatch.setattr(torch._inductor, "aoti_load_package", lambda *_, **__: package)
@@ -146,17 +151,77 @@ def export(tmp_path, monkeypatch):
             path = aotiserve.export(
                 Function(function), tmp_path / "m.pt2", args, dynamic_shapes=shapes, **options
             )
-        assert path.read_text() == "new"
-        return " ".join(str(w.message) for w in caught if "not fully checked" in str(w.message))
+        assert zipfile.is_zipfile(path)
+        return " ".join(str(w.message) for w in caught if str(path) in str(w.message))
+
+    def package_aoti(path, _):
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("m/data/aotinductor/model/m.so", "")
 
     run.settings = []
     monkeypatch.setattr(
         torch._inductor, "aot_compile", lambda *_, options: run.settings.append(options)
     )
-    monkeypatch.setattr(
-        torch._inductor.package, "package_aoti", lambda path, _: Path(path).write_text("new")
-    )
+    monkeypatch.setattr(torch._inductor.package, "package_aoti", package_aoti)
     return run
+
+
+@pytest.fixture
+def answers(export, tmp_path):
+    """As `export`, but it gives the known answers' arrays and then the warnings."""
+
+    def run(*args, **options):
+        warning = export(*args, stores_answers=True, **options)
+        with zipfile.ZipFile(tmp_path / "m.pt2") as archive:
+            files = [archive.read(name) for name in archive.namelist() if name.endswith(".npz")]
+        return dict(np.load(io.BytesIO(files[0]))) if files else {}, warning
+
+    return run
+
+
+def input_shapes(arrays):
+    return [array.shape for name, array in arrays.items() if name.endswith("/input/0")]
+
+
+def test_known_answers_are_the_smallest_call_and_a_larger_one(answers):
+    x, dims = torch.randn(4, 32, dtype=torch.bfloat16), ({**BATCH, 1: Dim("n", max=99)},)
+    arrays, warning = answers(torch.neg, torch.neg, x, dims=dims)
+    assert (input_shapes(arrays), warning) == ([(1, 1), (2, 11)], "")
+    np.testing.assert_array_equal(arrays["1/output/0"], -x[:2, :11].float())
+
+
+@pytest.mark.parametrize(
+    ("function", "length", "wanted"),
+    [
+        (torch.neg, Dim("n", min=5, max=99), [(1, 5), (2, 11)]),
+        (torch.neg, 4 * Dim("k", max=99), [(1, 4), (2, 32)]),
+        (lambda x: x[:, 1:].sum(1), Dim.AUTO, [(1, 3), (2, 11)]),
+        (lambda x: x if x.shape[1] % 8 == 0 else -x, Dim.AUTO, [(1, 8), (2, 16)]),
+    ],
+)
+def test_known_answers_keep_to_the_sizes_that_were_compiled(answers, function, length, wanted):
+    arrays, _ = answers(function, function, torch.randn(4, 32), dims=({**BATCH, 1: length},))
+    assert input_shapes(arrays) == wanted
+
+
+def test_an_answer_that_the_package_misses_is_not_stored(answers):
+    arrays, warning = answers(torch.neg, lambda x: -x if len(x) > 1 else x, torch.ones(4, 3))
+    assert input_shapes(arrays) == [(2, 3)]
+    assert "differs from eager PyTorch for inputs of [1, 3]" in warning
+
+
+def test_an_integer_that_a_near_tie_decides_is_not_stored(answers):
+    def best(x):
+        return x.argmax(1)
+
+    clear = torch.tensor([[0.1, 0.9]] * 4)
+    assert "0/output/0" in answers(best, best, clear)[0]
+    assert answers(best, best, torch.full((4, 50), 0.3))[0] == {}
+
+
+def test_a_random_or_unchecked_model_has_no_known_answers(answers):
+    assert answers(torch.rand_like, torch.rand_like, torch.ones(4))[0] == {}
+    assert answers(torch.neg, torch.neg, torch.ones(4), check=False)[0] == {}
 
 
 def test_a_package_that_is_wrong_at_a_second_size_replaces_nothing(export, tmp_path):

@@ -1,10 +1,10 @@
 """`aotiserve export` and `hf:`, with tiny models and no network. It compiles two packages."""
 
 import base64
-import os
-import subprocess
+import re
+import shutil
 import sys
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import openai
@@ -14,54 +14,28 @@ from sentence_transformers import SentenceTransformer
 
 from aotiserve._hub import cache, command, machine
 from aotiserve._hub.source import Source
+from tests import stand_in
 from tests.e2e import hub_models as tiny
-from tests.e2e.harness import Server
+from tests.e2e.harness import Server, write_manifest
 from tests.e2e.hub_models import TEXTS, strings
-from tests.models.case import ROOT
+from tests.e2e.local_hub import COMMIT, LocalHub
 
-COMMIT = "c0ffee" + "0" * 34
-RESOLVE = """if True:
-    import sys
-    from aotiserve._hub.cache import resolve
-    print(*resolve(sys.argv[1:]), sep="\\n")
-    assert {"torch", "transformers", "huggingface_hub"}.isdisjoint(sys.modules)
-"""
-
-
-class Hub:
-    """A download cache that already holds the model acme/tiny."""
-
-    def __init__(self, home):
-        self.home = home
-        repository = home / "downloads/models--acme--tiny"
-        # Past 4096 tokens, a float32 sum would narrow the bounds of the compiled length.
-        self.files = tiny.embedder(
-            repository / "snapshots" / COMMIT, include_prompt=False, length=4200
-        )
-        (repository / "refs").mkdir()
-        (repository / "refs/main").write_text(COMMIT)
-
-    def start(self, *argv):
-        env = os.environ | {
-            "CUDA_VISIBLE_DEVICES": "",
-            "HF_HUB_CACHE": str(self.home / "downloads"),
-            "HF_HUB_OFFLINE": "1",
-            "PYTHONPATH": str(ROOT / "build/python"),
-            "XDG_CACHE_HOME": str(self.home),
-        }
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen([sys.executable, "-c", RESOLVE, *argv], env=env, **pipes)
+H100 = machine.Gpu("H100", 90, 13000)
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 @pytest.fixture(scope="module")
 def hub(tmp_path_factory):
-    """After two starts at once."""
-    hub = Hub(tmp_path_factory.mktemp("hub"))
-    starts = [hub.start("serve", "hf:acme/tiny", "--watch") for _ in range(2)]
-    hub.outputs, hub.logs = zip(*(start.communicate() for start in starts), strict=True)
-    assert [start.returncode for start in starts] == [0, 0], hub.logs
-    hub.manifest = Path(hub.outputs[0].splitlines()[1])
-    return hub
+    """After two first starts at once, of which `server` is still up."""
+    hub = LocalHub(tmp_path_factory.mktemp("hub"))
+    # Past 4096 tokens, a float32 sum would narrow the bounds of the compiled length.
+    hub.files = tiny.embedder(hub.folder_for("acme/tiny"), include_prompt=False, length=4200)
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda _: hub.serve("hf:acme/tiny", env=NO_GPU), range(2))
+    with first as hub.server:
+        with second:
+            hub.logs = first.log + second.log
+        yield hub
 
 
 def refusal(capsys, model, out, *flags):
@@ -70,42 +44,97 @@ def refusal(capsys, model, out, *flags):
     return capsys.readouterr().err
 
 
-@pytest.mark.slow
-@pytest.mark.compiles
 def test_two_starts_at_once_share_one_export(hub):
-    assert hub.outputs == (f"serve\n{hub.manifest}\n--watch\n",) * 2
-    assert "".join(hub.logs).count("Compiling") == 1
-    assert f"acme/tiny at commit {COMMIT}" in hub.manifest.read_text()
+    assert hub.logs.count("Compiling") == 1
+    assert "GPU" not in hub.logs
+    (folder,) = hub.exports()
+    assert f"acme/tiny at commit {COMMIT}" in (folder / "manifest.yaml").read_text()
 
 
-@pytest.mark.slow
-@pytest.mark.compiles
-def test_a_later_start_exports_nothing(hub):
-    assert hub.start("hf:acme/tiny").communicate() == (f"{hub.manifest}\n", "")
+def test_a_later_start_exports_nothing_and_imports_no_torch(hub):
+    with hub.serve("hf:acme/tiny", "--device=cpu", env={"PYTHONPROFILEIMPORTTIME": "1"}) as server:
+        launcher = server.log.partition("listening")[0]
+    assert "aotiserve._hub.cache" in launcher
+    assert not re.search(r"Exporting| (torch|transformers|huggingface_hub)\n", launcher)
 
 
-@pytest.mark.slow
-@pytest.mark.compiles
+def test_it_passes_its_known_answers(hub):
+    assert "known answers: 2 of 2 pass (alone, merged, padded)" in hub.server.log
+
+
+def test_check_prints_a_report(hub):
+    done = hub.run("check", "hf:acme/tiny", env=NO_GPU)
+    assert done.returncode == 0, done.stderr
+    report = dict(re.findall(r"(.+?): +(.+)", done.stdout))
+    assert (report["dtype"], report["driver"], report["CUDA graphs"]) == (
+        "float32",
+        "not used",
+        "none",
+    )
+    assert report["device"].startswith("CPU")
+    assert report["known answers"].startswith("2 of 2 pass")
+    assert re.match(r"[\d,]+ tokens a second, which is [\d.]+ times eager", report["speed"])
+
+
+def test_a_gpu_that_is_asked_for_and_missing_fails(hub):
+    for command_name in ("serve", "check"):
+        done = hub.run(command_name, "hf:acme/tiny", "--device", "cuda", env=NO_GPU)
+        assert (done.returncode, done.stdout) == (1, "")
+        assert "the GPU cannot be used, since CUDA_VISIBLE_DEVICES hides" in done.stderr
+
+
+@stand_in.only
+@pytest.mark.parametrize(
+    ("machine_has", "reason"),
+    [
+        ({"capability": 61}, "the Stand-in GPU (sm_61) is too old"),
+        ({"driver": 12040}, "its driver runs CUDA 12, and this torch needs CUDA 13"),
+    ],
+)
+def test_a_gpu_that_is_too_old_gives_way_to_the_cpu(hub, machine_has, reason):
+    with hub.serve("hf:acme/tiny", env=stand_in.driver_only(**machine_has)) as server:
+        assert server.log.startswith(f"Using the CPU and not the GPU, since {reason}")
+        assert "1 instance on cpu" in server.log
+
+
+@stand_in.only
+def test_a_model_that_does_not_load_on_the_gpu_is_served_on_the_cpu(hub, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(hub.home))
+    folder = cache._folder_of(Source.parse("hf:acme/tiny"), machine.Gpu("", 90, 0))
+    folder.mkdir()
+    write_manifest(folder, {"name": "tiny", "path": "it's $(gone).pt2"})
+    env = stand_in.driver_only()
+    try:
+        with hub.serve("hf:acme/tiny", env=env) as server:
+            (line,) = (line for line in server.log.splitlines() if "gone" in line)
+            assert line.startswith("Using the CPU and not the GPU, since the model does not load")
+            assert "it's $(gone).pt2" in line
+            assert server.fetch("/v1/embeddings", {"model": "tiny", "input": "a"})[0] == 200
+        ports = ["--grpc-port=0", "--metrics-port=0"]
+        assert hub.run("serve", "hf:acme/tiny", "--device=cuda", *ports, env=env).returncode == 1
+    finally:
+        shutil.rmtree(folder)
+
+
 def test_openai_s_client_gets_the_embeddings_of_sentence_transformers(hub):
-    library = SentenceTransformer(str(hub.files), device="cpu")
-    with Server(hub.manifest) as server:
-        client = openai.OpenAI(base_url=f"{server.http_url}/v1", api_key="unused", max_retries=0)
+    library, server = SentenceTransformer(str(hub.files), device="cpu"), hub.server
+    client = openai.OpenAI(base_url=f"{server.http_url}/v1", api_key="unused", max_retries=0)
 
-        def embed(texts, **options):
-            reply = client.embeddings.create(model="acme/tiny", input=texts, extra_body=options)
-            return [each.embedding for each in reply.data]
+    def embed(texts, **options):
+        reply = client.embeddings.create(model="acme/tiny", input=texts, extra_body=options)
+        return [each.embedding for each in reply.data]
 
-        assert [model.id for model in client.models.list()] == ["tiny"]
-        for prompt in ({}, {"prompt_name": "query"}):
-            wanted = library.encode(TEXTS, batch_size=1, **prompt)
-            np.testing.assert_allclose(embed(TEXTS, **prompt), wanted, atol=1e-4)
-        many = [f"{number} " * (number % 7) for number in range(2048)]
-        np.testing.assert_allclose(embed(many), library.encode(many), atol=1e-4)
-        np.testing.assert_allclose(embed([[2, 5, 6, 3]]), embed("the ferry"), atol=1e-6)
-        with pytest.raises(openai.BadRequestError, match="has no prompt named"):
-            embed("a", prompt_name="question")
-        over_grpc = server.model("tiny")(text=strings(TEXTS))["embedding"]
-        np.testing.assert_allclose(over_grpc, embed(TEXTS), atol=1e-5)
+    assert [model.id for model in client.models.list()] == ["tiny"]
+    for prompt in ({}, {"prompt_name": "query"}):
+        wanted = library.encode(TEXTS, batch_size=1, **prompt)
+        np.testing.assert_allclose(embed(TEXTS, **prompt), wanted, atol=1e-4)
+    many = [f"{number} " * (number % 7) for number in range(2048)]
+    np.testing.assert_allclose(embed(many), library.encode(many), atol=1e-4)
+    np.testing.assert_allclose(embed([[2, 5, 6, 3]]), embed("the ferry"), atol=1e-6)
+    with pytest.raises(openai.BadRequestError, match="has no prompt named"):
+        embed("a", prompt_name="question")
+    over_grpc = server.model("tiny")(text=strings(TEXTS))["embedding"]
+    np.testing.assert_allclose(over_grpc, embed(TEXTS), atol=1e-5)
 
 
 @pytest.mark.slow
@@ -138,8 +167,9 @@ def test_whatever_makes_a_package_stale_changes_its_folder(monkeypatch):
     def folder(text="hf:acme/tiny", gpu=None):
         return cache._folder_of(Source.parse(text), gpu)
 
-    folders = [folder(), folder("hf:acme/tiny@v2"), folder("hf:other/tiny"), folder(gpu="sm_90")]
+    folders = [folder(), folder("hf:acme/tiny@v2"), folder("hf:other/tiny"), folder(gpu=H100)]
     monkeypatch.setattr(machine, "cpu_features", lambda: ["sse2"])
+    assert folder(gpu=H100) == folders[-1]  # Its host code runs on any CPU.
     folders.append(folder())
     monkeypatch.setattr(machine, "torch_build", lambda: "2.0")
     assert len({*folders, folder()}) == 6
@@ -194,3 +224,26 @@ def test_a_missing_library_or_compiler_is_named(tmp_path, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     advice = 'lacks tokenizers; run: pip install "aotiserve[hub]"'
     assert advice in refusal(capsys, tmp_path, tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("lacking", "advice"),
+    [
+        ("sysconfig.get_path", "Python.h is missing; run `apt install python3."),
+        ("aotiserve._export.toolkit.cuda_home", 'run `pip install "cuda-toolkit[cccl,crt]"`'),
+    ],
+)
+def test_what_a_gpu_needs_is_named_before_any_download(
+    tmp_path, capsys, monkeypatch, lacking, advice
+):
+    monkeypatch.setattr(machine, "_first_gpu", lambda: H100)
+    monkeypatch.setattr(lacking, lambda _: "")
+    error = refusal(capsys, "acme/never-fetched", tmp_path / "out", "--device=cuda")
+    assert advice in error
+    assert "Fetching" not in error
+
+
+def test_bfloat16_is_refused_on_a_cpu_without_its_instructions(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(machine, "cpu_features", lambda: ["avx2"])
+    error = refusal(capsys, "acme/never-fetched", tmp_path / "out", "--dtype=bfloat16")
+    assert "this CPU has no instructions for bfloat16" in error

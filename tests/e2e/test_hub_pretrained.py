@@ -17,6 +17,7 @@ from aotiserve._hub import cache, command
 from tests.e2e import hub_models
 from tests.e2e.harness import Server
 from tests.e2e.hub_models import descending, pipeline_scores, strings
+from tests.models.case import has_bfloat16
 from tests.models.pretrained import SENTENCES
 
 pytestmark = [pytest.mark.pretrained, pytest.mark.slow]
@@ -25,7 +26,7 @@ TEXTS = SENTENCES[1:] + hub_models.TEXTS
 
 
 def serve_from_hub(model):
-    return Server(*cache.resolve([f"hf:{model}"]))
+    return Server(*cache.resolve([f"hf:{model}"]).argv)
 
 
 def call(server, model, **inputs):
@@ -79,11 +80,14 @@ def test_embeddings(model):
 
 @pytest.mark.parametrize("flag", ["--int8", "--dtype=bfloat16"])
 def test_embeddings_in_a_lower_precision_are_close_and_still_padded(flag, tmp_path):
+    if "bfloat16" in flag and not has_bfloat16():
+        pytest.skip("this CPU has no instructions for bfloat16")
     model = "sentence-transformers/all-MiniLM-L6-v2"
     assert command.main([model, str(tmp_path), "--device=cpu", flag]) == 0
     wanted = SentenceTransformer(model).encode(TEXTS, batch_size=1)
     with Server(tmp_path) as server:
         got = call(server, model, text=TEXTS)["embedding"]
+        assert "known answers: 2 of 2 pass" in server.log
         assert "requests are merged" in server.log
         assert '"length" is padded' in server.log
     assert 0.99 < (got * wanted).sum(axis=1).min() < 0.999999

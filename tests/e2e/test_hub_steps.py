@@ -251,7 +251,7 @@ def test_the_steps_need_neither_torch_nor_aotiserve(embed, see):
 @pytest.mark.parametrize("factor", [1.01, np.nan])
 def test_the_check_refuses_answers_that_differ_from_the_library_s(embed, factor):
     recipe = embed.recipe
-    with pytest.raises(ExportError, match='"embedding" differs from that of the original library'):
+    with pytest.raises(ExportError, match='"embedding" in float32 differs from that of the'):
         embed.check(dataclasses.replace(recipe, original=lambda r: recipe.original(r) * factor))
 
 

@@ -154,9 +154,11 @@ def test_a_hub_id_is_resolved_before_the_server_starts(site):
     write(site / "aotiserve/_hub/__init__.py")
     write(
         site / "aotiserve/_hub/cache.py",
-        "def resolve(argv):\n"
+        "from types import SimpleNamespace\n"
+        "def resolve(argv, gpu_failure):\n"
         "    print('exported')\n"
-        "    return [argument.replace('hf:', '/cache/') for argument in argv]",
+        "    argv = [argument.replace('hf:', '/cache/') for argument in argv]\n"
+        "    return SimpleNamespace(argv=argv, may_use_cpu=False)",
     )
     done = launch(site, "serve", "hf:org/name")
     assert done.stdout.startswith("exported\n")

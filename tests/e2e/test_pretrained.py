@@ -8,7 +8,7 @@ import pytest
 
 from tests.e2e.harness import Server, entry, inspect, shapes
 from tests.models import pretrained
-from tests.models.case import ROOT, package
+from tests.models.case import ROOT, has_bfloat16, package
 
 pytestmark = pytest.mark.pretrained
 
@@ -38,6 +38,8 @@ def test_sentences_of_different_lengths_share_a_padded_batch(serve):
 )
 def test_an_encoder_merges_and_pads_under_mixed_load_and_passes_the_audit(serve, case, tolerance):
     """Even alone, compiled bfloat16 is up to 0.3 from eager's. The audit is the closer check."""
+    if case is pretrained.BFloat16Encoder and not has_bfloat16():
+        pytest.skip("this CPU has no instructions for bfloat16")
     inputs = {name: {"pad": 0} for name in case.dynamic_shapes}
     server = serve(entry(case, inputs=inputs, audit=0.5, batching={"max_delay": "50ms"}))
     server.assert_matches_eager(case, rows=(1, 1, 1, 2, 3, 5) * 8 + (70,), tolerance=tolerance)

@@ -11,7 +11,7 @@ import torch
 import aotiserve
 from tests.e2e.harness import PATIENCE, Server, assert_same, inspect, refusal, shapes
 from tests.models.case import ROOT, eager, expected, operator_library, package
-from tests.models.released import FormatOne
+from tests.models.released import Exported, FormatOne
 from tests.released.offered import offered
 
 RELEASED = ROOT / "tests/released"
@@ -64,3 +64,14 @@ def test_a_manifest_with_every_key_of_0_2_0_is_followed(tmp_path):
         assert '"tokens"' in refusal(tuned, torch.full_like(ids, 50), mask)
         assert "64" in refusal(tuned, *eager(FormatOne).call(1, length=65).args)
         assert server.metric("instances", "tuned", version=3) == 2
+
+
+def test_a_folder_that_export_wrote_is_served(tmp_path):
+    folder = shutil.copytree(RELEASED / "0.2.0/exported", tmp_path / "tiny")
+    shutil.copy(package(Exported), folder / "model.pt2")
+    ids = torch.tensor([[2, 5, 6, 3]])
+    wanted = eager(Exported)(ids, torch.ones_like(ids))["embedding"].detach()
+    with Server(folder) as server:
+        status, reply = server.fetch("/v1/embeddings", {"model": "tiny", "input": ["the ferry"]})
+    assert status == 200, reply
+    assert_same(torch.tensor([reply["data"][0]["embedding"]]), wanted)

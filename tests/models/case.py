@@ -68,6 +68,10 @@ class HelperCase(Case):
         )
 
 
+def has_bfloat16():
+    return "avx512_bf16" in _cpu_flags() or "amx_bf16" in _cpu_flags()
+
+
 def build(case):
     with SEEDING, torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)

@@ -3,6 +3,7 @@
 import torch
 from torch.export import Dim
 
+from aotiserve._export import known_answers
 from tests.models.case import BATCH, Call, Case
 
 LENGTH = Dim("length", min=2, max=64)
@@ -99,6 +100,17 @@ class Lengths(Case):
 
     def call(self, rows, length=16):
         return Call((torch.randn(rows, length, 2),))
+
+
+class Known(Lengths):
+    """It has known answers, which the helper cannot confirm on the stand-in and so leaves out."""
+
+    sources = ("python/aotiserve/_export/known_answers.py",)
+
+    def export(self, path, device):
+        answers = known_answers.ask_eager(self, [self.call(*size) for size in known_answers.SIZES])
+        super().export(path, device)
+        known_answers.write(path, answers, margins={0: 0.01})
 
 
 class Hungry(Case):
@@ -261,7 +273,7 @@ class Embedded(Sinh):
 ALL = [
     *(Sinh, Dense, Step, InnerStep, ToCpu, UnusedDerived, Lengths, Hungry, Table, Layouts, Tally),
     *(Spread, NamesItsGpu, Uncapturable, Unreplayable, PickledMixed, Embedded, LastTwo, Journal),
-    Unbounded,
+    *(Unbounded, Known),
 ]
 # Torch 2.11 has no graphs of its own, and cannot load pickled weights for two devices.
 NEW_TORCH = torch.__version__ >= "2.16"

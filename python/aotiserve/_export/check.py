@@ -1,12 +1,13 @@
 """Compares a freshly compiled package with the eager model that it came from."""
 
 import contextlib
-import copy
 import dataclasses
 import functools
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 import torch._inductor.config
@@ -16,13 +17,15 @@ from torch.utils import _pytree as pytree
 from aotiserve._export.difference import TOLERANCES, Difference, difference
 from aotiserve._export.examples import (
     Arguments,
+    copy_model,
     copy_tensors,
-    resized_examples,
     tensors_of,
     traced_inputs,
     traced_tensors,
 )
+from aotiserve._export.gpu import BASELINE_CPU, gpus_of
 from aotiserve._export.rounding import RoundingNoise
+from aotiserve._export.sizes import resized_examples
 
 # A difference is put down to rounding if eager PyTorch, disturbed by RoundingNoise, moves a
 # quarter as far in one of this many runs.
@@ -38,6 +41,7 @@ class CheckResult:
     mismatch: str | None = None  # How the package is wrong.
     gaps: list[str] = dataclasses.field(default_factory=list)  # What was not checked, and why.
     cannot_run: bool = False  # One of the gaps is that the package fails here.
+    has_run: bool = False  # Both it and eager PyTorch have.
 
 
 def check_package(
@@ -55,7 +59,7 @@ def check_package(
         return CheckResult(gaps=[reason])
     result = CheckResult()
     try:
-        with torch.no_grad(), torch.random.fork_rng(devices=_gpus(program)):
+        with torch.no_grad(), torch.random.fork_rng(devices=gpus_of(program)):
             _Check(model, program, result).run(package, example)
     except Exception as error:  # That the check cannot run here is no evidence against a package.
         result.gaps.append(summarise(error))
@@ -83,8 +87,8 @@ class _Check:
         self._model = model
         self._program = program
         self._result = result
-        self._gpus = _gpus(program)
-        self._precision = _precision(program)
+        self._gpus = gpus_of(program)
+        self._precision = precision_of(program)
         self._tolerance = TOLERANCES[self._precision]
         self._calls: list[Arguments] = []
 
@@ -95,7 +99,7 @@ class _Check:
         is_random = self._random_state() != before
         self._result.cannot_run = True
         results = list(self._run_package(package))
-        self._result.cannot_run = False
+        self._result.cannot_run, self._result.has_run = False, True
         for number, got in enumerate(results):
             for leaf, (name, want) in enumerate(wanted[number]):
                 if want is None or not (found := self._compare(got[leaf], want)).too_large:
@@ -125,32 +129,23 @@ class _Check:
         return wanted
 
     def _copy_model(self) -> torch.nn.Module:
-        # deepcopy refuses a tensor that autograd computed, such as the one that weight_norm keeps.
-        computed = {
-            id(value): value.detach().clone()
-            for module in self._model.modules()
-            for value in vars(module).values()
-            if isinstance(value, torch.Tensor) and not value.is_leaf
-        }
         with _step("the model cannot be copied"):
-            return copy.deepcopy(self._model, computed)
+            return copy_model(self._model)
 
     def _run_eager(self, model: torch.nn.Module, calls: Sequence[Arguments]) -> list[_Outputs]:
         results = []
         for number, (args, kwargs) in enumerate(map(copy_tensors, calls)):
             with _step(f"eager PyTorch fails on {self._sizes(number)}"):
                 leaves = _named_leaves(model(*args, **kwargs))
-                results.append([(name, _snapshot(value)) for name, value in leaves])
+                results.append([(name, snapshot(value)) for name, value in leaves])
         return results
 
     def _run_package(self, package: Path) -> Iterator[list[torch.Tensor | None]]:
         with _step("torch cannot load it here"):
-            loader = torch._inductor.aoti_load_package(
-                str(package), device_index=self._gpus[0] if self._gpus else -1
-            ).loader
+            loader = load(package, self._gpus).loader
         for number, call in enumerate(self._calls):
             with _step(f"it fails on {self._sizes(number)}"):
-                outputs = [_snapshot(x) for x in loader.boxed_run(tensors_of(copy_tensors(call)))]
+                outputs = [snapshot(x) for x in loader.boxed_run(tensors_of(copy_tensors(call)))]
             yield outputs
 
     def _compare(self, got: torch.Tensor | None, wanted: torch.Tensor) -> Difference:
@@ -196,6 +191,13 @@ class _Check:
         return f"the example {'resized to' if number else 'with'} {shapes or 'no tensors'}"
 
 
+def load(package: Path, gpus: Sequence[int] = ()) -> Any:
+    """Keeps torch from warning that a package for a baseline CPU is not for this very one."""
+    logger = logging.getLogger("torch.export.pt2_archive._package")
+    with mock.patch.object(logger, "disabled", True):
+        return torch._inductor.aoti_load_package(str(package), device_index=gpus[0] if gpus else -1)
+
+
 def why_unsafe_to_run(program: ExportedProgram, configs: Mapping[str, Any]) -> str | None:
     """Torch's loader accepts these packages, and then crashes the process or runs a compiler."""
 
@@ -207,21 +209,17 @@ def why_unsafe_to_run(program: ExportedProgram, configs: Mapping[str, Any]) -> s
         return "its weights are not in its library"
     if setting("aot_inductor.package_cpp_only"):
         return "it holds only source code"
-    if setting("cpp.march") not in (None, "", "native"):
+    if setting("cpp.march") not in (None, "", "native", BASELINE_CPU):
         return "it was compiled for another CPU"
     if any(isinstance(value, torch.SymInt | torch.SymFloat) for value in traced_inputs(program)):
         return "one of its inputs is a dynamic Python number"
     return None
 
 
-def _gpus(program: ExportedProgram) -> list[int]:
-    return sorted({x.device.index or 0 for x in traced_tensors(program) if x.is_cuda})
-
-
-def _precision(program: ExportedProgram) -> torch.dtype:
+def precision_of(program: ExportedProgram) -> torch.dtype:
     """The least precise dtype that the model computes in, whatever it casts its results to."""
     dtypes = {x.dtype for x in traced_tensors(program)}
-    if _gpus(program):
+    if gpus_of(program):
         dtypes.add(torch.float16)  # cuDNN computes float32 as TF32, which has as few digits.
     return max(dtypes & TOLERANCES.keys(), key=TOLERANCES.__getitem__, default=torch.float32)
 
@@ -234,7 +232,7 @@ def _named_leaves(result: Any) -> list[tuple[str, Any]]:
     return [(f"output{pytree.keystr(path)}", leaf) for path, leaf in leaves]
 
 
-def _snapshot(value: Any) -> torch.Tensor | None:
+def snapshot(value: Any) -> torch.Tensor | None:
     """A copy on the CPU, since an output may be a buffer that the next call writes to."""
     if isinstance(value, torch.Tensor):
         return value.detach().to("cpu", copy=True)

@@ -1,5 +1,6 @@
 """Compiles one export of a model, with the fastest settings that work for it."""
 
+import contextlib
 import dataclasses
 import json
 import warnings
@@ -12,6 +13,7 @@ import torch._inductor.package
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from aotiserve._export import gpu
 from aotiserve._export.check import CheckResult, check_package, summarise, why_unsafe_to_run
 from aotiserve._export.examples import Arguments, traced_tensors
 from aotiserve._export.int8 import Int8
@@ -101,14 +103,18 @@ class Compiler:
     def _plans(self, program: ExportedProgram) -> Iterator[tuple[dict[str, Any], list[Rewrite]]]:
         """Inductor's settings and our rewrites, the fastest first."""
         wanted = (self.optimize or self.lower) and self.configs.get("freezing", True)
-        freezes = wanted and not self.why_not_frozen(program)
+        on_gpu = bool(gpu.gpus_of(program))
+        freezes = wanted and not (
+            self.why_not_compared(program, on_cpu=False) if on_gpu else self.why_not_frozen(program)
+        )
         if not isinstance(self.lower, Int8):  # It packs each weight once, by itself.
             freezes = freezes and not _reuses_weights(program)
         if self.lower:  # oneDNN's products are the faster ones here.
             yield (_FROZEN if freezes else {}), [self.lower]
             return
         dtypes = {x.dtype for x in traced_tensors(program)}
-        if freezes and dtypes.isdisjoint({torch.float16, torch.bfloat16, torch.int8, torch.uint8}):
+        narrow = {torch.float16, torch.bfloat16, torch.int8, torch.uint8}
+        if freezes and not on_gpu and dtypes.isdisjoint(narrow):
             yield _FROZEN | _OWN_PRODUCTS, [use_winograd]
             yield _FROZEN | _EITHER_PRODUCTS, []
         elif freezes:
@@ -123,8 +129,10 @@ class Compiler:
         settings: Mapping[str, Any],
         rewrites: Sequence[Rewrite],
     ) -> Compiled:
+        on_gpu = bool(gpu.gpus_of(program))
+        host = gpu.host_settings(program) if on_gpu else {}
         # The machine that serves rarely has as many cores as the one that exports.
-        configs = {"cpp.dynamic_threads": True, **settings, **self.configs}
+        configs = {"cpp.dynamic_threads": True, **host, **settings, **self.configs}
         if not configs["cpp.dynamic_threads"] and "cpp.threads" not in self.configs:
             configs.pop("cpp.threads", None)  # It would now be a count of threads.
         configs["aot_inductor.metadata"] = {
@@ -135,9 +143,10 @@ class Compiler:
         for rewrite in rewrites:
             rewrite(module)
         example = program.example_inputs
-        files = torch._inductor.aot_compile(
-            module, *example, options=configs | {"aot_inductor.package": True}
-        )
+        with (gpu.compiling if on_gpu else contextlib.nullcontext)(configs) as options:
+            files = torch._inductor.aot_compile(
+                module, *example, options=options | {"aot_inductor.package": True}
+            )
         write_package(package, {"model": files})
         if not self.check or self.lower:
             return Compiled(program, files, CheckResult())

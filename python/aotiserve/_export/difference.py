@@ -32,7 +32,7 @@ def difference(got: torch.Tensor, wanted: torch.Tensor, tolerance: float) -> Dif
         return Difference(math.inf, math.inf, text)
     shape, got, wanted = wanted.shape, got.flatten(), wanted.flatten()
     inexact = wanted.is_floating_point() or wanted.is_complex()
-    typical = _typical_size(wanted) if inexact else 0.0
+    typical = typical_size(wanted) if inexact else 0.0
     worst, place, total, count = 0.0, 0, 0.0, 0
     for start in range(0, len(wanted), _CHUNK):
         a, b = got[start : start + _CHUNK], wanted[start : start + _CHUNK]
@@ -63,7 +63,7 @@ def _float_errors(
     return errors.nan_to_num(nan=math.inf, posinf=math.inf).masked_fill(same, 0)
 
 
-def _typical_size(values: torch.Tensor) -> float:
+def typical_size(values: torch.Tensor) -> float:
     """The median size, with a limit on repeats so that a mask full of -1e9 cannot decide it."""
     sizes = _widen(values[:: len(values) // _CHUNK | 1]).abs()
     sizes, counts = torch.unique(sizes[sizes.isfinite()], return_counts=True)

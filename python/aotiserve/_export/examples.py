@@ -1,6 +1,7 @@
-"""Copies the example call, and makes calls of other sizes that the compiled model accepts."""
+"""Copies and resizes the example call, and reads what the export made of it."""
 
-from collections.abc import Iterator, Mapping
+import copy
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -13,13 +14,22 @@ _Tree = TypeVar("_Tree")
 # Positional and keyword arguments.
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
-_STEPS = range(1, 65)  # Far enough to reach the next multiple that a model may insist on.
-
 
 def copy_tensors(tree: _Tree) -> _Tree:
     """`tree` with dense tensors that share no memory. Layouts such as channels-last are kept."""
     copied: _Tree = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), tree)
     return copied
+
+
+def copy_model(model: torch.nn.Module) -> torch.nn.Module:
+    # deepcopy refuses a tensor that autograd computed, such as the one that weight_norm keeps.
+    computed = {
+        id(value): value.detach().clone()
+        for module in model.modules()
+        for value in vars(module).values()
+        if isinstance(value, torch.Tensor) and not value.is_leaf
+    }
+    return copy.deepcopy(model, computed)
 
 
 def tensors_of(tree: Any) -> list[torch.Tensor]:
@@ -78,77 +88,6 @@ def conform(program: ExportedProgram, example: Arguments, sample: Arguments) -> 
         leaves[i] = _empty_like(model, shape).copy_(leaves[i])
     conformed: Arguments = pytree.tree_unflatten(leaves, structure)
     return conformed
-
-
-def resized_examples(program: ExportedProgram, example: Arguments) -> Iterator[Arguments]:
-    """`example` at other sizes, best first, and nothing if the compiled model takes no other.
-
-    Call it after `program` is compiled, since the compiler adds conditions of its own on sizes.
-    """
-    traced = traced_inputs(program)
-    tensors = [x for x in traced if isinstance(x, torch.Tensor)]
-    dynamic = [size for x in tensors for size in x.shape if isinstance(size, torch.SymInt)]
-    if not dynamic:
-        return
-    rules = _SizeRules(dynamic)
-    leaves, structure = pytree.tree_flatten(example)
-    # Growing comes first, because an index into a dynamic dim then stays valid. On a GPU, a bad
-    # index would break the caller's CUDA context for good.
-    may_shrink = all(x.is_cpu or x.is_floating_point() for x in tensors)
-    up, down = list(_STEPS), [-step for step in _STEPS if may_shrink]
-    tried = [rules.example]
-    for steps in (up + down, down):
-        values = rules.moved(steps)
-        if values in tried:
-            continue
-        tried.append(values)
-        resized = [
-            resize(leaf, [rules.size(size, values) for size in fake.shape])
-            if isinstance(leaf, torch.Tensor)
-            else leaf
-            for leaf, fake in zip(leaves, traced, strict=True)
-        ]
-        yield pytree.tree_unflatten(resized, structure)
-
-
-class _SizeRules:
-    """What export and the compiler assumed about the symbols that dynamic sizes are made of.
-
-    The compiled model checks none of it, and may read past a buffer at any other size.
-    """
-
-    def __init__(self, sizes: list[Any]) -> None:
-        env = sizes[0].node.shape_env
-        # Torch renamed this attribute.
-        hints = env.backed_var_to_val if hasattr(env, "backed_var_to_val") else env.var_to_val
-        self._hints = dict(hints)
-        self._ranges = env.var_to_range
-        symbols = {symbol for size in sizes for symbol in size.node.expr.free_symbols}
-        self.example = {symbol: hints[symbol] for symbol in sorted(symbols, key=str)}
-        asserts = [each for group in env.deferred_runtime_asserts.values() for each in group]
-        conditions = {env.replace(each.expr) for each in [*env.guards, *asserts]}
-        # The others are about sizes that depend on data, which the package does check.
-        self._conditions = [c for c in conditions if c.free_symbols <= hints.keys()]
-
-    def moved(self, steps: list[int]) -> dict[Any, Any]:
-        """The example's values, each moved by the first of `steps` that the rules allow."""
-        values = self.example
-        for symbol, value in self.example.items():
-            options = [values | {symbol: value + step} for step in steps]
-            values = next(filter(self._allow, options), values)
-        if values != self.example or max(steps, default=0) <= 0:
-            return values
-        doubled = {symbol: 2 * value for symbol, value in values.items()}  # Keeps every ratio.
-        return doubled if self._allow(doubled) else values
-
-    def size(self, size: Any, values: Mapping[Any, Any]) -> int:
-        return int(size.node.expr.xreplace(values) if isinstance(size, torch.SymInt) else size)
-
-    def _allow(self, values: dict[Any, Any]) -> bool:
-        return all(
-            value == self.example[symbol] or (value >= 2 and value in self._ranges[symbol])
-            for symbol, value in values.items()
-        ) and all(condition.xreplace(self._hints | values) for condition in self._conditions)
 
 
 def resize(tensor: torch.Tensor, shape: list[int]) -> torch.Tensor:

@@ -13,12 +13,16 @@ from typing import Any, Literal
 
 import torch
 
+from aotiserve._export import known_answers
 from aotiserve._export import variants as variant
+from aotiserve._export.check import load, precision_of
 from aotiserve._export.compiler import Compiled, Compiler, write_package
-from aotiserve._export.examples import Arguments, conform, copy_tensors
+from aotiserve._export.examples import Arguments, conform, copy_model, copy_tensors
+from aotiserve._export.gpu import gpus_of
 from aotiserve._export.int8 import Int8, why_not_int8
 from aotiserve._export.metadata import Dims
 from aotiserve._export.precision import compare, use_bfloat16, why_not_bfloat16
+from aotiserve._export.sizes import cut_example
 
 MAX_LOSS = 0.14  # For embeddings, a cosine of 0.99.
 _CLEAR_GAIN = 1.05
@@ -45,10 +49,11 @@ def export(
     and which values an input that indexes an embedding may hold.
 
     With `check`, it compares the package with `model`, on the example and at a second size. It
-    raises RuntimeError if they disagree, and warns if it cannot tell. An export that fails leaves
+    raises RuntimeError if they disagree, and warns if it cannot tell. It also stores a few small
+    calls with their results, which the server checks at every load. An export that fails leaves
     `path` as it was.
 
-    With `optimize`, a model on the CPU takes longer to compile and runs faster. Each of `variants`,
+    With `optimize`, a model takes longer to compile and runs faster. Each of `variants`,
     such as {"batch": 1}, compiles the model once more with those dims fixed.
 
     `precision` trades accuracy for speed, and prints both as measured on the example and `samples`.
@@ -77,6 +82,8 @@ def export(
             compiled = job.lower(compiled, precision, calls, max_loss)
         if variants:
             job.add_variants(compiled, variants)
+        if check:
+            job.add_known_answers(compiled)
     return Path(path)
 
 
@@ -162,6 +169,27 @@ class _Export:
             call = variant.fix_dims(self.compiler.model, dims, self.example, sizes)
             models[variant.archive_name(number)] = self.compile(*call).files
         write_package(self.draft, models)
+
+    def add_known_answers(self, compiled: Compiled) -> None:
+        program, model = compiled.program, self.compiler.model
+        has_run = compiled.checked.has_run or self.compiler.lower
+        if not has_run or self.compiler.why_not_compared(program, on_cpu=False):
+            return
+        dims = Dims(model, program, self.dynamic_shapes)
+        calls = [cut_example(program, dims, self.example, *size) for size in known_answers.SIZES]
+        # A GPU cannot vouch for itself, and there a bad index would break the caller's context.
+        on_cpu = copy_model(model).cpu()
+        answers = (
+            known_answers.ask_eager(on_cpu, calls)
+            or known_answers.ask_eager(on_cpu, [self.example])
+            or known_answers.ask_eager(copy_model(model), [self.example], device=None)
+        )
+        precision, is_lossy = precision_of(program), bool(self.compiler.lower)
+        known_answers.leave_out_near_ties(on_cpu, answers, precision)
+        loader = load(self.draft, gpus_of(program)).loader
+        precision = torch.bfloat16 if is_lossy else precision
+        for miss in known_answers.add_to(self.draft, answers, loader, precision, is_lossy):
+            warnings.warn(f"{self.path} may be wrong: {miss}", stacklevel=3)
 
 
 @contextlib.contextmanager

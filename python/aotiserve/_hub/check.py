@@ -16,8 +16,12 @@ from aotiserve._hub.recipe import Arrays, Recipe, Step
 
 # The distance between two answers, as a share of the longest answer. For embeddings, 0.001 is a
 # cosine of 0.9999995.
-_TOLERANCES = {"float32": 0.001, "float16": 0.03, "bfloat16": 0.15, "int8": MAX_LOSS}
+TOLERANCES = {"float32": 0.001, "float16": 0.03, "bfloat16": 0.15, "int8": MAX_LOSS}
 _TF32_TOLERANCE = 0.01  # A GPU's convolutions round float32 to fewer digits.
+
+
+class Mismatch(ExportError):
+    """The answers are not the library's. Its text is a clause."""
 
 
 def load_step(step: Step, folder: Path) -> Callable[..., Arrays]:
@@ -45,21 +49,18 @@ def compare(
     ]
     got, wanted = np.concatenate(answers), np.concatenate(originals)
     if got.shape != wanted.shape:
-        raise ExportError(f"its {recipe.output} has the shape {got.shape}, and not {wanted.shape}")
+        raise Mismatch(f"its {recipe.output} has the shape {got.shape}, and not {wanted.shape}")
     got, wanted = got.reshape(len(got), -1), wanted.reshape(len(wanted), -1)
     distance = np.linalg.norm(got - wanted, axis=1).max()
     difference = float(distance / max(np.linalg.norm(wanted, axis=1).max(), 1e-30))
-    tolerance = max(_TOLERANCES[options.dtype], _TF32_TOLERANCE if options.device == "cuda" else 0)
-    if options.max_loss is not None and options.dtype != "float32":
+    dtype = options.compiled_in
+    tolerance = max(TOLERANCES[dtype], _TF32_TOLERANCE if options.device == "cuda" else 0)
+    if options.max_loss is not None and dtype != "float32":
         tolerance = options.max_loss
     if not difference <= tolerance:  # NaN fails too.
-        cause = (
-            "The model may prepare its input in a way that the steps do not know"
-            if options.dtype == "float32"
-            else "Export it in float32, or raise --max-loss"
-        )
-        raise ExportError(
-            f'the exported "{recipe.output}" differs from that of the original library by '
-            f"{difference:.2%}, where rounding explains {tolerance:.1%}. {cause}"
+        how = f"by {difference:.2%}, where rounding explains {tolerance:.1%}"
+        raise Mismatch(
+            f'its "{recipe.output}" in {dtype} differs from that of the original library '
+            f"{how if np.isfinite(got).all() else 'by NaN or infinity'}"
         )
     return difference

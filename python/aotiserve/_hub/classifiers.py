@@ -14,7 +14,7 @@ from aotiserve._hub.recipe import Step, Tensor
 def load_classifier(auto_class: Any, folder: Path, options: Options) -> Any:
     model, report = auto_class.from_pretrained(
         folder,
-        dtype=getattr(torch, options.dtype),
+        dtype=getattr(torch, options.loaded_in),
         trust_remote_code=options.trust_remote_code,
         output_loading_info=True,
     )

@@ -1,21 +1,19 @@
 """The command line of `aotiserve export`."""
 
 import argparse
-import importlib.util
-import os
+import dataclasses
+import json
 import shlex
-import shutil
 import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from aotiserve._hub import ExportError, machine
+from aotiserve._hub import ExportError, GpuError, WrongOnGpu, machine
 from aotiserve._hub.options import Options
+from aotiserve._hub.progress import say, say_cpu_is_used
 from aotiserve._hub.source import Source
 from aotiserve._hub.tasks import TASKS
-
-_LIBRARIES = ("torch", "transformers", "sentence_transformers", "tokenizers", "PIL")
 
 
 def main(argv: Sequence[str]) -> int:
@@ -23,29 +21,51 @@ def main(argv: Sequence[str]) -> int:
     flags = _parser().parse_args(argv)
     try:
         source = Source.parse(flags.model, flags.revision)
-        _require_tools()
-        from aotiserve._hub.folder import export_folder
-
+        machine.require_tools()
         options = Options(
             task=flags.task,
-            device=flags.device
-            or ("cuda" if not flags.int8 and machine.gpu_architecture() else "cpu"),
+            device=flags.device or ("cpu" if flags.int8 else "cuda"),
             dtype=flags.dtype,
             int8=flags.int8,
             max_loss=flags.max_loss,
             max_length=flags.max_length,
             trust_remote_code=flags.trust_remote_code,
         )
-        export_folder(source, flags.out, options)
+        try:
+            _export(source, flags.out, options)
+        except GpuError as error:
+            if flags.device:
+                raise
+            say_cpu_is_used(error)
+            _export(source, flags.out, dataclasses.replace(options, device="cpu"))
     except KeyboardInterrupt:
         return 130
     except Exception as error:
         if flags.traceback:
             traceback.print_exc()
-        print(f"cannot export {flags.model}: {_explain(error)}", file=sys.stderr)
+        if flags.gpu_failure and isinstance(error, GpuError):
+            failure = {"why": str(error), "lasts": isinstance(error, WrongOnGpu)}
+            flags.gpu_failure.write_text(json.dumps(failure))
+        else:
+            print(f"cannot export {flags.model}: {_explain(error)}", file=sys.stderr)
         return 1
     print(f"Done. To serve it: aotiserve serve {shlex.quote(str(flags.out))}", file=sys.stderr)
     return 0
+
+
+def _export(source: Source, out: Path, options: Options) -> None:
+    """Whatever the machine lacks is named before anything is downloaded."""
+    if options.int8 and (options.device, options.dtype or "float32") != ("cpu", "float32"):
+        raise ExportError("--int8 is for the CPU, and takes no --dtype")
+    if options.device == "cuda":
+        machine.require_gpu_tools()
+    elif options.precision == "bfloat16" and not machine.has_bfloat16():
+        raise ExportError("this CPU has no instructions for bfloat16; use float32 or --int8")
+    elif lack := machine.lacks_python_header():
+        say(f"Warning: the model will be slower, since {lack}")
+    from aotiserve._hub.folder import export_folder
+
+    export_folder(source, out, options)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -58,27 +78,24 @@ def _parser() -> argparse.ArgumentParser:
     add("out", metavar="OUT", type=Path, help="the folder to write, which must be new or empty")
     add("--task", choices=TASKS, help="default: what the model's files say")
     add("--revision", help="a branch, tag or commit on the hub (default: main)")
-    add("--device", choices=("cpu", "cuda"), help="default: cuda if torch can use a GPU")
-    add("--dtype", choices=("float32", "float16", "bfloat16"), default="float32")
+    add("--device", choices=("cpu", "cuda"), help="default: cuda if that works")
+    add(
+        "--dtype",
+        choices=("float16", "bfloat16", "float32"),
+        help="default: float32 on a CPU, and on a GPU the first that gives right answers",
+    )
     add("--int8", action="store_true", help="compute linear layers in 8 bits, on the CPU")
     add("--max-loss", type=float, help="the most that --int8 or --dtype may change an answer")
     add("--max-length", type=int, metavar="TOKENS", help="cut texts here (default: the model's)")
     add("--trust-remote-code", action="store_true", help="run Python code that the model brings")
     add("--traceback", action="store_true", help="show where an error came from")
+    add("--gpu-failure", type=Path, help=argparse.SUPPRESS)  # Where `hf:` wants to be told of one.
     return parser
 
 
-def _require_tools() -> None:
-    if missing := [name for name in _LIBRARIES if not importlib.util.find_spec(name)]:
-        raise ExportError(f'Python lacks {", ".join(missing)}; run: pip install "aotiserve[hub]"')
-    if not shutil.which(compiler := os.environ.get("CXX", "g++")):
-        raise ExportError(
-            f"torch compiles models with a C++ compiler, and {compiler} is not installed. "
-            "Install it, as with `apt install g++`, or name another in CXX"
-        )
-
-
 def _explain(error: Exception) -> str:
+    if isinstance(error, GpuError):
+        return f"the GPU cannot be used, since {error}"
     if isinstance(error, ExportError):
         return str(error)
     if isinstance(error, ValueError) and "trust_remote_code" in str(error):

@@ -2,24 +2,32 @@
 
 import contextlib
 import dataclasses
+import functools
+import json
 import logging
-import math
 import os
 import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 import transformers
 
-from aotiserve._export.helper import export
-from aotiserve._hub import ExportError, check, text, timm_images, transformers_images
-from aotiserve._hub.manifest import PACKAGE, manifest_text
+from aotiserve._hub import (
+    FACTS,
+    ExportError,
+    GpuError,
+    check,
+    text,
+    timm_images,
+    transformers_images,
+)
+from aotiserve._hub.manifest import manifest_text
 from aotiserve._hub.options import Options
-from aotiserve._hub.progress import Progress, say
+from aotiserve._hub.package import Packager
+from aotiserve._hub.progress import stage
 from aotiserve._hub.recipe import Recipe
 from aotiserve._hub.source import Source
 from aotiserve._hub.tasks import detect_task, is_timm
@@ -31,41 +39,37 @@ _DRAFT_PREFIX = ".aotiserve-"
 def export_folder(source: Source, out: Path, options: Options) -> None:
     """If this raises, `out` is as it was."""
     if options.device == "cuda" and not torch.cuda.is_available():
-        raise ExportError(f"torch {torch.__version__} finds no GPU; try --device cpu")
-    if options.int8 and (options.device, options.dtype) != ("cpu", "float32"):
-        raise ExportError("--int8 is for the CPU, and takes no --dtype")
-    result = dataclasses.replace(options, dtype=options.precision or options.dtype)
-    loaded = dataclasses.replace(options, dtype="float32") if options.precision else options
-    progress = Progress(stages=4)
+        raise GpuError(f"torch {torch.__version__} cannot start it")
     with _draft_of(out) as draft, warnings.catch_warnings(), torch.no_grad():
-        with progress.stage(f"Fetching {source.location}"):
+        with stage(1, f"Fetching {source.location}"):
             files = source.fetch_settings()
             task = options.task or detect_task(files)
             source.fetch_weights(files, with_code=options.trust_remote_code)
-        _quieten_libraries()  # Only now, since it also hides the progress of downloads.
-        with progress.stage(f"Loading it for the task {task}"):
-            recipe = load_recipe(task, files, loaded)
-            originals = [recipe.original(sample) for sample in recipe.samples]
-            write_steps(recipe, draft)
-            # A model that the steps do not suit should fail now, and not after compiling.
-            check.compare(recipe, draft, recipe.model, originals, loaded)
-        with progress.stage(f"Compiling it for {options.device} in {result.dtype}"):
-            _compile(recipe, draft, options)
-        with progress.stage("Comparing it with the original library"):
-            try:
-                difference = check.compare(recipe, draft, _load(draft), originals, result)
-            except ExportError:
-                if options.precision or options.device != "cpu":
-                    raise
-                say("They differ, so it is compiled again without optimisations")
-                _compile(recipe, draft, options, optimize=False)
-                difference = check.compare(recipe, draft, _load(draft), originals, result)
-            say(f"The largest difference is {difference:.1e} of an answer's size")
-        origin = source.name if source.is_local else f"{source.location} at commit {files.name}"
+        quieten_libraries()  # Only now, since it also hides the progress of downloads.
+        with stage(2, f"Loading it for the task {task}"):
+            load = functools.partial(load_recipe, task, files)
+            plain = dataclasses.replace(options, device="cpu", dtype="float32", int8=False)
+            reference = load(plain)
+            originals = [reference.original(sample) for sample in reference.samples]
+            write_steps(reference, draft)
+            try:  # A model that the steps do not suit should fail now, and not after compiling.
+                check.compare(reference, draft, reference.model, originals, plain)
+            except check.Mismatch as mismatch:
+                cause = "The model may prepare its input in a way that the steps do not know"
+                raise ExportError(f"{mismatch}. {cause}") from None
+        recipe, options = Packager(draft, reference, originals, load).make(options)
+        commit = None if source.is_local else files.name
+        facts = {
+            "task": task,
+            "commit": commit,
+            "device": options.device,
+            "dtype": options.compiled_in,
+        }
+        (draft / FACTS).write_text(json.dumps(facts) + "\n")
         header = [
             f"Written by `aotiserve export` for the task {task}.",
-            f"From {origin}.",
-            f"Compiled by torch {torch.__version__} for {options.device}, in {result.dtype}.",
+            f"From {f'{source.location} at commit {commit}' if commit else source.name}.",
+            f"Compiled by torch {torch.__version__} for {facts['device']}, in {facts['dtype']}.",
         ]
         manifest = manifest_text(recipe, source.name, options, header)
         (draft / _MANIFEST).write_text(manifest, encoding="utf-8")
@@ -88,37 +92,6 @@ def write_steps(recipe: Recipe, folder: Path) -> None:
         shutil.copyfile(Path(__file__).with_name("steps") / step.template, folder / step.script)
         for name, content in step.files.items():
             (folder / name).write_text(content, encoding="utf-8")
-
-
-def _compile(recipe: Recipe, folder: Path, options: Options, optimize: bool = True) -> None:
-    prepare = check.load_step(recipe.prepare, folder)
-    example, *samples = (
-        check.model_arguments(recipe, prepare(**sample), options.device)
-        for sample in recipe.samples
-    )
-    dims = {0: torch.export.Dim("batch", max=recipe.max_batch_size)}
-    if recipe.max_length:
-        dims[1] = torch.export.Dim("length", max=recipe.max_length)
-    with warnings.catch_warnings(record=True) as notices:
-        warnings.filterwarnings("always", module="aotiserve")
-        export(
-            recipe.model,
-            folder / PACKAGE,
-            kwargs=example,
-            dynamic_shapes=dict.fromkeys(example, dims),
-            optimize=optimize,
-            precision=options.precision,
-            samples=samples,
-            # Our own comparison follows, and tries more sizes than the helper's.
-            check=False,
-            max_loss=math.inf,
-        )
-    for notice in notices:
-        say(f"Warning: {notice.message}")
-
-
-def _load(folder: Path) -> Any:
-    return torch._inductor.aoti_load_package(str(folder / PACKAGE))
 
 
 @contextlib.contextmanager
@@ -145,7 +118,7 @@ def _draft_of(out: Path) -> Iterator[Path]:
             out.rmdir()
 
 
-def _quieten_libraries() -> None:
+def quieten_libraries() -> None:
     """Their notices are for people who call them, and would bury our progress."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -80,7 +80,7 @@ def image_recipe(
 ) -> Recipe:
     """`finish` turns the model's result into scores, or without `labels` into embeddings."""
     output = "scores" if labels else "embedding"
-    whole = _ImageModel(model, finish, preparation, output, getattr(torch, options.dtype))
+    whole = _ImageModel(model, finish, preparation, output, getattr(torch, options.loaded_in))
 
     def original(request: Arrays) -> Any:
         images = (ImageOps.exif_transpose(Image.open(io.BytesIO(f))) for f in request["image"])

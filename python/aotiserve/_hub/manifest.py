@@ -15,6 +15,9 @@ PACKAGE = "model.pt2"
 _MAX_BATCH_TOKENS = {"cpu": min(512 * len(os.sched_getaffinity(0)), 4096), "cuda": 16384}
 # One process prepares requests faster than a CPU runs the model, but not faster than a GPU.
 _STEP_INSTANCES = {"cpu": 1, "cuda": 4}
+# Past these sizes a GPU's time goes to its kernels, and no longer to launching them.
+_GRAPH_ROWS = [1, 2, 3, 4, 6, 8, 12, 16]
+_GRAPH_LENGTHS = [16, 24, 32, 48, 64, 96, 128]
 _INT8_TOLERANCE = [
     "    # The least change, as from padding, can move a value to the next of its 256 levels.",
     "    tolerance: 1",
@@ -80,6 +83,8 @@ def _package(recipe: Recipe, name: str, options: Options) -> list[str]:
         f"  - name: {_yaml(f'{name}-model')}",
         f"    path: {PACKAGE}",
         *(_INT8_TOLERANCE if options.int8 else []),
+        f"    outputs: {_yaml({recipe.output: {'finite': True}})}  # NaN fails its request.",
+        *([f"    cuda_graphs: {_yaml(_graph_sizes(recipe))}"] if options.device == "cuda" else []),
         "    batching:",
         f"      max_batch_size: {recipe.max_batch_size}  # Rows. It was compiled for no more.",
     ]
@@ -88,6 +93,15 @@ def _package(recipe: Recipe, name: str, options: Options) -> list[str]:
         lines += [f"      max_batch_tokens: {tokens}  # Rows times length.", "    inputs:"]
         lines += [f"      {key}: {_yaml(value)}" for key, value in recipe.model_inputs.items()]
     return lines
+
+
+def _graph_sizes(recipe: Recipe) -> dict[str, list[int]]:
+    if not recipe.max_length:
+        return {"batch": _GRAPH_ROWS}
+    return {
+        "batch": _GRAPH_ROWS,
+        "length": sorted({min(n, recipe.max_length) for n in _GRAPH_LENGTHS}),
+    }
 
 
 def _yaml(value: Any) -> str:

@@ -8,7 +8,7 @@ from typing import Literal
 class Options:
     task: str | None = None  # One of tasks.TASKS. By default the model's files say.
     device: str = "cpu"
-    dtype: str = "float32"
+    dtype: str | None = None  # By default the fastest that gives the library's answers.
     int8: bool = False
     max_loss: float | None = None  # By default the export helper's.
     max_length: int | None = None  # In tokens. By default the model's own.
@@ -20,3 +20,12 @@ class Options:
         if self.int8:
             return "int8"
         return "bfloat16" if (self.device, self.dtype) == ("cpu", "bfloat16") else None
+
+    @property
+    def loaded_in(self) -> str:
+        """The dtype that the model's library is asked for."""
+        return "float32" if self.precision else self.dtype or "float32"
+
+    @property
+    def compiled_in(self) -> str:
+        return self.precision or self.loaded_in

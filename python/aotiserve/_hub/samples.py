@@ -14,7 +14,10 @@ def strings(value: Any) -> NDArray[Any]:
 
 
 def texts(max_length: int) -> list[NDArray[Any]]:
-    """Rows of different lengths, and then lone rows that are too long and very short."""
+    """Rows of different lengths, lone rows that are too long and very short, and odd rows.
+
+    Long and odd texts drive a model's activations up, and may make float16 overflow.
+    """
     mixed = [
         "The ferry leaves at dawn, unless the wind turns and the harbour master keeps it in.",
         "  I LOVED every minute\tof this film!\n",
@@ -22,7 +25,21 @@ def texts(max_length: int) -> list[NDArray[Any]]:
         "Yes [SEP] or </s> no?",
     ]
     too_long = " ".join(f"Line {number}" for number in range(max_length))
-    return [strings(rows) for rows in (mixed, [too_long], ["Hello"], ["No."])]
+    odd = [
+        "!?.,;" * 40,
+        "the " * 120,
+        "0x7fffffff 3.14159e+308 1,000,000,000 " * 5,
+        'if (x[i] != "\\n") { return -1; } // https://example.com/?q=%20&a=b',
+    ]
+    return [strings(rows) for rows in (mixed, [too_long], ["Hello"], odd, ["No."])]
+
+
+def mixed_texts(count: int) -> list[str]:
+    """For measuring speed. They have from 4 to 150 words, and short ones are the most common."""
+    words = " ".join(texts(0)[0][:2]).split()
+    random = np.random.default_rng(0)
+    lengths = np.geomspace(4, 150, count).astype(int)
+    return [" ".join(random.choice(words, length)) for length in random.permutation(lengths)]
 
 
 def images() -> list[NDArray[Any]]:

@@ -36,6 +36,12 @@ class Source:
             raise ExportError(f"two revisions are given, {pinned} and {revision}")
         return cls(location, pinned or revision)
 
+    def __str__(self) -> str:
+        """As `parse` reads it."""
+        if self.is_local:
+            return self.location
+        return HUB_PREFIX + "@".join(filter(None, [self.location, self.revision]))
+
     @property
     def name(self) -> str:
         """What clients call the model."""

@@ -165,7 +165,7 @@ def _load_modules(library_class: Any, folder: Path, options: Options) -> Any:
         str(folder),
         device=options.device,
         trust_remote_code=options.trust_remote_code,
-        model_kwargs={"dtype": getattr(torch, options.dtype)},
+        model_kwargs={"dtype": getattr(torch, options.loaded_in)},
     )
     first = model[0]
     if not hasattr(first, "auto_model"):

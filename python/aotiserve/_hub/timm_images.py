@@ -29,7 +29,7 @@ def _load(folder: Path, options: Options, **arguments: Any) -> Any:
     import timm  # It is slow to import, and other models do not need it.
 
     model = timm.create_model(f"local-dir:{folder}", pretrained=True, **arguments)
-    return model.to(getattr(torch, options.dtype))
+    return model.to(getattr(torch, options.loaded_in))
 
 
 def _labels(model: Any) -> list[str]:

@@ -27,7 +27,7 @@ def classification(folder: Path, options: Options) -> Recipe:
 def features(folder: Path, options: Options) -> Recipe:
     model, report = transformers.AutoModel.from_pretrained(
         folder,
-        dtype=getattr(torch, options.dtype),
+        dtype=getattr(torch, options.loaded_in),
         trust_remote_code=options.trust_remote_code,
         output_loading_info=True,
     )

@@ -1,0 +1,122 @@
+"""Makes calls of other sizes than the example's that the compiled model accepts.
+
+Use it after the program is compiled, since the compiler adds conditions of its own on sizes.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from aotiserve._export.examples import Arguments, resize, traced_inputs, traced_tensors
+from aotiserve._export.metadata import Dims, symbols
+
+_STEPS = range(1, 65)  # Far enough to reach the next multiple that a model may insist on.
+
+_Values = dict[Any, int]  # For each symbol that dynamic sizes are made of.
+
+
+def resized_examples(program: ExportedProgram, example: Arguments) -> Iterator[Arguments]:
+    """`example` at other sizes, best first, and nothing if the compiled model takes no other."""
+    rules = _SizeRules(program)
+    # Growing comes first, because an index into a dynamic dim then stays valid. On a GPU, a bad
+    # index would break the caller's CUDA context for good.
+    tensors = [x for x in traced_inputs(program) if isinstance(x, torch.Tensor)]
+    may_shrink = all(x.is_cpu or x.is_floating_point() for x in tensors)
+    up, down = list(_STEPS), [-step for step in _STEPS if may_shrink]
+    tried = [rules.example]
+    for steps in (up + down, down):
+        if (values := rules.moved(steps)) not in tried:
+            tried.append(values)
+            yield rules.call(example, values)
+
+
+def cut_example(
+    program: ExportedProgram, dims: Dims, example: Arguments, rows: int, others: int
+) -> Arguments:
+    """`example`, cut as near to `rows` in its first dim and `others` in the rest as it can be."""
+    rules = _SizeRules(program)
+    first = {
+        s for x in list(dims.tensors.values())[:1] for size in x.shape[:1] for s in symbols(size)
+    }
+    values = rules.example
+    for symbol in rules.example:
+        declared = dims.declared[symbol].min if symbol in dims.declared else 1
+        values = rules.lowered(values, symbol, max(rows if symbol in first else others, declared))
+    return rules.call(example, values)
+
+
+class _SizeRules:
+    """What export and the compiler assumed about the symbols that dynamic sizes are made of.
+
+    The compiled model checks none of it, and may read past a buffer at any other size.
+    """
+
+    def __init__(self, program: ExportedProgram) -> None:
+        self._traced = traced_inputs(program)
+        self.example: _Values = {}
+        tensors = [x for x in self._traced if isinstance(x, torch.Tensor)]
+        sizes: list[Any] = [size for x in tensors for size in x.shape if symbols(size)]
+        if not sizes:
+            return
+        env = sizes[0].node.shape_env
+        # Torch renamed this attribute.
+        hints = env.backed_var_to_val if hasattr(env, "backed_var_to_val") else env.var_to_val
+        self._hints = dict(hints)
+        self._ranges = env.var_to_range
+        used = {symbol for size in sizes for symbol in symbols(size)}
+        self.example = {symbol: int(hints[symbol]) for symbol in sorted(used, key=str)}
+        asserts = [each for group in env.deferred_runtime_asserts.values() for each in group]
+        conditions = {env.replace(each.expr) for each in [*env.guards, *asserts]}
+        # The others are about sizes that depend on data, which the package does check.
+        self._conditions = [c for c in conditions if c.free_symbols <= hints.keys()]
+        inner: Any = (size for x in traced_tensors(program) for size in x.shape)
+        self._inner = {s.node.expr for s in inner if symbols(s) and symbols(s) <= hints.keys()}
+
+    def moved(self, steps: list[int]) -> _Values:
+        """The example's values, each moved by the first of `steps` that the rules allow."""
+        values = self.example
+        for symbol, value in self.example.items():
+            options = [values | {symbol: value + step} for step in steps if value + step >= 2]
+            values = next(filter(self._allow, options), values)
+        if not values or values != self.example or max(steps, default=0) <= 0:
+            return values
+        doubled = {symbol: 2 * value for symbol, value in values.items()}  # Keeps every ratio.
+        return doubled if self._allow(doubled) else values
+
+    def lowered(self, values: _Values, symbol: Any, least: int) -> _Values:
+        """`values`, with the smallest value from `least` up that the rules allow for `symbol`."""
+        if (bound := int(self._ranges[symbol].lower)) > 2:
+            least = max(least, bound)
+        sizes = range(least, values[symbol])[: len(_STEPS)]
+        return next(filter(self._allow, (values | {symbol: size} for size in sizes)), values)
+
+    def call(self, example: Arguments, values: _Values) -> Arguments:
+        def at(size: Any) -> int:
+            return int(size.node.expr.xreplace(values) if symbols(size) else size)
+
+        leaves, structure = pytree.tree_flatten(example)
+        resized = [
+            resize(leaf, list(map(at, fake.shape))) if isinstance(leaf, torch.Tensor) else leaf
+            for leaf, fake in zip(leaves, self._traced, strict=True)
+        ]
+        call: Arguments = pytree.tree_unflatten(resized, structure)
+        return call
+
+    def _allow(self, values: Mapping[Any, int]) -> bool:
+        """Torch compiles a size as 2 or more, so a 1 is held only to the conditions that equate.
+
+        No tensor inside the model may be empty, since a kernel may divide by its size.
+        """
+        real = {**self._hints, **values}
+        as_compiled = {symbol: max(value, 2) for symbol, value in real.items()}
+        return (
+            all(
+                value == self.example[symbol] or max(value, 2) in self._ranges[symbol]
+                for symbol, value in values.items()
+            )
+            and all(c.xreplace(real if c.is_Equality else as_compiled) for c in self._conditions)
+            and all(size.xreplace(real) > 0 for size in self._inner)
+        )

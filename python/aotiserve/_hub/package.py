@@ -1,0 +1,152 @@
+"""Compiles a model into the package of an export, in the fastest dtype that gives right answers."""
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from aotiserve._export import known_answers
+from aotiserve._export.check import load, summarise
+from aotiserve._export.examples import resize
+from aotiserve._export.helper import export
+from aotiserve._hub import ExportError, GpuError, WrongOnGpu, check
+from aotiserve._hub.manifest import PACKAGE
+from aotiserve._hub.options import Options
+from aotiserve._hub.progress import say, stage
+from aotiserve._hub.recipe import Recipe
+
+# A GPU's kernels are tuned at the example's size. The length is no multiple of 8, so that the
+# compiler cannot count on that.
+_GPU_ROWS, _GPU_LENGTH = 32, 127
+
+_Tensors = dict[str, torch.Tensor]
+
+
+@dataclasses.dataclass(frozen=True)
+class Packager:
+    """Writes the package into `folder`, which already holds the steps."""
+
+    folder: Path
+    reference: Recipe  # In float32 on the CPU, so that neither a dtype nor a GPU judges itself.
+    originals: Sequence[NDArray[Any]]  # The library's answers to its samples.
+    load_recipe: Callable[[Options], Recipe]
+
+    def make(self, options: Options) -> tuple[Recipe, Options]:
+        """Gives what was compiled, and `options` with the dtype that was chosen."""
+        if options.device == "cuda":
+            return self._make_for_gpu(options)
+        recipe = self.reference if options.loaded_in == "float32" else self.load_recipe(options)
+        try:
+            self._attempt(recipe, options)
+        except check.Mismatch as mismatch:
+            if options.precision:
+                raise ExportError(
+                    f"{mismatch}. Export it in float32, or raise --max-loss"
+                ) from None
+            say("They differ, so it is compiled again without optimisations")
+            self._attempt(recipe, options, optimize=False)
+        return recipe, options
+
+    def _make_for_gpu(self, options: Options) -> tuple[Recipe, Options]:
+        failures: list[Exception] = []
+        for choice in _choices(options):
+            if failures:
+                say(f"Trying {choice.dtype}, since {_explain(failures[-1])}")
+            try:
+                self._attempt(recipe := self.load_recipe(choice), choice)
+                return recipe, choice
+            except Exception as error:
+                if "out of memory" in str(error):
+                    raise GpuError("it has no room for the model") from error
+                if "busy or unavailable" in str(error):
+                    raise GpuError("it admits one process, and another program has it") from error
+                failures.append(error.with_traceback(None))  # That holds the weights.
+        if not all(isinstance(failure, check.Mismatch) for failure in failures):
+            raise GpuError(f"the export for it failed: {_explain(failures[-1])}") from failures[-1]
+        raise WrongOnGpu(f"the model gives wrong answers on it: {failures[-1]}")
+
+    def _attempt(self, recipe: Recipe, options: Options, optimize: bool = True) -> None:
+        prepare = check.load_step(recipe.prepare, self.folder)
+        calls = [
+            check.model_arguments(recipe, prepare(**x), options.device) for x in recipe.samples
+        ]
+        with stage(3, f"Compiling it for {options.device} in {options.compiled_in}"):
+            self._compile(recipe, calls, options, optimize)
+        with stage(4, "Comparing it with the original library"):
+            package = load(self.folder / PACKAGE)
+            difference = check.compare(recipe, self.folder, package, self.originals, options)
+            self._add_known_answers(calls[0], package.loader, options)
+            say(
+                f"It is compiled in {options.compiled_in}, and the largest difference is "
+                f"{difference:.1e} of an answer's size"
+            )
+
+    def _compile(
+        self, recipe: Recipe, calls: Sequence[_Tensors], options: Options, optimize: bool
+    ) -> None:
+        example, *samples = calls
+        dims = {0: torch.export.Dim("batch", max=recipe.max_batch_size)}
+        if recipe.max_length:
+            dims[1] = torch.export.Dim("length", max=recipe.max_length)
+        if options.device == "cuda":
+            length = min(_GPU_LENGTH, (recipe.max_length or 0) - 1)
+            example = self._resized(example, _GPU_ROWS, length)
+        with warnings.catch_warnings(record=True) as notices:
+            warnings.filterwarnings("always", module="aotiserve")
+            export(
+                recipe.model,
+                self.folder / PACKAGE,
+                kwargs=example,
+                dynamic_shapes=dict.fromkeys(example, dims),
+                optimize=optimize,
+                precision=options.precision,
+                samples=samples,
+                # Our own comparison follows, and tries more sizes than the helper's.
+                check=False,
+                max_loss=math.inf,
+            )
+        for notice in notices:
+            say(f"Warning: {notice.message}")
+
+    def _add_known_answers(self, example: _Tensors, loader: Any, options: Options) -> None:
+        longest = next(iter(example.values())).shape[1]
+        calls = [
+            ((), self._resized(example, rows, min(length, longest)))
+            for rows, length in known_answers.SIZES
+        ]
+        answers = known_answers.ask_eager(self.reference.model, calls)
+        is_lossy = options.compiled_in != "float32"
+        precision = torch.float32 if (options.device, is_lossy) == ("cpu", False) else torch.float16
+        if options.compiled_in in ("bfloat16", "int8"):
+            precision = torch.bfloat16
+        for miss in known_answers.add_to(
+            self.folder / PACKAGE, answers, loader, precision, is_lossy
+        ):
+            say(f"Warning: {miss}")
+
+    def _resized(self, call: _Tensors, rows: int, length: int) -> _Tensors:
+        """On the CPU, so that no kernel of the GPU has a part in it. An image has no length."""
+        start = [rows, length] if self.reference.max_length else [rows]
+        return {
+            name: resize(x.cpu(), [*start, *x.shape[len(start) :]]).to(x.device)
+            for name, x in call.items()
+        }
+
+
+def _choices(options: Options) -> list[Options]:
+    """A dtype that nobody asked for must come as close to the library as float16 has to."""
+    if options.dtype:
+        return [options]
+    has_bfloat16 = torch.cuda.get_device_capability() >= (8, 0)
+    max_loss = check.TOLERANCES["float16"] if options.max_loss is None else options.max_loss
+    dtypes = ["float16", *["bfloat16"] * has_bfloat16, "float32"]
+    return [dataclasses.replace(options, dtype=dtype, max_loss=max_loss) for dtype in dtypes]
+
+
+def _explain(error: Exception) -> str:
+    return str(error) if isinstance(error, ExportError) else summarise(error)
