@@ -6,6 +6,7 @@
 #   make test-exports | test-asan | test-tsan | test-gpu | test-gpu-kit | soak
 #   make fuzz [FUZZ=request] [FUZZ_SECONDS=600]
 #   make bench [DEVICE=cuda] [BENCH='--models Mlp'] | bench-text | bench-engines | bench-features
+#   make bench-hub                     `hf:` on a GPU
 #   make wheel [WHEEL_TORCH='2.14.1 2.15.0']
 #   make build | lint | format | package | gpu-kit | manifests | clean
 
@@ -49,7 +50,7 @@ export TSAN_OPTIONS := suppressions="$(CURDIR)/tests/races.supp"
 
 .PHONY: build run test test-models test-random test-compat test-clients test-cluster test-install test-asan \
 	test-tsan test-gpu lint format bench manifests soak fuzz fuzzers package image-files clean \
-	bench-engines bench-features bench-text bench-programs unit-test environment configure python-package stand-in gpu-kit \
+	bench-engines bench-features bench-hub bench-text bench-programs unit-test environment configure python-package stand-in gpu-kit \
 	test-gpu-kit test-exports wheel wheel-files
 
 build: configure
@@ -92,8 +93,8 @@ test: build python-package unit-test $(if $(HAS_CUDA),stand-in)
 test-models: build python-package $(if $(HAS_CUDA),stand-in)
 	pytest $(if $(HAS_CUDA),,--ignore=tests/e2e/gpu) -m pretrained $(PYTEST)
 
-test-exports: build python-package
-	pytest -m compiles $(PYTEST)
+test-exports: build python-package $(if $(HAS_CUDA),stand-in)
+	pytest -m '$(if $(HAS_CUDA),,not gpu and )compiles' $(PYTEST)
 
 test-random: build python-package
 	RANDOM_MODELS=300 pytest tests/e2e/test_random_models.py $(PYTEST)
@@ -173,6 +174,9 @@ bench-text: bench-programs
 	peers=$$(UV_OVERRIDE=bench/peers/text_overrides.txt \
 		scripts/environment.sh pip bench/peers/text_servers.txt); \
 		PYTHONPATH=build/python $(PYTHON) -m bench.text $(OUT) "$$peers"
+
+bench-hub: bench-programs stand-in
+	PYTHONPATH=build/python $(PYTHON) -m bench.hub $(OUT) $(BENCH)
 
 bench: bench-programs build/triton $(if $(BENCH)$(filter cuda,$(DEVICE)),,bench-text bench-engines)
 	PYTHONPATH=build/python $(PYTHON) -m bench.compare $(OUT) build/tools/lib --device $(DEVICE) \

@@ -11,7 +11,7 @@ tar -xf "$archive" -C "$staging"
 rm "$archive"
 uv pip install --quiet --python-version 3.12 --python-platform x86_64-manylinux_2_28 --no-deps \
   --python build/env/bin/python --target "$staging/python" --requirement tests/gpu_kit/bundled.txt
-cp -r build/python/aotiserve "$staging/python"
+cp -r build/python/aotiserve build/python/aotiserve-*.dist-info "$staging/python"
 
 rm -rf "$kit"
 mkdir -p "$kit"

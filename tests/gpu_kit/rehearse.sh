@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# rehearse.sh KIT: runs both of the kit's commands from a copy of it, with a Python that has only
+# rehearse.sh KIT: runs each of the kit's commands from a copy of it, with a Python that has only
 # what the kit may expect. On a machine with no GPU they run on the stand-in.
 set -euo pipefail
 tools=$(realpath build/tools)
@@ -14,8 +14,14 @@ torch=$(tar -xOf "$1/programs.tar.gz" aotiserve/torch_version)
 uv venv --quiet --python "$python" "$machine/python"
 uv pip install --quiet --python "$machine/python/bin/python" "torch==$torch" pytest grpcio
 
-for command in tests bench; do
+rehearse() {
   env -i HOME="$machine" PATH="$machine/python/bin:/usr/bin:/bin" \
     STAND_IN_FOLDER="$machine/stand_in" STAND_IN_TOOLKIT="$tools/targets/x86_64-linux" \
-    "$machine/kit/run" $command build/gpu-kit-results
-done
+    "$machine/kit/run" "$1" build/gpu-kit-results
+}
+
+rehearse tests
+rehearse bench
+uv pip install --quiet --python "$machine/python/bin/python" "torch==$torch" \
+  --requirement tests/gpu_kit/hub.txt
+rehearse hub

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# run tests|bench [RESULTS [FLAGS...]]: runs the GPU tests or the benchmark from the kit, and writes
-# to the folder RESULTS as it goes. FLAGS go to pytest or to bench.compare.
+# run tests|bench|hub [RESULTS [FLAGS...]]: runs the GPU tests, the benchmark, or the tests and the
+# benchmark of `hf:`, and writes to the folder RESULTS as it goes. FLAGS go to pytest, to
+# bench.compare or to bench.hub.
 set -euo pipefail
-if [[ ${1:-} != tests && ${1:-} != bench ]]; then
-  echo "usage: $0 tests|bench [RESULTS [FLAGS...]]" >&2
+if [[ ! ${1:-} =~ ^(tests|bench|hub)$ ]]; then
+  echo "usage: $0 tests|bench|hub [RESULTS [FLAGS...]]" >&2
   exit 2
 fi
 results=$(realpath --canonicalize-missing "${2:-results}")
@@ -34,6 +35,13 @@ run_tests() {
 run_bench() {
   python3 -m bench.compare "$home/bin" "$home/lib" --device=cuda --experiments=gpu \
     --out="$results" "$@"
+}
+
+run_hub() {
+  local status=0
+  python3 -m bench.hub "$home/bin" "$@" || status=1
+  python3 -m pytest tests/e2e/test_gpu_hub.py --verbose --tb=short -m gpu || status=1
+  return $status
 }
 
 {
