@@ -105,7 +105,7 @@ class Lengths(Case):
 class Known(Lengths):
     """It has known answers, which the helper cannot confirm on the stand-in and so leaves out."""
 
-    sources = ("python/aotiserve/_export/known_answers.py",)
+    sources = (known_answers.__file__,)
 
     def export(self, path, device):
         answers = known_answers.ask_eager(self, [self.call(*size) for size in known_answers.SIZES])
