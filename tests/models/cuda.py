@@ -108,7 +108,8 @@ class Known(Lengths):
     sources = (known_answers.__file__,)
 
     def export(self, path, device):
-        answers = known_answers.ask_eager(self, [self.call(*size) for size in known_answers.SIZES])
+        examiner = known_answers.Examiner(self, None, torch.float32)
+        answers = [examiner.ask(self.call(*size)) for size in known_answers.SIZES]
         super().export(path, device)
         known_answers.write(path, answers, margins={0: 0.01})
 

@@ -58,6 +58,10 @@ def traced_tensors(program: ExportedProgram) -> Iterator[torch.Tensor]:
             yield from tensors_of([node.meta.get("val") for node in module.graph.nodes])
 
 
+def symbols(size: Any) -> set[Any]:
+    return size.node.expr.free_symbols if isinstance(size, torch.SymInt) else set()
+
+
 def is_compiled_for(size: Any, value: int) -> bool:
     """Whether a size from `traced_inputs` may have `value`, now that the model is compiled."""
     if not isinstance(size, torch.SymInt):

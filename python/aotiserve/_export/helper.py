@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import shutil
 import sys
@@ -15,14 +16,15 @@ import torch
 
 from aotiserve._export import known_answers
 from aotiserve._export import variants as variant
-from aotiserve._export.check import load, precision_of
+from aotiserve._export.check import load, precision_of, summarise
 from aotiserve._export.compiler import Compiled, Compiler, write_package
 from aotiserve._export.examples import Arguments, conform, copy_model, copy_tensors
 from aotiserve._export.gpu import gpus_of
 from aotiserve._export.int8 import Int8, why_not_int8
-from aotiserve._export.metadata import Dims
+from aotiserve._export.known_answers import Examiner
+from aotiserve._export.metadata import Dims, refuse_size_one
 from aotiserve._export.precision import compare, use_bfloat16, why_not_bfloat16
-from aotiserve._export.sizes import cut_example
+from aotiserve._export.small_sizes import SmallSizes
 
 MAX_LOSS = 0.14  # For embeddings, a cosine of 0.99.
 _CLEAR_GAIN = 1.05
@@ -49,9 +51,9 @@ def export(
     and which values an input that indexes an embedding may hold.
 
     With `check`, it compares the package with `model`, on the example and at a second size. It
-    raises RuntimeError if they disagree, and warns if it cannot tell. It also stores a few small
-    calls with their results, which the server checks at every load. An export that fails leaves
-    `path` as it was.
+    raises RuntimeError if they disagree, and warns if it cannot tell. A dim at which they disagree
+    only at a size of 1 is served from 2. It also stores a few small calls with their results, which
+    the server checks at every load. An export that fails leaves `path` as it was.
 
     With `optimize`, a model takes longer to compile and runs faster. Each of `variants`,
     such as {"batch": 1}, compiles the model once more with those dims fixed.
@@ -83,7 +85,7 @@ def export(
         if variants:
             job.add_variants(compiled, variants)
         if check:
-            job.add_known_answers(compiled)
+            job.try_small_sizes(compiled, max_loss if precision else 0)
     return Path(path)
 
 
@@ -125,10 +127,7 @@ class _Export:
     def compile(self, example: Arguments, dynamic_shapes: Any) -> Compiled:
         compiled = self.compiler.compile(example, dynamic_shapes, self.draft)
         if compiled.checked.mismatch:
-            raise RuntimeError(
-                f"{self.path} was not written, because the compiled model is wrong: "
-                f"{compiled.checked.mismatch}. If you expect that difference, pass check=False"
-            )
+            raise self._wrong(compiled.checked.mismatch)
         for gap in compiled.checked.gaps:
             warnings.warn(f"{self.path} is not fully checked: {gap}", stacklevel=3)
         return compiled
@@ -170,26 +169,49 @@ class _Export:
             models[variant.archive_name(number)] = self.compile(*call).files
         write_package(self.draft, models)
 
-    def add_known_answers(self, compiled: Compiled) -> None:
+    def try_small_sizes(self, compiled: Compiled, loss: float) -> None:
+        """Keeps the server from sizes of 1 that are wrong, and stores the known answers."""
         program, model = compiled.program, self.compiler.model
-        has_run = compiled.checked.has_run or self.compiler.lower
-        if not has_run or self.compiler.why_not_compared(program, on_cpu=False):
+        if not (compiled.checked.has_run or self.compiler.lower):
             return
-        dims = Dims(model, program, self.dynamic_shapes)
-        calls = [cut_example(program, dims, self.example, *size) for size in known_answers.SIZES]
-        # A GPU cannot vouch for itself, and there a bad index would break the caller's context.
-        on_cpu = copy_model(model).cpu()
-        answers = (
-            known_answers.ask_eager(on_cpu, calls)
-            or known_answers.ask_eager(on_cpu, [self.example])
-            or known_answers.ask_eager(copy_model(model), [self.example], device=None)
+        try:
+            is_stateful = bool(self.compiler.why_not_compared(program, on_cpu=False))
+            loader = functools.partial(load, self.draft, gpus_of(program))
+            run = (
+                (lambda x: loader().loader.boxed_run(x))
+                if is_stateful
+                else loader().loader.boxed_run
+            )
+            precision = torch.bfloat16 if self.compiler.lower else precision_of(program)
+            # A GPU cannot vouch for itself, and there a bad index would break the caller's context.
+            examiner = Examiner(copy_model(model).cpu(), run, precision, loss, "cpu", is_stateful)
+            dims = Dims(model, program, self.dynamic_shapes)
+            sizes = SmallSizes(examiner, program, dims, self.example)
+            if not (marks := sizes.examine()):
+                in_place = dataclasses.replace(examiner, model=copy_model(model), device=None)
+                marks = in_place.mark(list(filter(None, [in_place.ask(self.example)])))
+        except Exception as error:  # That the check cannot run here is no evidence against it.
+            warnings.warn(f"{self.path} is not fully checked: {summarise(error)}", stacklevel=3)
+            return
+        if marks.wrong:
+            raise self._wrong(
+                f"it differs from eager PyTorch for inputs of {marks.wrong[0].describe()}"
+            )
+        if names := sizes.wrong_at_one:
+            refuse_size_one(self.draft, names)
+            warnings.warn(
+                f"{self.path} differs from eager PyTorch where {' or '.join(names)} is 1, "
+                "so the server will refuse that size",
+                stacklevel=3,
+            )
+        if not is_stateful:
+            known_answers.write(self.draft, marks.right, marks.margins)
+
+    def _wrong(self, how: str) -> RuntimeError:
+        return RuntimeError(
+            f"{self.path} was not written, because the compiled model is wrong: "
+            f"{how}. If you expect that difference, pass check=False"
         )
-        precision, is_lossy = precision_of(program), bool(self.compiler.lower)
-        known_answers.leave_out_near_ties(on_cpu, answers, precision)
-        loader = load(self.draft, gpus_of(program)).loader
-        precision = torch.bfloat16 if is_lossy else precision
-        for miss in known_answers.add_to(self.draft, answers, loader, precision, is_lossy):
-            warnings.warn(f"{self.path} may be wrong: {miss}", stacklevel=3)
 
 
 @contextlib.contextmanager

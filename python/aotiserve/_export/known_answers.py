@@ -8,7 +8,7 @@ import dataclasses
 import io
 import math
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -29,6 +29,7 @@ _MOST_BYTES = 16 << 20  # Of one answer.
 _OVER_MEASURED = 3  # Another machine or batch rounds differently, but about as much.
 _OVER_TOLERANCE = 10  # A package that is further off than this is wrong.
 _DISTURBED_RUNS = 4
+_ROUNDING_FACTOR = 4  # By which a package may round further than those runs.
 
 
 @dataclasses.dataclass
@@ -36,78 +37,86 @@ class Answer:
     call: Arguments
     outputs: dict[int, torch.Tensor]  # By leaf, on the CPU.
 
+    def describe(self) -> str:
+        return ", ".join(str(list(x.shape)) for x in tensors_of(self.call))
 
-def ask_eager(
-    model: torch.nn.Module, calls: Sequence[Arguments], device: Any = "cpu"
-) -> list[Answer]:
-    """Leaves out a call that `model` refuses, that is too large, or that draws random numbers."""
-    answers: dict[Any, Answer] = {}
-    for call in calls:
-        shapes = tuple(x.shape for x in tensors_of(call))
-        if shapes in answers:
-            continue
+
+@dataclasses.dataclass
+class Marks:
+    right: list[Answer]
+    wrong: list[Answer]
+    margins: dict[int, float]  # For each leaf, how far from a right answer a server may be.
+
+
+@dataclasses.dataclass(frozen=True)
+class Examiner:
+    """Holds a package to the answers of eager PyTorch."""
+
+    model: torch.nn.Module  # It is on `device`.
+    run_package: Callable[[list[torch.Tensor]], Sequence[Any]]
+    precision: torch.dtype  # The least that the package computes in.
+    loss: float = 0  # The difference that a lower precision than `model`'s was allowed to make.
+    device: str | None = "cpu"  # With None, each tensor stays where it is.
+    is_stateful: bool = False  # Then `run_package` too must start afresh each time.
+
+    def ask(self, call: Arguments) -> Answer | None:
+        """None if the model refuses `call`, or draws random numbers."""
+        model = copy_model(self.model) if self.is_stateful else self.model
         with contextlib.suppress(Exception), torch.random.fork_rng(devices=[]):
             before = torch.get_rng_state()
-            outputs = _run_eager(model, call, device)
-            size = sum(x.nbytes for x in tensors_of([call, outputs]))
-            if size <= _MOST_BYTES and torch.equal(before, torch.get_rng_state()):
-                answers[shapes] = Answer(call, outputs)
-    return list(answers.values())
+            outputs = _run_eager(model, call, self.device)
+            if torch.equal(before, torch.get_rng_state()):
+                return Answer(call, outputs)
+        return None
 
-
-def leave_out_near_ties(
-    model: torch.nn.Module, answers: Sequence[Answer], precision: torch.dtype
-) -> None:
-    """Integers must be equal, so only those stay that rounding does not change."""
-    for seed in range(_DISTURBED_RUNS):
-        if all(x.is_floating_point() for answer in answers for x in answer.outputs.values()):
-            return
-        disturbed, calls = copy_model(model), [_moved(answer.call, "cpu") for answer in answers]
-        RoundingNoise(precision, seed).add_to(disturbed, tensors_of(calls))
-        for answer, call in zip(answers, calls, strict=True):
-            moved: dict[int, torch.Tensor] = {}
-            with contextlib.suppress(Exception):
-                moved = _run_eager(disturbed, call, "cpu")
-            answer.outputs = {
-                leaf: x
-                for leaf, x in answer.outputs.items()
-                if x.is_floating_point() or (leaf in moved and torch.equal(x, moved[leaf]))
+    def mark(self, answers: Sequence[Answer]) -> Marks:
+        typical = _typical_sizes(answers)
+        marks = Marks([], [], dict.fromkeys(typical, TOLERANCES[self.precision]))
+        most = _OVER_TOLERANCE * max(TOLERANCES[self.precision], self.loss)
+        for answer in answers:
+            try:
+                got = list(map(snapshot, self.run_package(tensors_of(copy_tensors(answer.call)))))
+            except RuntimeError:
+                marks.wrong.append(answer)
+                continue
+            outputs = {
+                leaf: wanted.to(own.dtype)  # A Python number has no dtype of its own.
+                for leaf, own in enumerate(got)
+                if own is not None and (wanted := answer.outputs.get(leaf)) is not None
+                if wanted.is_floating_point() or not self.loss
             }
+            errors = {leaf: error(got[leaf], x, typical[leaf]) for leaf, x in outputs.items()}
+            # Integers must be equal, so none may stay that another machine could round otherwise.
+            doubted = [x for x in outputs if errors[x] > most or not outputs[x].is_floating_point()]
+            for leaf in self._unstable(answer, doubted, most / _ROUNDING_FACTOR, typical):
+                del outputs[leaf], errors[leaf]
+            if max(errors.values(), default=0) > most:
+                marks.wrong.append(answer)
+            elif outputs:
+                marks.right.append(Answer(answer.call, outputs))
+                for leaf, found in errors.items():
+                    marks.margins[leaf] = max(marks.margins[leaf], _OVER_MEASURED * found)
+        return marks
 
-
-def add_to(
-    package: Path, answers: Sequence[Answer], loader: Any, precision: torch.dtype, is_lossy: bool
-) -> list[str]:
-    """Stores the answers that `loader`, which runs the package, gives too. Describes the others.
-
-    `is_lossy` says that the package computes in a lower precision than eager PyTorch did.
-    """
-    typical = _typical_sizes(answers)
-    margins = dict.fromkeys(typical, TOLERANCES[precision])
-    most = 1 if is_lossy else _OVER_TOLERANCE * TOLERANCES[precision]
-    kept, missed = [], []
-    for answer in answers:
-        try:
-            got = [snapshot(x) for x in loader.boxed_run(tensors_of(copy_tensors(answer.call)))]
-        except RuntimeError:
-            got = []
-        outputs = {
-            leaf: wanted.to(own.dtype)  # A Python number has no dtype of its own.
-            for leaf, own in enumerate(got)
-            if own is not None and (wanted := answer.outputs.get(leaf)) is not None
-            if wanted.is_floating_point() or not is_lossy
-        }
-        errors = {leaf: _error(got[leaf], x, typical[leaf]) for leaf, x in outputs.items()}
-        if not got or max(errors.values(), default=0) > most:
-            missed.append(", ".join(str(list(x.shape)) for x in tensors_of(answer.call)))
-        elif outputs:
-            kept.append(Answer(answer.call, outputs))
-            margins |= {leaf: max(margins[leaf], _OVER_MEASURED * x) for leaf, x in errors.items()}
-    write(package, kept, margins)
-    return [f"it differs from eager PyTorch for inputs of {shapes}" for shapes in missed]
+    def _unstable(
+        self, answer: Answer, leaves: Sequence[int], most: float, typical: dict[int, float]
+    ) -> set[int]:
+        """Those that rounding alone changes, as in a near tie or a sum that cancels to nothing."""
+        found: set[int] = set()
+        # A lower precision has had its allowance, and a hub's choice of one must not be excused.
+        for seed in range(_DISTURBED_RUNS if leaves and not self.loss else 0):
+            disturbed, call = copy_model(self.model), _moved(answer.call, self.device)
+            RoundingNoise(self.precision, seed).add_to(disturbed, tensors_of(call))
+            with contextlib.suppress(Exception):
+                moved = _run_eager(disturbed, call, self.device)
+                found |= {
+                    x for x in leaves if error(moved[x], answer.outputs[x], typical[x]) > most
+                }
+        return found
 
 
 def write(package: Path, answers: Sequence[Answer], margins: dict[int, float]) -> None:
+    answers = list(filter(_can_be_stored, answers))
     typical = _typical_sizes(answers)
     arrays: dict[str, Any] = {}
     for number, answer in enumerate(answers):
@@ -123,6 +132,12 @@ def write(package: Path, answers: Sequence[Answer], margins: dict[int, float]) -
         folders = (PurePosixPath(name).parent for name in archive.namelist())
         folder = next(folder for folder in folders if folder.match("data/aotinductor/model"))
         archive.writestr(zipfile.ZipInfo(str(folder / _FILE)), file.getvalue())
+
+
+def _can_be_stored(answer: Answer) -> bool:
+    tensors = tensors_of([answer.call, answer.outputs])
+    has_float8 = any(x.is_floating_point() and x.element_size() == 1 for x in tensors)
+    return sum(x.nbytes for x in tensors) <= _MOST_BYTES and not has_float8
 
 
 def _run_eager(model: torch.nn.Module, call: Arguments, device: Any) -> dict[int, torch.Tensor]:
@@ -142,11 +157,11 @@ def _typical_sizes(answers: Sequence[Answer]) -> dict[int, float]:
     values: dict[int, list[torch.Tensor]] = {}
     for answer in answers:
         for leaf, tensor in answer.outputs.items():
-            values.setdefault(leaf, []).append(tensor[tensor != 0].double())
+            values.setdefault(leaf, []).append(tensor.double()[tensor.double() != 0])
     return {leaf: typical_size(torch.cat(parts)) for leaf, parts in values.items()}
 
 
-def _error(got: Any, wanted: torch.Tensor, typical: float) -> float:
+def error(got: Any, wanted: torch.Tensor, typical: float) -> float:
     """As the server measures it."""
     if got.shape != wanted.shape or not wanted.is_floating_point():
         return 0 if torch.equal(got, wanted) else math.inf

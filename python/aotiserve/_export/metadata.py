@@ -1,15 +1,19 @@
 """Records what a stock package loses. docs/exporting.md has the format."""
 
 import inspect
+import json
 import sys
-from collections.abc import Iterator, Mapping
+import zipfile
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from aotiserve._export.examples import traced_leaves
+from aotiserve._export.conditions import describe_conditions
+from aotiserve._export.examples import symbols, traced_leaves
 from aotiserve._export.index_ranges import index_ranges
 
 FORMAT = 1
@@ -63,7 +67,24 @@ def describe(
         dim.__name__: [max(int(dim.min), 1), int(dim.max) if dim.max < sys.maxsize - 1 else None]
         for dim in dims.declared.values()
     }
-    return {"format": FORMAT, "arguments": dims.arguments, "inputs": inputs, "dims": bounds}
+    metadata = {"format": FORMAT, "arguments": dims.arguments, "inputs": inputs, "dims": bounds}
+    conditions = describe_conditions(list(dims.tensors.values()))
+    return metadata | ({"conditions": conditions} if conditions else {})
+
+
+def refuse_size_one(package: Path, names: Collection[str]) -> None:
+    """Raises the least size of those dims to 2 in the metadata of `package`."""
+    draft = package.with_name(f"narrowed-{package.name}")
+    with zipfile.ZipFile(package) as old, zipfile.ZipFile(draft, "w") as new:
+        for entry in old.infolist():
+            content = old.read(entry)
+            if PurePosixPath(entry.filename).match("aotinductor/model/*metadata.json"):
+                whole = json.loads(content)
+                ours = json.loads(whole["aotiserve"])
+                ours["dims"] |= {name: [2, ours["dims"].get(name, [1, None])[1]] for name in names}
+                content = json.dumps(whole | {"aotiserve": json.dumps(ours)}).encode()
+            new.writestr(entry.filename, content)
+    draft.replace(package)
 
 
 def _positional_names(call: inspect.BoundArguments) -> list[str]:
@@ -101,10 +122,6 @@ def _specs_of(value: Any, spec: Any) -> Iterator[Any]:
 
 def _by_axis(spec: Any) -> dict[int, Any]:
     return dict(spec if isinstance(spec, Mapping) else enumerate(spec or ()))
-
-
-def symbols(size: Any) -> set[Any]:
-    return size.node.expr.free_symbols if isinstance(size, torch.SymInt) else set()
 
 
 def _formula(size: Any, names: Mapping[Any, str]) -> str:

@@ -6,21 +6,22 @@ Use it after the program is compiled, since the compiler adds conditions of its 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from aotiserve._export.examples import Arguments, resize, traced_inputs, traced_tensors
-from aotiserve._export.metadata import Dims, symbols
+from aotiserve._export.conditions import assumed_by, holds
+from aotiserve._export.examples import Arguments, resize, symbols, traced_inputs, traced_tensors
 
 _STEPS = range(1, 65)  # Far enough to reach the next multiple that a model may insist on.
 
-_Values = dict[Any, int]  # For each symbol that dynamic sizes are made of.
+Values = dict[Any, int]  # For each symbol that dynamic sizes are made of.
 
 
 def resized_examples(program: ExportedProgram, example: Arguments) -> Iterator[Arguments]:
     """`example` at other sizes, best first, and nothing if the compiled model takes no other."""
-    rules = _SizeRules(program)
+    rules = SizeRules(program)
     # Growing comes first, because an index into a dynamic dim then stays valid. On a GPU, a bad
     # index would break the caller's CUDA context for good.
     tensors = [x for x in traced_inputs(program) if isinstance(x, torch.Tensor)]
@@ -33,22 +34,7 @@ def resized_examples(program: ExportedProgram, example: Arguments) -> Iterator[A
             yield rules.call(example, values)
 
 
-def cut_example(
-    program: ExportedProgram, dims: Dims, example: Arguments, rows: int, others: int
-) -> Arguments:
-    """`example`, cut as near to `rows` in its first dim and `others` in the rest as it can be."""
-    rules = _SizeRules(program)
-    first = {
-        s for x in list(dims.tensors.values())[:1] for size in x.shape[:1] for s in symbols(size)
-    }
-    values = rules.example
-    for symbol in rules.example:
-        declared = dims.declared[symbol].min if symbol in dims.declared else 1
-        values = rules.lowered(values, symbol, max(rows if symbol in first else others, declared))
-    return rules.call(example, values)
-
-
-class _SizeRules:
+class SizeRules:
     """What export and the compiler assumed about the symbols that dynamic sizes are made of.
 
     The compiled model checks none of it, and may read past a buffer at any other size.
@@ -56,7 +42,7 @@ class _SizeRules:
 
     def __init__(self, program: ExportedProgram) -> None:
         self._traced = traced_inputs(program)
-        self.example: _Values = {}
+        self.example: Values = {}
         tensors = [x for x in self._traced if isinstance(x, torch.Tensor)]
         sizes: list[Any] = [size for x in tensors for size in x.shape if symbols(size)]
         if not sizes:
@@ -68,14 +54,11 @@ class _SizeRules:
         self._ranges = env.var_to_range
         used = {symbol for size in sizes for symbol in symbols(size)}
         self.example = {symbol: int(hints[symbol]) for symbol in sorted(used, key=str)}
-        asserts = [each for group in env.deferred_runtime_asserts.values() for each in group]
-        conditions = {env.replace(each.expr) for each in [*env.guards, *asserts]}
-        # The others are about sizes that depend on data, which the package does check.
-        self._conditions = [c for c in conditions if c.free_symbols <= hints.keys()]
+        self._conditions = assumed_by(env, hints.keys())
         inner: Any = (size for x in traced_tensors(program) for size in x.shape)
         self._inner = {s.node.expr for s in inner if symbols(s) and symbols(s) <= hints.keys()}
 
-    def moved(self, steps: list[int]) -> _Values:
+    def moved(self, steps: list[int]) -> Values:
         """The example's values, each moved by the first of `steps` that the rules allow."""
         values = self.example
         for symbol, value in self.example.items():
@@ -86,14 +69,14 @@ class _SizeRules:
         doubled = {symbol: 2 * value for symbol, value in values.items()}  # Keeps every ratio.
         return doubled if self._allow(doubled) else values
 
-    def lowered(self, values: _Values, symbol: Any, least: int) -> _Values:
+    def lowered(self, values: Values, symbol: Any, least: int) -> Values:
         """`values`, with the smallest value from `least` up that the rules allow for `symbol`."""
         if (bound := int(self._ranges[symbol].lower)) > 2:
             least = max(least, bound)
         sizes = range(least, values[symbol])[: len(_STEPS)]
         return next(filter(self._allow, (values | {symbol: size} for size in sizes)), values)
 
-    def call(self, example: Arguments, values: _Values) -> Arguments:
+    def call(self, example: Arguments, values: Values) -> Arguments:
         def at(size: Any) -> int:
             return int(size.node.expr.xreplace(values) if symbols(size) else size)
 
@@ -117,6 +100,6 @@ class _SizeRules:
                 value == self.example[symbol] or max(value, 2) in self._ranges[symbol]
                 for symbol, value in values.items()
             )
-            and all(c.xreplace(real if c.is_Equality else as_compiled) for c in self._conditions)
-            and all(size.xreplace(real) > 0 for size in self._inner)
+            and all(holds(c, real if c.is_Equality else as_compiled) for c in self._conditions)
+            and all(holds(sympy.Gt(size, 0, evaluate=False), real) for size in self._inner)
         )

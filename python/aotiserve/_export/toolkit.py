@@ -12,13 +12,13 @@ from pathlib import Path
 
 
 def cuda_home(release: int) -> Path | None:
-    """A folder with the headers of CUDA: the user's choice, else pip's, else the system's."""
+    """A folder with the headers of CUDA: pip's, which suit torch, else the user's or system's."""
     nvidia = importlib.util.find_spec("nvidia")
     from_pip = (nvidia and nvidia.submodule_search_locations) or []
     nvcc = shutil.which("nvcc")
     homes = [
-        os.environ.get("CUDA_HOME"),  # Images set it even if they hold no headers.
         *(Path(folder, f"cu{release}") for folder in from_pip),
+        os.environ.get("CUDA_HOME"),  # Images set it even if they hold no headers.
         nvcc and Path(nvcc).parents[1],
         "/usr/local/cuda",
     ]

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from aotiserve._export.examples import Arguments, is_compiled_for, resize
-from aotiserve._export.metadata import Dims, symbols
+from aotiserve._export.examples import Arguments, is_compiled_for, resize, symbols
+from aotiserve._export.metadata import Dims
 
 
 def archive_name(number: int) -> str:
