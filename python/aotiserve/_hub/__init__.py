@@ -7,11 +7,13 @@
     source          fetches the model's files, from the hub or from a folder
     tasks           tells what the model is for
     text, *_images  load the model with its own library, and describe it in a `recipe`
+    weights         refuses one whose files lack weights that it needs
     folder          writes the `steps`, the `package` and the `manifest`, and has `check` try them
 
 Until an export starts, nothing here imports more than the standard library.
 """
 
+PACKAGE = "model.pt2"
 FACTS = "export.json"  # In an exported folder: its task, commit, device and dtype.
 
 

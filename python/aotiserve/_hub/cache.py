@@ -1,12 +1,14 @@
 """Serves `hf:ID` from the user's cache, which the first start fills by running the export."""
 
 import argparse
+import contextlib
 import dataclasses
 import fcntl
 import hashlib
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -15,7 +17,7 @@ import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
 
-from aotiserve._hub import ExportError, GpuError, WrongOnGpu, machine
+from aotiserve._hub import PACKAGE, ExportError, GpuError, WrongOnGpu, machine
 from aotiserve._hub.progress import say_cpu_is_used
 from aotiserve._hub.source import HUB_PREFIX, Source
 
@@ -42,6 +44,8 @@ def resolve(argv: Sequence[str], gpu_failure: str | None = None) -> Resolved:
         source = Source.parse(argument)
         on_gpu = None
         if gpu_failure is not None:
+            if PACKAGE not in gpu_failure:  # A step has failed, as it would on the CPU.
+                raise ExportError(gpu_failure)
             say_cpu_is_used(GpuError(f"the model does not load on it: {gpu_failure}"))
         elif flags.device != "cpu":
             on_gpu = _manifest_for_gpu(source, is_asked_for=flags.device == "cuda")
@@ -83,11 +87,40 @@ def _manifest_of(source: Source, gpu: machine.Gpu | None, retries: bool = False)
             raise GpuError(f"{verdict.read_text()}. `--device cuda` tries again")
         shutil.rmtree(folder, ignore_errors=True)  # An export may have been killed.
         try:
-            _export(source, folder, "cuda" if gpu else "cpu", lock.fileno())
+            _export(
+                _at_kept_commit(source, folder), folder, "cuda" if gpu else "cpu", lock.fileno()
+            )
         except WrongOnGpu as error:
             verdict.write_text(str(error))
             raise
+        for other in _exports_like(folder):
+            hardware = other.name.partition("@")[2].partition("-")[0]
+            if other != folder and hardware in folder.name:
+                shutil.rmtree(other, ignore_errors=True)
     return manifest
+
+
+def _exports_like(folder: Path) -> list[Path]:
+    """Those of the same revision, the oldest first. Before 0.3.0, no name told the hardware."""
+    names = re.compile(re.escape(folder.name.partition("@")[0]) + "(@[0-9a-f]{12})?-[0-9a-f]{12}")
+    found = (other for other in folder.parent.iterdir() if names.fullmatch(other.name))
+    return sorted(found, key=lambda other: other.stat().st_mtime)
+
+
+def _at_kept_commit(source: Source, folder: Path) -> Source:
+    """A branch moves on, and embeddings that users have stored would no longer match."""
+    for other in reversed(_exports_like(folder)):
+        with contextlib.suppress(FileNotFoundError):
+            if found := re.search(
+                r"^# From \S+ at commit (\w+)", (other / "manifest.yaml").read_text("utf-8"), re.M
+            ):
+                print(
+                    f"Keeping the commit of the last export. For another, serve "
+                    f"{HUB_PREFIX}{source.location}@COMMIT, or delete {folder.parent}",
+                    file=sys.stderr,
+                )
+                return dataclasses.replace(source, revision=found[1])
+    return source
 
 
 def _folder_of(source: Source, gpu: machine.Gpu | None) -> Path:
@@ -96,10 +129,11 @@ def _folder_of(source: Source, gpu: machine.Gpu | None) -> Path:
     # The exporter's code stands for our version, since two installs from git may share a number.
     hub = Path(__file__).parent
     files = sorted([*hub.rglob("*.py"), *hub.with_name("_export").glob("*.py")])
-    digest = _digest(repr([machine.torch_build(), hardware, [x.read_bytes() for x in files]]))
+    software = [machine.torch_build(), [x.read_bytes() for x in files]]
     revision = urllib.parse.quote(source.revision or "main", safe="")
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    return home / "aotiserve/hub" / source.location.replace("/", "--") / f"{revision}-{digest}"
+    name = f"{revision}@{_digest(repr(hardware))}-{_digest(repr(software))}"
+    return home / "aotiserve/hub" / source.location.replace("/", "--") / name
 
 
 def _digest(text: str) -> str:

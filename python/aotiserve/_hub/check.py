@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from aotiserve._export.difference import typical_size
 from aotiserve._export.helper import MAX_LOSS
+from aotiserve._export.known_answers import error
 from aotiserve._hub import ExportError
 from aotiserve._hub.options import Options
 from aotiserve._hub.recipe import Arrays, Recipe, Step
@@ -40,8 +42,8 @@ def compare(
     model: Callable[..., Any],
     originals: Sequence[NDArray[Any]],
     options: Options,
-) -> float:
-    """The largest difference from `originals`, which answer the recipe's samples."""
+) -> tuple[float, float]:
+    """The largest difference from `originals`, which answer the samples: in a row, and a value."""
     prepare = load_step(recipe.prepare, folder)
     answers = [
         model(**model_arguments(recipe, prepare(**sample), options.device))[recipe.output].cpu()
@@ -63,4 +65,5 @@ def compare(
             f'its "{recipe.output}" in {dtype} differs from that of the original library '
             f"{how if np.isfinite(got).all() else 'by NaN or infinity'}"
         )
-    return difference
+    values = torch.from_numpy(wanted)
+    return difference, error(torch.from_numpy(got), values, typical_size(values))

@@ -6,20 +6,16 @@ from typing import Any
 
 import torch
 
-from aotiserve._hub import ExportError
 from aotiserve._hub.options import Options
 from aotiserve._hub.recipe import Step, Tensor
 
 
 def load_classifier(auto_class: Any, folder: Path, options: Options) -> Any:
-    model, report = auto_class.from_pretrained(
+    model = auto_class.from_pretrained(
         folder,
         dtype=getattr(torch, options.loaded_in),
         trust_remote_code=options.trust_remote_code,
-        output_loading_info=True,
     )
-    if missing := sorted(report["missing_keys"]):  # Transformers fills them with random numbers.
-        raise ExportError(f"it was not trained to classify: it has no weights for {missing[0]}")
     return model.to(options.device).eval()
 
 

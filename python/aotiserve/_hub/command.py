@@ -13,7 +13,7 @@ from aotiserve._hub import ExportError, GpuError, WrongOnGpu, machine
 from aotiserve._hub.options import Options
 from aotiserve._hub.progress import say, say_cpu_is_used
 from aotiserve._hub.source import Source
-from aotiserve._hub.tasks import TASKS
+from aotiserve._hub.tasks import NEEDS_OWN_CODE, TASKS
 
 
 def main(argv: Sequence[str]) -> int:
@@ -34,7 +34,7 @@ def main(argv: Sequence[str]) -> int:
         try:
             _export(source, flags.out, options)
         except GpuError as error:
-            if flags.device:
+            if flags.device or (flags.dtype and isinstance(error, WrongOnGpu)):
                 raise
             say_cpu_is_used(error)
             _export(source, flags.out, dataclasses.replace(options, device="cpu"))
@@ -99,10 +99,7 @@ def _explain(error: Exception) -> str:
     if isinstance(error, ExportError):
         return str(error)
     if isinstance(error, ValueError) and "trust_remote_code" in str(error):
-        return (
-            "it needs Python code of its own. If you have read that code and trust it, "
-            "run `aotiserve export` with --trust-remote-code and --revision"
-        )
+        return NEEDS_OWN_CODE
     summary = f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
     if isinstance(error, ImportError):
         return f'{summary}\nA library is missing or too old; run: pip install -U "aotiserve[hub]"'

@@ -30,19 +30,26 @@ from aotiserve._hub.package import Packager
 from aotiserve._hub.progress import stage
 from aotiserve._hub.recipe import Recipe
 from aotiserve._hub.source import Source
-from aotiserve._hub.tasks import detect_task, is_timm
+from aotiserve._hub.tasks import NEEDS_OWN_CODE, detect_task, has_own_code, is_timm
+from aotiserve._hub.weights import load_whole
 
 _MANIFEST = "manifest.yaml"
 _DRAFT_PREFIX = ".aotiserve-"
+# A GPU's answers are compared with the CPU's, which could take an hour over a longer text.
+_SAMPLE_LINES_FOR_GPU = 1024
 
 
 def export_folder(source: Source, out: Path, options: Options) -> None:
     """If this raises, `out` is as it was."""
     if options.device == "cuda" and not torch.cuda.is_available():
         raise GpuError(f"torch {torch.__version__} cannot start it")
+    if options.device == "cuda":
+        options = dataclasses.replace(options, sample_lines=_SAMPLE_LINES_FOR_GPU)
     with _draft_of(out) as draft, warnings.catch_warnings(), torch.no_grad():
         with stage(1, f"Fetching {source.location}"):
             files = source.fetch_settings()
+            if has_own_code(files) and not options.trust_remote_code:
+                raise ExportError(NEEDS_OWN_CODE)
             task = options.task or detect_task(files)
             source.fetch_weights(files, with_code=options.trust_remote_code)
         quieten_libraries()  # Only now, since it also hides the progress of downloads.
@@ -57,13 +64,13 @@ def export_folder(source: Source, out: Path, options: Options) -> None:
             except check.Mismatch as mismatch:
                 cause = "The model may prepare its input in a way that the steps do not know"
                 raise ExportError(f"{mismatch}. {cause}") from None
-        recipe, options = Packager(draft, reference, originals, load).make(options)
+        made = Packager(draft, reference, originals, load).make(options)
         commit = None if source.is_local else files.name
         facts = {
             "task": task,
             "commit": commit,
             "device": options.device,
-            "dtype": options.compiled_in,
+            "dtype": made.options.compiled_in,
         }
         (draft / FACTS).write_text(json.dumps(facts) + "\n")
         header = [
@@ -71,7 +78,7 @@ def export_folder(source: Source, out: Path, options: Options) -> None:
             f"From {f'{source.location} at commit {commit}' if commit else source.name}.",
             f"Compiled by torch {torch.__version__} for {facts['device']}, in {facts['dtype']}.",
         ]
-        manifest = manifest_text(recipe, source.name, options, header)
+        manifest = manifest_text(made, source, header)
         (draft / _MANIFEST).write_text(manifest, encoding="utf-8")
 
 
@@ -84,7 +91,7 @@ def load_recipe(task: str, files: Path, options: Options) -> Recipe:
         "image-classification": images.classification,
         "image-features": images.features,
     }
-    return loaders[task](files, options)
+    return load_whole(functools.partial(loaders[task], files, options))
 
 
 def write_steps(recipe: Recipe, folder: Path) -> None:

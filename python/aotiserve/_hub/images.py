@@ -90,7 +90,7 @@ def image_recipe(
     width, height = preparation.geometry.crop
     decode = Step(
         role="decode",
-        purpose="Decodes JPEG or PNG files, turns them upright, resizes them and crops them.",
+        purpose="Decodes image files, turns them upright, resizes them and crops them.",
         template="image.py",
         script="steps.py",
         class_name="Decode",

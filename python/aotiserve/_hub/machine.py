@@ -1,5 +1,6 @@
 """What an export needs of the machine, and what its package depends on. It never imports torch."""
 
+import contextlib
 import ctypes
 import dataclasses
 import importlib.util
@@ -64,9 +65,11 @@ def usable_gpu() -> Gpu:
 
 
 def describe_driver(gpu: Gpu) -> str:
-    nvml, version = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.create_string_buffer(80)
-    nvml.nvmlInit_v2()
-    nvml.nvmlSystemGetDriverVersion(version, len(version))
+    version = ctypes.create_string_buffer(b"of unknown version", 80)
+    with contextlib.suppress(OSError):  # A container that may only compute lacks this library.
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        nvml.nvmlInit_v2()
+        nvml.nvmlSystemGetDriverVersion(version, len(version))
     return f"{version.value.decode()}, for CUDA {gpu.cuda // 1000}.{gpu.cuda % 1000 // 10}"
 
 

@@ -6,10 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from aotiserve._hub.options import Options
-from aotiserve._hub.recipe import Recipe, Step, Tensor
-
-PACKAGE = "model.pt2"
+from aotiserve._hub import PACKAGE
+from aotiserve._hub.recipe import Made, Recipe, Step, Tensor
+from aotiserve._hub.source import Source
 
 # A CPU is slower with over 512 tokens for each core, and keeps other requests waiting meanwhile.
 _MAX_BATCH_TOKENS = {"cpu": min(512 * len(os.sched_getaffinity(0)), 4096), "cuda": 16384}
@@ -18,17 +17,14 @@ _STEP_INSTANCES = {"cpu": 1, "cuda": 4}
 # Past these sizes a GPU's time goes to its kernels, and no longer to launching them.
 _GRAPH_ROWS = [1, 2, 3, 4, 6, 8, 12, 16]
 _GRAPH_LENGTHS = [16, 24, 32, 48, 64, 96, 128]
-_INT8_TOLERANCE = [
-    "    # The least change, as from padding, can move a value to the next of its 256 levels.",
-    "    tolerance: 1",
-]
 
 
-def manifest_text(recipe: Recipe, name: str, options: Options, header: Sequence[str]) -> str:
+def manifest_text(made: Made, source: Source, header: Sequence[str]) -> str:
+    recipe, name = made.recipe, source.name
     entries = [
-        _pipeline(recipe, name),
-        _step(recipe.prepare, name, _STEP_INSTANCES[options.device]),
-        _package(recipe, name, options),
+        _pipeline(recipe, name, hub_id=name if source.is_local else source.location),
+        _step(recipe.prepare, name, _STEP_INSTANCES[made.options.device]),
+        _package(made, name),
         *([_step(recipe.label, name, instances=1)] if recipe.label else []),
     ]
     lines = [f"# {' '.join(line.split())}" for line in header]
@@ -36,10 +32,11 @@ def manifest_text(recipe: Recipe, name: str, options: Options, header: Sequence[
     return "\n".join(lines) + "\n" + "\n\n".join("\n".join(entry) for entry in entries) + "\n"
 
 
-def _pipeline(recipe: Recipe, name: str) -> list[str]:
+def _pipeline(recipe: Recipe, name: str, hub_id: str) -> list[str]:
     lines = [
         "  # Clients call this pipeline. The other entries are its steps.",
         f"  - name: {_yaml(name)}",
+        f"    hub_id: {_yaml(hub_id)}",
         "    steps:",
         f"      - {_yaml(f'{name}-{recipe.prepare.role}')}",
     ]
@@ -54,7 +51,7 @@ def _pipeline(recipe: Recipe, name: str) -> list[str]:
         outputs: Any = {"label": {}, "score": {}, "scores": {"labels": "labels.txt"}}
         lines.append(f"      - {_yaml(f'{name}-{recipe.label.role}')}")
     else:
-        outputs = [recipe.output, "token_count"] if recipe.max_length else [recipe.output]
+        outputs = [recipe.output, *recipe.also_gives, *["token_count"] * bool(recipe.max_length)]
     return [*lines, f"    outputs: {_yaml(outputs)}"]
 
 
@@ -77,13 +74,19 @@ def _step(step: Step, name: str, instances: int) -> list[str]:
     ]
 
 
-def _package(recipe: Recipe, name: str, options: Options) -> list[str]:
+def _package(made: Made, name: str) -> list[str]:
+    recipe, options = made.recipe, made.options
+    finite = {output: {"finite": True} for output in [recipe.output, *recipe.also_gives]}
+    int8_tolerance = [
+        "    # The least change, as from padding, can move a value to the next of its 256 levels.",
+        f"    tolerance: {min(max(made.rounding, 0.001), 1):.2g}  # As it was measured.",
+    ]
     lines = [
         "  # The compiled model.",
         f"  - name: {_yaml(f'{name}-model')}",
         f"    path: {PACKAGE}",
-        *(_INT8_TOLERANCE if options.int8 else []),
-        f"    outputs: {_yaml({recipe.output: {'finite': True}})}  # NaN fails its request.",
+        *(int8_tolerance if options.int8 else []),
+        f"    outputs: {_yaml(finite)}  # NaN fails its request.",
         *([f"    cuda_graphs: {_yaml(_graph_sizes(recipe))}"] if options.device == "cuda" else []),
         "    batching:",
         f"      max_batch_size: {recipe.max_batch_size}  # Rows. It was compiled for no more.",

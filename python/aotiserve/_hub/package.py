@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 
 from aotiserve._export import known_answers
 from aotiserve._export.check import load, summarise
+from aotiserve._export.difference import TOLERANCES
 from aotiserve._export.examples import resize
-from aotiserve._export.helper import export
-from aotiserve._hub import ExportError, GpuError, WrongOnGpu, check
-from aotiserve._hub.manifest import PACKAGE
+from aotiserve._export.helper import MAX_LOSS, export
+from aotiserve._export.known_answers import Examiner
+from aotiserve._export.metadata import refuse_size_one
+from aotiserve._hub import PACKAGE, ExportError, GpuError, WrongOnGpu, check
 from aotiserve._hub.options import Options
 from aotiserve._hub.progress import say, stage
-from aotiserve._hub.recipe import Recipe
+from aotiserve._hub.recipe import Made, Recipe
 
 # A GPU's kernels are tuned at the example's size. The length is no multiple of 8, so that the
 # compiler cannot count on that.
@@ -36,41 +38,42 @@ class Packager:
     originals: Sequence[NDArray[Any]]  # The library's answers to its samples.
     load_recipe: Callable[[Options], Recipe]
 
-    def make(self, options: Options) -> tuple[Recipe, Options]:
-        """Gives what was compiled, and `options` with the dtype that was chosen."""
+    def make(self, options: Options) -> Made:
         if options.device == "cuda":
             return self._make_for_gpu(options)
         recipe = self.reference if options.loaded_in == "float32" else self.load_recipe(options)
         try:
-            self._attempt(recipe, options)
+            return self._attempt(recipe, options)
         except check.Mismatch as mismatch:
             if options.precision:
                 raise ExportError(
                     f"{mismatch}. Export it in float32, or raise --max-loss"
                 ) from None
-            say("They differ, so it is compiled again without optimisations")
-            self._attempt(recipe, options, optimize=False)
-        return recipe, options
+        say("They differ, so it is compiled again without optimisations")
+        return self._attempt(recipe, options, optimize=False)
 
-    def _make_for_gpu(self, options: Options) -> tuple[Recipe, Options]:
+    def _make_for_gpu(self, options: Options) -> Made:
         failures: list[Exception] = []
-        for choice in _choices(options):
+        choices = _choices(options)
+        for choice, optimize in [*((each, True) for each in choices), (choices[-1], False)]:
             if failures:
-                say(f"Trying {choice.dtype}, since {_explain(failures[-1])}")
+                how = "" if optimize else " without optimisations"
+                say(f"Trying {choice.dtype}{how}, since {_explain(failures[-1])}")
             try:
-                self._attempt(recipe := self.load_recipe(choice), choice)
-                return recipe, choice
+                return self._attempt(self.load_recipe(choice), choice, optimize)
             except Exception as error:
                 if "out of memory" in str(error):
                     raise GpuError("it has no room for the model") from error
                 if "busy or unavailable" in str(error):
                     raise GpuError("it admits one process, and another program has it") from error
                 failures.append(error.with_traceback(None))  # That holds the weights.
+            if len(failures) == 2 and _explain(failures[0]) == _explain(failures[1]):
+                break  # The dtype is not the cause.
         if not all(isinstance(failure, check.Mismatch) for failure in failures):
             raise GpuError(f"the export for it failed: {_explain(failures[-1])}") from failures[-1]
         raise WrongOnGpu(f"the model gives wrong answers on it: {failures[-1]}")
 
-    def _attempt(self, recipe: Recipe, options: Options, optimize: bool = True) -> None:
+    def _attempt(self, recipe: Recipe, options: Options, optimize: bool = True) -> Made:
         prepare = check.load_step(recipe.prepare, self.folder)
         calls = [
             check.model_arguments(recipe, prepare(**x), options.device) for x in recipe.samples
@@ -79,12 +82,15 @@ class Packager:
             self._compile(recipe, calls, options, optimize)
         with stage(4, "Comparing it with the original library"):
             package = load(self.folder / PACKAGE)
-            difference = check.compare(recipe, self.folder, package, self.originals, options)
+            difference, rounding = check.compare(
+                recipe, self.folder, package, self.originals, options
+            )
             self._add_known_answers(calls[0], package.loader, options)
             say(
                 f"It is compiled in {options.compiled_in}, and the largest difference is "
                 f"{difference:.1e} of an answer's size"
             )
+        return Made(recipe, options, rounding)
 
     def _compile(
         self, recipe: Recipe, calls: Sequence[_Tensors], options: Options, optimize: bool
@@ -114,20 +120,32 @@ class Packager:
             say(f"Warning: {notice.message}")
 
     def _add_known_answers(self, example: _Tensors, loader: Any, options: Options) -> None:
-        longest = next(iter(example.values())).shape[1]
-        calls = [
-            ((), self._resized(example, rows, min(length, longest)))
-            for rows, length in known_answers.SIZES
-        ]
-        answers = known_answers.ask_eager(self.reference.model, calls)
-        is_lossy = options.compiled_in != "float32"
-        precision = torch.float32 if (options.device, is_lossy) == ("cpu", False) else torch.float16
-        if options.compiled_in in ("bfloat16", "int8"):
+        dtype = options.compiled_in
+        precision = (
+            torch.float32 if (options.device, dtype) == ("cpu", "float32") else torch.float16
+        )
+        if dtype in ("bfloat16", "int8"):
             precision = torch.bfloat16
-        for miss in known_answers.add_to(
-            self.folder / PACKAGE, answers, loader, precision, is_lossy
-        ):
-            say(f"Warning: {miss}")
+        loss = options.max_loss or (MAX_LOSS if options.int8 else TOLERANCES[precision])
+        examiner = Examiner(
+            self.reference.model, loader.boxed_run, precision, loss if dtype != "float32" else 0
+        )
+        longest = next(iter(example.values())).shape[1]
+
+        def mark(shortest: int) -> known_answers.Marks:
+            sizes = [(rows, min(max(n, shortest), longest)) for rows, n in known_answers.SIZES]
+            answers = (examiner.ask(((), self._resized(example, *size))) for size in sizes)
+            return examiner.mark(list(filter(None, answers)))
+
+        if (marks := mark(shortest=1)).wrong and self.reference.max_length:
+            marks = mark(shortest=2)
+            refuse_size_one(self.folder / PACKAGE, ["length"])
+        if marks.wrong:
+            raise check.Mismatch(
+                f"in {dtype} it differs from the original library for inputs of "
+                f"{marks.wrong[0].describe()}"
+            )
+        known_answers.write(self.folder / PACKAGE, marks.right, marks.margins)
 
     def _resized(self, call: _Tensors, rows: int, length: int) -> _Tensors:
         """On the CPU, so that no kernel of the GPU has a part in it. An image has no length."""

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
+from aotiserve._hub.options import Options
+
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -45,7 +47,17 @@ class Recipe:
     original: Callable[[Arrays], NDArray[Any]]  # The `output` that the model's library gives.
     max_length: int | None = None  # Only text has a length.
     label: Step | None = None
+    also_gives: Sequence[str] = ()  # Outputs of `model` beside `output`.
 
     @property
     def steps(self) -> list[Step]:
         return [self.prepare, self.label] if self.label else [self.prepare]
+
+
+@dataclasses.dataclass(frozen=True)
+class Made:
+    """A recipe whose package is written."""
+
+    recipe: Recipe
+    options: Options  # With the dtype that was chosen.
+    rounding: float  # The most that a value differs from the library's, as the server measures it.

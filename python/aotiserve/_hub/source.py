@@ -75,6 +75,7 @@ class Source:
                     revision=revision,
                     allow_patterns=patterns,
                     ignore_patterns=_OTHER_RUNTIMES,
+                    local_files_only=huggingface_hub.is_offline_mode(),  # Some releases forget.
                 )
             )
         except (OSError, ValueError) as error:

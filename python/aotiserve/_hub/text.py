@@ -20,10 +20,12 @@ from aotiserve._hub import ExportError, samples
 from aotiserve._hub.classifiers import label_step, labels_of, load_classifier, to_scores
 from aotiserve._hub.options import Options
 from aotiserve._hub.recipe import Arrays, Recipe, Step, Tensor
+from aotiserve._hub.tasks import prompts_named_in
 
 _MAX_TEXTS = 2048  # In a request, as OpenAI has it.
 _MAX_BATCH_SIZE = 64
 _LENGTHS = range(8, 1 << 20)  # A tokenizer with no limit gives its length as 1e30.
+_OPTION = Tensor("string", [], default="")
 
 _Tensors = dict[str, torch.Tensor]
 
@@ -74,17 +76,29 @@ class _Reranker(_TextModel):
         super().__init__()
         self.scorer = library_model
         self.activation = library_model.activation_fn
+        self.has_logit = isinstance(self.activation, torch.nn.Identity | torch.nn.Sigmoid)
 
     def answer(self, tokens: _Tensors) -> _Tensors:
-        return {"score": self.activation(self.scorer(tokens)["scores"].float()).reshape(-1)}
+        raw = self.scorer(tokens)["scores"].float()
+        logit = {"logit": raw.reshape(-1).clone()} if self.has_logit else {}
+        return {"score": self.activation(raw).reshape(-1)} | logit
 
 
 class _Classifier(_TextModel):
     def __init__(self, library_model: Any) -> None:
         super().__init__()
         self.classifier = library_model
+        # A decoder reads its last token that is no padding. If it has no id for that, -1 is one.
+        config = library_model.config
+        self.marks_padding = config.pad_token_id is None and hasattr(library_model, "score")
+        if self.marks_padding:
+            config.pad_token_id = -1
+            table = library_model.get_input_embeddings()
+            table.register_forward_pre_hook(lambda _, args: (args[0].clamp(min=0),))
 
     def answer(self, tokens: _Tensors) -> _Tensors:
+        if self.marks_padding:
+            tokens["input_ids"] = tokens["input_ids"].masked_fill(tokens["attention_mask"] == 0, -1)
         return {"scores": to_scores(self.classifier(**tokens).logits, self.classifier.config)}
 
 
@@ -92,7 +106,7 @@ def embedding(folder: Path, options: Options) -> Recipe:
     from sentence_transformers import SentenceTransformer
 
     model = _load_modules(SentenceTransformer, folder, options)
-    prompts = {name: prompt or "" for name, prompt in model.prompts.items()}
+    prompts = {name: model.prompts.get(name) or "" for name in prompts_named_in(folder)}
     settings = {"prompts": prompts, "default_prompt": prompts.get(model.default_prompt_name, "")}
     if not all(getattr(module, "include_prompt", True) for module in model):
         settings["unpooled_tokens"] = {
@@ -104,10 +118,10 @@ def embedding(folder: Path, options: Options) -> Recipe:
         name = request["prompt_name"].item() if "prompt_name" in request else None
         return model.encode(list(request["text"]), prompt_name=name, batch_size=1)
 
-    requests = [{"text": texts} for texts in samples.texts(model.tokenizer.model_max_length)]
+    requests = [{"text": texts} for texts in _samples(model.tokenizer, options)]
     requests += [requests[0] | {"prompt_name": samples.strings(n)} for n in prompts if prompts[n]]
-    option = Tensor("string", [], default="")
-    inputs = {"text": Tensor("string", ["n"]), "prompt_name": option, "text_format": option}
+    inputs = {"text": Tensor("string", ["n"])}
+    inputs |= dict.fromkeys(["prompt_name", "input_type", "text_format"], _OPTION)
     return _recipe(
         _Embedder(model), "embedding", model.tokenizer, inputs, settings, requests, original
     )
@@ -120,7 +134,7 @@ def rerank(folder: Path, options: Options) -> Recipe:
     architectures = model.config.architectures or [""]
     is_trained = (folder / "modules.json").exists() or "SequenceClassif" in architectures[0]
     if not is_trained or model.num_labels != 1:
-        raise ExportError("it is no reranker, which gives one score to a pair of texts")
+        raise ExportError("it is no reranker, whose classifier gives one score to a pair of texts")
 
     def original(request: Arrays) -> Any:
         pairs = [(request["query"].item(), document) for document in request["documents"]]
@@ -128,12 +142,13 @@ def rerank(folder: Path, options: Options) -> Recipe:
 
     query = samples.strings("When does the ferry leave?")
     requests = [
-        {"query": query, "documents": texts}
-        for texts in samples.texts(model.tokenizer.model_max_length)
+        {"query": query, "documents": texts} for texts in _samples(model.tokenizer, options)
     ]
     inputs = {"query": Tensor("string", []), "documents": Tensor("string", ["n"])}
     settings = {"default_prompt": model.prompts.get(model.default_prompt_name) or ""}
-    return _recipe(_Reranker(model), "score", model.tokenizer, inputs, settings, requests, original)
+    whole = _Reranker(model)
+    recipe = _recipe(whole, "score", model.tokenizer, inputs, settings, requests, original)
+    return dataclasses.replace(recipe, also_gives=["logit"] * whole.has_logit)
 
 
 def classification(folder: Path, options: Options) -> Recipe:
@@ -154,10 +169,22 @@ def classification(folder: Path, options: Options) -> Recipe:
         classes = (pipeline.postprocess(output, top_k=None) for output in outputs)
         return np.array([[each["score"] for each in row] for row in classes])
 
-    requests = [{"text": texts} for texts in samples.texts(tokenizer.model_max_length)]
+    requests = [{"text": texts} for texts in _samples(tokenizer, options)]
     inputs = {"text": Tensor("string", ["n"])}
-    recipe = _recipe(_Classifier(model), "scores", tokenizer, inputs, {}, requests, original)
+    # A decoder finds the end of a text by its config's id, whichever its tokenizer has.
+    pad_id = model.config.pad_token_id if hasattr(model, "score") else None
+    settings = {} if pad_id is None else {"pad_id": pad_id}
+    whole = _Classifier(model)
+    recipe = _recipe(whole, "scores", tokenizer, inputs, settings, requests, original)
+    if whole.marks_padding:  # The helper can no longer see that the ids index the table.
+        ids = {**recipe.model_inputs["input_ids"], "range": [0, model.config.vocab_size - 1]}
+        recipe = dataclasses.replace(recipe, model_inputs={**recipe.model_inputs, "input_ids": ids})
     return dataclasses.replace(recipe, label=label_step(labels_of(model.config), _MAX_TEXTS))
+
+
+def _samples(tokenizer: Any, options: Options) -> list[NDArray[Any]]:
+    length = tokenizer.model_max_length
+    return samples.texts(min(length, options.sample_lines or length))
 
 
 def _load_modules(library_class: Any, folder: Path, options: Options) -> Any:
@@ -203,7 +230,7 @@ def _recipe(
     original: Callable[[Arrays], NDArray[Any]],
 ) -> Recipe:
     takes_pairs = "query" in inputs
-    pad_id = tokenizer.pad_token_id or 0
+    pad_id = settings.get("pad_id", tokenizer.pad_token_id or 0)
     model_inputs: dict[str, dict[str, Any]] = {
         "input_ids": {"pad": pad_id},
         "attention_mask": {"pad": 0, "range": [0, 1]},
@@ -226,8 +253,9 @@ def _recipe(
             "tokenizer.json": _tokenizer_json(tokenizer),
             "steps.json": json.dumps(settings, indent=2) + "\n",
         },
-        inputs=inputs,
-        outputs=outputs | {"token_count": Tensor("int64", ["n"])},
+        inputs=inputs | {"truncate": _OPTION},
+        outputs=outputs
+        | {"token_count": Tensor("int64", ["n"]), "truncated": Tensor("bool", ["n"])},
         max_rows=_MAX_TEXTS,
     )
     return Recipe(

@@ -10,10 +10,16 @@ from aotiserve._hub import ExportError
 from aotiserve._hub.images import Geometry, Preparation, image_recipe
 from aotiserve._hub.options import Options
 from aotiserve._hub.recipe import Recipe
+from aotiserve._hub.tasks import is_image_tower
 
 
 def classification(folder: Path, options: Options) -> Recipe:
     model = _load(folder, options)
+    if is_image_tower(folder):
+        raise ExportError(
+            "it is the image tower of a CLIP model, and gives embeddings. If it was trained to "
+            "classify since, list its classes as label_names in its config.json"
+        )
     if not model.num_classes:
         raise ExportError("it was not trained to classify: it has no classes")
     preparation, labels = _preparation(model), _labels(model)
@@ -21,7 +27,7 @@ def classification(folder: Path, options: Options) -> Recipe:
 
 
 def features(folder: Path, options: Options) -> Recipe:
-    model = _load(folder, options, num_classes=0)
+    model = _load(folder, options, **({} if is_image_tower(folder) else {"num_classes": 0}))
     return image_recipe(model, lambda x: x, _preparation(model), options)
 
 

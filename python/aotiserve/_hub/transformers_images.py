@@ -32,12 +32,10 @@ def features(folder: Path, options: Options) -> Recipe:
         output_loading_info=True,
     )
     # A ViT that was trained to classify has no pooler, and transformers makes up a random one.
-    missing = sorted(report["missing_keys"])
-    if needed := [key for key in missing if not key.startswith("pooler.")]:
-        raise ExportError(f"it has no weights for {needed[0]}")
+    lacks_pooler = any(key.startswith("pooler.") for key in report["missing_keys"])
 
     def finish(outputs: Any) -> torch.Tensor:
-        pooled = None if missing else outputs.get("pooler_output")
+        pooled = None if lacks_pooler else outputs.get("pooler_output")
         vector: torch.Tensor = outputs.last_hidden_state[:, 0] if pooled is None else pooled
         if pooled is None and vector.dim() != 2:
             raise ExportError("it gives a map of features, and not one vector for each image")

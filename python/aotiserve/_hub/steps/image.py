@@ -1,4 +1,4 @@
-"""The step that turns JPEG and PNG files into pixels. It needs numpy and Pillow.
+"""The step that turns image files into pixels. It needs numpy and Pillow.
 
 steps.json has its settings, in which a size is [width, height]:
 
@@ -12,14 +12,15 @@ import base64
 import io
 import json
 import math
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-FORMATS = ["JPEG", "PNG"]
+FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF"]
 # A file of a few kilobytes can claim any size, and each pixel takes four bytes to decode.
 MAX_PIXELS = 80_000_000
 # Other requests wait while this many are decoded, for several seconds.
@@ -43,7 +44,7 @@ class Decode:
                 pixels[row] = np.asarray(self._crop(resized))
             except UnidentifiedImageError:
                 raise ValueError(
-                    f"image {row} is not a JPEG or PNG file, nor a data: URL that holds one"
+                    f"image {row} is not a JPEG, PNG, WebP, GIF, BMP or TIFF file, or one in base64"
                 ) from None
             except Exception as error:  # Pillow raises many kinds for a damaged file.
                 raise ValueError(f"image {row} cannot be used: {error}") from None
@@ -67,7 +68,9 @@ class Decode:
 def _open(data: bytes) -> Image.Image:
     """The image in RGB, and upright if the camera recorded that it was turned."""
     if data.startswith(b"data:"):
-        data = base64.b64decode(data.partition(b",")[2])
+        data = base64.b64decode(data.partition(b",")[2], b"-_")
+    elif re.fullmatch(rb"[\w+/=\s-]+", data):  # No image file consists of only these.
+        data = base64.b64decode(data + b"==", b"-_")
     too_large = ValueError(f"it has more than {MAX_PIXELS:,} pixels")
     try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
@@ -76,4 +79,21 @@ def _open(data: bytes) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise too_large
     ImageOps.exif_transpose(image, in_place=True)
+    return _as_it_looks(image)
+
+
+def _as_it_looks(image: Image.Image) -> Image.Image:
+    """In RGB on a white page. Pillow alone would clip deep values, and drop transparency."""
+    if image.mode in ("I", "F"):
+        raise ValueError("its values have 32 bits or a sign, and so no known white")
+    if image.mode.startswith("I;16"):
+        values = np.asarray(image)
+        bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, [16])[0]
+        grey = (values >> (bits - 8)).astype(np.uint8)
+        grey[values == image.info.get("transparency", -1)] = 255
+        return Image.fromarray(grey).convert("RGB")
+    if image.has_transparency_data:
+        page, image = Image.new("RGB", image.size, "white"), image.convert("RGBA")
+        page.paste(image, mask=image)
+        return page
     return image if image.mode == "RGB" else image.convert("RGB")
