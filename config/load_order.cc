@@ -34,6 +34,17 @@ absl::Status DescribeCycle(const std::string& start, const Waits& waits) {
 
 }  // namespace
 
+void PairVersions(std::vector<ModelConfig>& models) {
+  std::map<std::string, std::set<int64_t>> versions;
+  for (const ModelConfig& model : models) versions[model.name].insert(model.version);
+  for (ModelConfig& model : models) {
+    for (StepConfig& step : model.steps) {
+      if (step.version || versions[model.name].size() == 1) continue;
+      if (versions[step.model].contains(model.version)) step.version = model.version;
+    }
+  }
+}
+
 std::vector<std::vector<ModelConfig>> InLoadOrder(std::span<const ModelConfig> models) {
   std::vector<std::vector<ModelConfig>> waves;
   for (std::vector<ModelConfig> left(models.begin(), models.end()); !left.empty();) {

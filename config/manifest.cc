@@ -11,6 +11,7 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/string_view.h>
 
+#include "config/load_order.h"
 #include "config/model_entry.h"
 #include "config/text.h"
 #include "config/units.h"
@@ -205,6 +206,7 @@ Manifest ParseManifest(const std::string& text, const fs::path& file) {
   if (manifest.models.empty() && manifest.problems.empty()) {
     root->Report("there are no models; add `models: [{name: my_model, path: model.pt2}]`");
   }
+  PairVersions(manifest.models);
   return manifest;
 }
 

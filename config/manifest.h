@@ -147,6 +147,7 @@ struct ModelConfig {
   std::string name;
   std::filesystem::path path;  // Of the package or the Python file.
   int64_t version = 1;
+  std::string hub_id;            // "ORG/NAME", if it is from a hub.
   std::string model;             // Which model of the archive. Default: its only one.
   std::vector<Device> devices;   // Default: the first of the package's kind.
   bool every_gpu = false;        // A CUDA package runs on each GPU after cuda:0 too.
@@ -161,7 +162,7 @@ struct ModelConfig {
   BatchingConfig batching;
   std::optional<SequenceConfig> sequences;  // Set if every request is a step of a sequence.
   std::optional<double> tolerance;  // What probes and the audit call rounding. Default: by dtype.
-  double audit = 0;                 // The share of the model's time that the audit may take.
+  std::optional<double> audit;      // The share of the model's time that it may take. Default: 1%.
   std::vector<DimConfig> dims;
   std::vector<TensorConfig> inputs;
   std::vector<TensorConfig> outputs;

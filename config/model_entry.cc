@@ -29,11 +29,11 @@ bool Applies(std::string_view key, Kind kind) {
   const auto is_among = [&](std::initializer_list<std::string_view> keys) {
     return std::ranges::count(keys, key) > 0;
   };
-  if (kind == Kind::kPackage) return !is_among({"files", "default"});
+  if (kind == Kind::kPackage) return !is_among({"files", "default", "hub_id"});
   if (is_among({"version", "allow_signature_change", "inputs", "outputs", "dtype", "labels"})) {
     return true;
   }
-  if (kind == Kind::kPipeline) return key == "steps";
+  if (kind == Kind::kPipeline) return is_among({"steps", "hub_id"});
   return is_among({"python", "files", "instances", "max_run_time", "core_files", "batching", "dims",
                    "shape", "range", "default"});
 }
@@ -276,6 +276,7 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
       {"steps", [&](Value v) { model.steps = ReadSteps(v); }},
       {"path", [&](Value v) { model.path = ReadPath(v, folder); }},
       {"version", [&](Value v) { model.version = v.Integer(1, INT64_MAX); }},
+      {"hub_id", [&](Value v) { model.hub_id = ReadName(v); }},
       {"model", [&](Value v) { model.model = v.Text(); }},
       {"device", [&](Value v) { model.devices = ReadDevices(v); }},
       {"instances", [&](Value v) { model.instances = v.Integer(1, kMostInstances); }},

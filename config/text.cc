@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/cord.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
@@ -67,6 +68,18 @@ absl::Status WithContext(std::string_view context, const absl::Status& status) {
   status.ForEachPayload(
       [&](std::string_view type, const absl::Cord& value) { longer.SetPayload(type, value); });
   return longer;
+}
+
+constexpr std::string_view kPrivateCause = "aotiserve/private_cause";
+
+absl::Status WithPrivateCause(absl::Status status, std::string_view cause) {
+  status.SetPayload(kPrivateCause, absl::Cord(cause));
+  return status;
+}
+
+std::optional<std::string> PrivateCauseOf(const absl::Status& status) {
+  const std::optional<absl::Cord> cause = status.GetPayload(kPrivateCause);
+  return cause ? std::optional(std::string(*cause)) : std::nullopt;
 }
 
 }  // namespace aotiserve

@@ -1,6 +1,7 @@
 // Puts text that a user or a client chose into a message.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,5 +24,9 @@ std::string Suggest(std::string_view word, std::span<const std::string> choices)
 
 // `status` with "`context`: " before its message. OK stays OK.
 absl::Status WithContext(std::string_view context, const absl::Status& status);
+
+// Adds a text that may hold a secret. It goes to the log, and never to a client.
+absl::Status WithPrivateCause(absl::Status status, std::string_view cause);
+std::optional<std::string> PrivateCauseOf(const absl::Status& status);
 
 }  // namespace aotiserve

@@ -22,16 +22,23 @@ std::optional<Audit::Sample> Audit::Pick(const Batch& batch, const BatchOutcome&
   size_t i = 0;
   {
     const MutexLock lock(mutex_);
-    // It never rises above zero, so that a quiet time saves nothing up for a burst of checks.
+    // A check is paid for in advance, as if it took as long as this batch. No more is ever saved
+    // up, so a quiet time brings no burst of checks.
     const absl::Duration earned = *outcome.took * (options_.share / (1 - options_.share));
-    credit_ = std::min(credit_ + earned, absl::ZeroDuration());
-    if (checking_ || credit_ < absl::ZeroDuration()) return std::nullopt;
+    credit_ = std::min(credit_ + earned, std::max(credit_, *outcome.took));
+    if (checking_ || credit_ < *outcome.took) return std::nullopt;
     if (batch.pieces.size() == 1 && !grew_for_a_graph()) return std::nullopt;
     i = picks_++ % batch.pieces.size();
     if (!outcome.results[i].ok()) return std::nullopt;
     checking_ = true;
   }
   Sample sample = {batch.pieces[i].inputs(), *outcome.results[i]};
+  std::vector<const ValidInputs*> all;
+  for (const Piece& piece : batch.pieces) {
+    if (all.size() < i) sample.first_row += RowsOf(signature_, piece.inputs());
+    all.push_back(&piece.inputs());
+  }
+  sample.run_dims = RunDims(batch.signature(), all);
   for (Tensor& input : sample.inputs.tensors) {
     input = Tensor::CopyOf(input.dtype, input.shape, input.bytes);
   }
@@ -44,7 +51,8 @@ bool Audit::Check(const Sample& sample, Executor& executor) {
   FailureOr<Outputs> outputs = GatherAndRun(executor, signature_, only);
   auto alone = outputs.ok() ? Scatter(signature_, outputs.value(), only) : outputs.failure();
   // A failure shows nothing about the reply: part of a split request may not be able to run alone.
-  const auto difference = alone.ok() ? Compare(sample, alone.value()[0]) : std::nullopt;
+  auto difference = alone.ok() ? Compare(sample, alone.value()[0]) : std::nullopt;
+  if (difference && IsNearTie(sample, alone.value()[0], executor)) difference.reset();
   const absl::Duration took = MonotonicNow() - start;
   context_.metrics.OnAudit(!alone.ok()  ? AuditResult::kFailed
                            : difference ? AuditResult::kDifferent
@@ -55,6 +63,26 @@ bool Audit::Check(const Sample& sample, Executor& executor) {
   credit_ -= took;
   checking_ = difference.has_value();  // One is enough.
   return !difference;
+}
+
+// Rounding can tip an integer, such as an argmax, and it depends on a run's shape and a row's
+// place. So the request runs again at both, among copies of its own rows. If it gets its reply
+// again, then no other request had a part in that.
+bool Audit::IsNearTie(const Sample& sample, const std::vector<Tensor>& alone,
+                      Executor& executor) const {
+  std::vector<Tensor> but_for_integers = alone;
+  for (size_t i = 0; i < alone.size(); ++i) {
+    if (!IsFloat(alone[i].dtype)) but_for_integers[i] = sample.reply[i];
+  }
+  if (Compare(sample, but_for_integers)) return false;
+  Signature as_it_ran = signature_;
+  as_it_ran.graph_sizes = {sample.run_dims};  // The run then grows to those dims.
+  const ValidInputs row = SliceRows(signature_, sample.inputs, 0, 1);
+  std::vector<const ValidInputs*> requests(sample.first_row, &row);
+  requests.push_back(&sample.inputs);
+  FailureOr<Outputs> outputs = GatherAndRun(executor, as_it_ran, requests);
+  auto replies = outputs.ok() ? Scatter(as_it_ran, outputs.value(), requests) : outputs.failure();
+  return !replies.ok() || !Compare(sample, replies.value().back());
 }
 
 std::optional<std::string> Audit::Compare(const Sample& sample,

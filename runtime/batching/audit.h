@@ -26,6 +26,8 @@ class Audit {
   struct Sample {
     ValidInputs inputs;
     std::vector<Tensor> reply;
+    std::vector<int64_t> run_dims;  // Of its batch.
+    int64_t first_row = 0;          // In that batch.
   };
 
   // Requests merge by `signature`. What `context` refers to must outlive this.
@@ -39,6 +41,7 @@ class Audit {
   bool Check(const Sample& sample, Executor& executor);
 
  private:
+  bool IsNearTie(const Sample& sample, const std::vector<Tensor>& alone, Executor& executor) const;
   // How the results differ. Nothing if they do not.
   std::optional<std::string> Compare(const Sample& sample, const std::vector<Tensor>& alone) const;
 

@@ -265,6 +265,10 @@ FailureOr<Outputs> GatherAndRun(Executor& executor, const Signature& signature, 
   RETURN_IF_FAILED(CheckJaggedDims(signature, dims));
   const Layout layout = LayOut(signature, dims, requests[0]->tensors);
   ASSIGN_OR_FAIL(const auto, staging, executor.Reserve(Extent(layout)));
+  for (const Placement& input : layout) {  // What lies between the inputs may be an earlier run's.
+    std::ranges::fill(staging.subspan(input.offset + input.size, AlignUp(input.size) - input.size),
+                      std::byte{0});
+  }
   FailureOr<Outputs> outputs = executor.Run(Gather(signature, requests, layout, staging));
   if (outputs.ok()) CopyBorrowed(outputs.value());
   return outputs;

@@ -3,6 +3,8 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
+#include "config/text.h"
+
 namespace aotiserve {
 
 absl::Status Failure::ToStatus() const {
@@ -12,6 +14,7 @@ absl::Status Failure::ToStatus() const {
   if (kind == kWrongShape) return absl::OutOfRangeError(message);
   if (kind == kOutOfMemory) return absl::ResourceExhaustedError(message);
   if (kind == kCannotLoad) return absl::FailedPreconditionError(message);
+  if (kind == kStepFault) return WithPrivateCause(absl::InternalError("it has failed"), message);
   return absl::InternalError(message);
 }
 

@@ -18,6 +18,7 @@ struct Failure {
     kModelError,     // The model raised an error.
     kWrongShape,     // An output does not have the shape that the signature predicts.
     kWrongResult,    // A Python step has not returned what the manifest declares.
+    kStepFault,      // A Python step has raised an exception that says nothing of its input.
     kOutOfMemory,    // Or the outputs are over their size limit.
     kCrashed,        // This run, and nothing else, ended its worker process.
     kWorkerLost,     // The worker process died, perhaps through no fault of this run.
@@ -27,7 +28,7 @@ struct Failure {
   };
 
   Kind kind = Kind::kModelError;
-  std::string message;  // One line that a client may see.
+  std::string message;  // One line. A client may see it, unless it is that of a kStepFault.
   // An integer input outside this range is a suspect. After an index error that names a bound of
   // 100, the range is 0..99.
   Interval safe_values = kEveryInteger;

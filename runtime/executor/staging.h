@@ -37,6 +37,22 @@ using Layout = std::vector<Placement>;
 Layout Place(std::span<const StagedInput> inputs, const std::byte* memory);
 std::vector<StagedInput> Locate(const Layout& layout, std::span<std::byte> memory);
 
+// A model may read past its inputs at sizes that no probe has tried. It must then find no other
+// request's bytes, so staging memory has a wide margin of zeros on both sides, and then a page that
+// cannot be read. This maps `bytes` of `fd` so, or of fresh memory for -1. Empty if it fails.
+std::span<std::byte> MapStaging(size_t bytes, int fd = -1);
+void UnmapStaging(std::span<std::byte> memory);
+
+// Zeroes what earlier runs have left after the inputs of the next.
+class StaleBytes {
+ public:
+  // Gives the first `bytes` of `memory`.
+  std::span<std::byte> WipeAfter(size_t bytes, std::span<std::byte> memory);
+
+ private:
+  size_t used_ = 0;
+};
+
 // The size of the block that `layout` needs.
 size_t Extent(const Layout& layout);
 

@@ -15,6 +15,7 @@ constexpr size_t kMostCommands = 256;
 
 Loader::Snapshot::Snapshot(Manifest read) : manifest(std::move(read)) {
   for (const ModelConfig& config : manifest.models) stamps.push_back(StampFiles(config));
+  stamps.push_back(StampFiles({.path = manifest.server.api_key_file}));
 }
 
 Loader::Loader(Options options, const Manifest& first, Registry& registry)
@@ -99,7 +100,8 @@ void Loader::Run() {
     }
     if (reload) Apply(Snapshot(options_.read()));
     if (command) {
-      const absl::Status status = command->run();
+      absl::Status status;
+      Interruptibly([&] { status = command->run(); });
       command->done(!status.ok() && stop_.stop_requested() ? ShuttingDown() : status);
     }
     if (options_.watch) Poll();
@@ -108,14 +110,37 @@ void Loader::Run() {
 
 void Loader::Apply(Snapshot snapshot) {
   applied_ = std::move(snapshot);
-  const bool succeeded = reconciler_.Apply(applied_.manifest);
+  const absl::Status keys = options_.reload_keys();
+  LOG_IF(ERROR, !keys.ok()) << keys.message();
+  bool succeeded = keys.ok();
+  Interruptibly([&] { succeeded &= reconciler_.Apply(applied_.manifest); });
   if (stop_.stop_requested()) return;
+  if (reconciler_.TakeWantsRetry()) Reload();
   next_retry_ = succeeded ? absl::InfiniteFuture() : MonotonicNow() + kTimeToRetry;
   LOG_IF(INFO, succeeded) << "reloaded";
   LOG_IF(ERROR, !succeeded) << "the reload failed, and what could not be replaced still serves";
   const MutexLock lock(mutex_);
   ++(succeeded ? reloads_.succeeded : reloads_.failed);
   reloads_.last_succeeded = succeeded;
+}
+
+void Loader::Interruptibly(absl::FunctionRef<void()> work) {
+  std::stop_source outdated;
+  const std::stop_callback with_the_server(stop_.get_token(), [&] { outdated.request_stop(); });
+  reconciler_.GiveUpStepsOn(outdated.get_token());
+  const std::jthread watcher([&, before = Snapshot(options_.read())](std::stop_token over) {
+    std::condition_variable_any never;
+    while (!outdated.stop_requested()) {
+      {
+        const MutexLock lock(mutex_);
+        never.wait_for(mutex_, over, kPollInterval, [] { return false; });
+        if (over.stop_requested()) return;
+        if (!reload_wanted_ && !options_.watch) continue;
+      }
+      if (Snapshot(options_.read()) != before) outdated.request_stop();
+    }
+  });
+  work();
 }
 
 void Loader::Poll() {

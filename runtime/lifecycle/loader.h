@@ -9,6 +9,7 @@
 #include <thread>
 
 #include <absl/functional/any_invocable.h>
+#include <absl/functional/function_ref.h>
 
 #include "runtime/base/mutex.h"
 #include "runtime/lifecycle/reconciler.h"
@@ -24,6 +25,7 @@ class Loader {
     bool skip_failed = false;
     bool watch = false;
     int first_loads_at_once = 1;
+    std::function<absl::Status()> reload_keys = absl::OkStatus;  // From `api_key_file`.
   };
   struct Reloads {
     int64_t succeeded = 0;
@@ -71,6 +73,8 @@ class Loader {
   void Enqueue(Command command);
   void Run();
   void Apply(Snapshot snapshot);
+  // Runs `work`, and gives up a Python step that is starting once a newer reload is due.
+  void Interruptibly(absl::FunctionRef<void()> work);
   void Poll();
 
   const Options options_;

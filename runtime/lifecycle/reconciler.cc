@@ -186,7 +186,20 @@ absl::Status Reconciler::Refresh(const ModelConfig& config) {
   ModelConfig checked = config;
   checked.problem.Update(CheckRoom(config));
   checked.problem.Update(CheckSteps(config));
-  return Install(Build(checked, stop_));
+  if (!config.IsPythonStep()) return Install(Build(checked, stop_));
+  const absl::Status late = absl::AbortedError("it was still starting when a newer reload was due");
+  if (given_up_ && given_up_->config.name == config.name &&
+      std::exchange(given_up_, std::nullopt)->Matches(config)) {
+    wants_retry_ = true;
+    return WithContext(config.name, late);
+  }
+  const bool had_a_chance = !outdated_.stop_requested();
+  Attempt attempt = Build(checked, outdated_);
+  if (!attempt.model.ok() && outdated_.stop_requested()) {
+    attempt.model = late;
+    if (had_a_chance) given_up_ = attempt.origin;
+  }
+  return Install(std::move(attempt));
 }
 
 Reconciler::Attempt Reconciler::Build(const ModelConfig& config, std::stop_token stop) const {

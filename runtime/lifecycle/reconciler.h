@@ -31,6 +31,12 @@ class Reconciler {
   // says whether there was one.
   bool Apply(const Manifest& manifest);
 
+  // A Python step may hang as it starts, and later reloads must not wait for it. So from now on,
+  // the start of a step fails once `outdated` is set. The next Apply leaves that step out, unless
+  // it has changed, and then TakeWantsRetry says that one more should follow.
+  void GiveUpStepsOn(std::stop_token outdated) { outdated_ = std::move(outdated); }
+  bool TakeWantsRetry() { return std::exchange(wants_retry_, false); }
+
   // Applies only the versions of one name, and lifts a Disable. The pipelines that serve with it
   // come too, and so do the steps of them all.
   absl::Status Enable(const Manifest& manifest, const std::string& name);
@@ -79,6 +85,9 @@ class Reconciler {
   const ServableFactory factory_;
   const bool skip_failed_;
   const std::stop_token stop_;
+  std::stop_token outdated_ = stop_;
+  std::optional<Origin> given_up_;
+  bool wants_retry_ = false;
   std::map<std::string, std::map<int64_t, Served>> served_;
   // The versions that have never loaded since the start. A reload succeeds without them.
   std::set<std::pair<std::string, int64_t>> skipped_;

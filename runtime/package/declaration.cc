@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <nlohmann/json.hpp>
 #include <re2/re2.h>
@@ -87,6 +88,10 @@ absl::StatusOr<Declaration> ReadHelperMetadata(std::string_view text) try {
   }
   for (const auto& [name, ends] : metadata.at("dims").items()) {
     declaration.dims[name] = ToInterval(ends.at(0), ends.at(1));
+  }
+  for (const json& words : metadata.value("conditions", json::array())) {
+    ASSIGN_OR_RETURN(declaration.conditions.emplace_back(),
+                     SizeCondition::Parse(words.get<std::vector<std::string>>()));
   }
   return declaration;
 } catch (const json::exception& error) {

@@ -11,6 +11,7 @@
 #include <absl/status/statusor.h>
 
 #include "config/manifest.h"
+#include "runtime/package/size_condition.h"
 
 namespace aotiserve {
 
@@ -38,6 +39,7 @@ struct Declaration {
   std::vector<std::string> arguments;  // The names of forward's positional arguments.
   std::vector<DeclaredInput> inputs;   // The tensors, in flattened order.
   std::map<std::string, Interval> dims;
+  std::vector<SizeCondition> conditions;
 };
 
 // From models/NAME.json, which package_pt2(exported_programs=...) writes.

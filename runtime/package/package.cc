@@ -138,6 +138,13 @@ absl::Status ReadModel(const fs::path& folder, Package& package) {
 
 }  // namespace
 
+std::string_view Package::Source(std::string_view suffix) const {
+  for (const auto& [file, bytes] : folder->files()) {
+    if (file.parent_path() == folder->path() && file.native().ends_with(suffix)) return bytes;
+  }
+  return {};
+}
+
 absl::StatusOr<Package> OpenPackage(const fs::path& file, std::string_view model) try {
   Package package;
   ASSIGN_OR_RETURN(package.folder, ScratchFolder::Create());

@@ -30,6 +30,9 @@ struct Package {
   // The caches of Inductor's own products do not count: all libraries share one set for each
   // thread.
   bool stays_with_threads = false;
+
+  // The model's file whose name has that end, such as ".kernel.cpp". Empty if there is none.
+  std::string_view Source(std::string_view suffix) const;
 };
 
 // `model` picks one of several in an archive. An error gives the cause and the cure, and leaves

@@ -139,9 +139,9 @@ absl::Status AnswerCheck::Check(Executor& executor, std::string_view where) {
       right = Compare(run, run.requests[i], replies.value()[i]);
     }
     if (right.ok()) continue;
-    return absl::DataLossError(absl::StrCat("a known answer is wrong ", where, ", when it runs ",
-                                            absl::StrJoin(run.Path(), " and "), ": ",
-                                            right.message()));
+    return absl::DataLossError(
+        absl::StrCat("a known answer ", replies.ok() ? "is wrong " : "fails ", where,
+                     ", when it runs ", absl::StrJoin(run.Path(), " and "), ": ", right.message()));
   }
   return absl::OkStatus();
 }

@@ -1,6 +1,7 @@
 #include "runtime/probing/probes.h"
 
 #include <algorithm>
+#include <random>
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
@@ -13,20 +14,29 @@ namespace aotiserve {
 namespace {
 
 constexpr absl::Duration kSlowRun = absl::Milliseconds(300);
+constexpr int kTriesToMeetConditions = 8192;
 
 // The nearest allowed sizes to `first` for the first dim, which is usually the batch, and to
-// `others` for the rest.
+// `others` for the rest, or a little more where the conditions ask for that.
 Dims Near(const Signature& signature, int64_t first, int64_t others) {
   Dims dims;
   for (const Dim& dim : signature.dims) {
     dims.push_back(std::clamp(dims.empty() ? first : others, dim.bounds.min, dim.bounds.max));
   }
-  return dims;
+  std::mt19937_64 random(0);  // NOLINT(bugprone-random-generator-seed): every load must agree.
+  Dims moved = dims;
+  for (int tries = 0; tries < kTriesToMeetConditions && !signature.Allows(moved); ++tries) {
+    for (size_t i = 0; i < dims.size(); ++i) {
+      const auto step = static_cast<int64_t>(random() % (2 + tries / 32));
+      moved[i] = std::min(dims[i] + step, signature.dims[i].bounds.max);
+    }
+  }
+  return moved;
 }
 
 // A size for dim `i` that is well away from the base's.
 int64_t Far(const Signature& signature, const Dims& base, size_t i) {
-  return std::min(std::max<int64_t>(i == 0 ? 8 : 67, 2 * base[i] + 1),
+  return std::min(std::max<int64_t>(i == 0 ? 9 : 67, 2 * base[i] + 1),
                   signature.dims[i].bounds.max);
 }
 
@@ -142,10 +152,15 @@ class Prober {
       next[i] = base[i] < bounds.max ? base[i] + 1 : std::max(base[i] - 1, bounds.min);
       const bool is_batch = signature_.AxisName(static_cast<int>(i)).ends_with(".0");
       const int64_t far = results_.slow && is_batch ? bounds.min : Far(signature_, base, i);
-      for (const int64_t size : {far, next[i], bounds.min}) {
+      const auto observe_at = [&](int64_t size) {
         Dims dims = base;
         dims[i] = size;
-        if (Observe(dims)) break;
+        return bounds.Contains(size) && Observe(dims);
+      };
+      if (observe_at(far) || observe_at(next[i]) || observe_at(bounds.min)) continue;
+      // A condition may ask for a multiple, or for less.
+      for (int64_t step = 2; !signature_.conditions.empty() && step <= base[i]; ++step) {
+        if (observe_at(base[i] + step) || observe_at(base[i] - step + 1)) break;
       }
     }
     Observe(next);
@@ -159,7 +174,14 @@ class Prober {
   absl::Duration quickest_ = absl::InfiniteDuration();
 };
 
-// DATA_LOSS if the results differ, as they do when a model reads past its inputs.
+bool Overreads(const Signature& signature, const ProbedModel& model, int dim, int64_t size) {
+  Dims dims = model.results.inputs.dims;
+  dims[dim] = size;
+  return absl::IsDataLoss(RunTwice(signature, model, dims));
+}
+
+}  // namespace
+
 absl::Status RunTwice(const Signature& signature, const ProbedModel& model, const Dims& dims) {
   const auto run = [&] { return model.target.RunAt(signature, dims, model.results.values); };
   ASSIGN_OR_RETURN(const Outputs first, run(), WithContext("it fails", _));
@@ -169,14 +191,6 @@ absl::Status RunTwice(const Signature& signature, const ProbedModel& model, cons
   }
   return absl::DataLossError("it reads past its inputs");
 }
-
-bool Overreads(const Signature& signature, const ProbedModel& model, int dim, int64_t size) {
-  Dims dims = model.results.inputs.dims;
-  dims[dim] = size;
-  return absl::IsDataLoss(RunTwice(signature, model, dims));
-}
-
-}  // namespace
 
 absl::StatusOr<ProbeResults> Probe(const Signature& signature, const ProbeTarget& target) {
   return Prober(signature, target).Probe();

@@ -48,6 +48,9 @@ struct ProbedModel {
 // Whether some output is all NaNs.
 bool HasOnlyNaNs(const Outputs& outputs);
 
+// DATA_LOSS if the results differ, as they do when a repeatable model reads past its inputs.
+absl::Status RunTwice(const Signature& signature, const ProbedModel& model, const Dims& dims);
+
 // A package does not record all that its model assumes of sizes, so a model can read past its
 // inputs. These two look for that: when one dim is large and the others are small, and at size 1.
 std::optional<std::string> FindOverread(const Signature& signature, const ProbedModel& model);

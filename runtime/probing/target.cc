@@ -66,6 +66,7 @@ Tensor Offsets(const TensorSpec& spec, const Shape& shape, int64_t values) {
 absl::StatusOr<ValidInputs> ProbeTarget::MakeInputs(const Signature& signature, const Dims& dims,
                                                     ProbeValues values, int seed) const {
   constexpr size_t kMostBytes = size_t{2} << 30;
+  if (!signature.Allows(dims)) return absl::OutOfRangeError("those sizes break a condition");
   ValidInputs inputs{.dims = dims};
   std::mt19937_64 random(seed);
   size_t total = 0;

@@ -46,10 +46,13 @@ struct ProbeTarget {
   // its inputs, so a model that reads past them gives other results.
   std::function<absl::StatusOr<Outputs>(const Signature&, const ValidInputs&)> run;
   std::function<absl::StatusOr<std::string>()> digest_weights;
+  // Whether a value that has lost these rows flows back into them, as far as its source shows.
+  std::function<bool(const Signature&)> mixes_rows = [](const Signature&) { return false; };
   Tolerance tolerance;
   std::optional<ValidInputs> sample;  // A real request, if the manifest names one.
 
-  // The same arguments give the same inputs. Fails if they would take over 2 GiB.
+  // The same arguments give the same inputs. Fails if they would take over 2 GiB, or break a
+  // condition.
   absl::StatusOr<ValidInputs> MakeInputs(const Signature& signature, const Dims& dims,
                                          ProbeValues values, int seed = 0) const;
   absl::StatusOr<Outputs> RunAt(const Signature& signature, const Dims& dims,

@@ -11,6 +11,7 @@
 #include "runtime/probing/padding.h"
 #include "runtime/probing/remedies.h"
 #include "runtime/probing/row_choices.h"
+#include "runtime/probing/size_limits.h"
 #include "runtime/signature/widen.h"
 
 namespace aotiserve {
@@ -59,6 +60,26 @@ absl::StatusOr<Plan> DecideWhatRuns(const Signature& inputs, const Ties& ties, P
   return plan;
 }
 
+// The same, and if the model reads past its inputs at some sizes, `inputs` gains the conditions
+// that rule those out.
+absl::StatusOr<Plan> DecideWhatRunsAlone(Signature& inputs, const ProbedModel& model) {
+  ASSIGN_OR_RETURN(Plan plan, DecideWhatRuns(inputs, Ties(inputs), model));
+  const ProbeResults& results = plan.model.results;
+  const bool may_overread = results.unrepeatable && !results.writes_weights &&
+                            !model.wrapper.random && inputs.dims.size() > 1;
+  if (!plan.overread && !may_overread) return plan;
+  const std::vector<SizeCondition> limits = FindSizeLimits(plan.signature, plan.model);
+  inputs.conditions.insert(inputs.conditions.end(), limits.begin(), limits.end());
+  absl::StatusOr<Plan> limited =
+      limits.empty() ? plan : DecideWhatRuns(inputs, Ties(inputs), model);
+  if (const std::optional<std::string> overread = limited.ok() ? limited->overread : std::nullopt) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        *overread,
+        "; rule such sizes out with `shape` or `dims`, or export it with aotiserve.export"));
+  }
+  return limited;
+}
+
 // What rules out rows of any kind.
 std::optional<Finding> FindBlocker(const Plan& plan) {
   const ProbedModel& model = plan.model;
@@ -79,6 +100,10 @@ std::optional<Finding> RuleOut(const Plan& plan) {
   const size_t index = signature.RowsDim().value();
   const Dim& rows = signature.dims[index];
   if (plan.overread) return {{false, *plan.overread}};
+  for (int dim = 0; dim < std::ssize(signature.dims); ++dim) {
+    if (signature.dims[dim].role == Dim::Role::kExact) continue;
+    if (const auto condition = signature.ConditionOn(dim)) return {{false, *condition}};
+  }
   if (std::optional<Finding> misfit = FindMisfit(signature)) return misfit;
   // Splitting gains nothing where any number of rows can run.
   if (!signature.Merges() && rows.bounds.max == INT64_MAX && !config.batching.max_batch_size) {
@@ -106,6 +131,9 @@ bool TryRows(std::optional<int> dim, Plan& plan) {
 
   plan.max_batch_size = MostRows(model.config.batching, bounds);
   plan.merging = ProbeRows(signature, model, plan.max_batch_size);
+  if (plan.merging.passed && model.target.mixes_rows(signature)) {
+    plan.merging = {false, "it computes a value from the whole batch, and that can change any row"};
+  }
   if (!plan.merging.passed && !signature.Merges()) {
     plan.merging.reason =
         absl::StrCat(WhyOnlySplit(signature).reason, ", and ", plan.merging.reason);
@@ -165,7 +193,10 @@ absl::Status DecidePadding(Plan& plan) {
           "its padding cannot be tested, since its results vary; remove `pad`");
     }
     signature.dims[index] = dim;
-    ASSIGN_OR_RETURN(const Finding finding, ProbePadding(signature, index, model));
+    const std::optional<std::string> condition = signature.ConditionOn(index);
+    ASSIGN_OR_RETURN(const Finding finding,
+                     condition ? absl::StatusOr<Finding>(Finding{false, *condition, "Remove `pad`"})
+                               : ProbePadding(signature, index, model));
     if (!finding.passed) {
       plan.padding.clear();
       plan.signature.warnings.push_back(
@@ -192,12 +223,12 @@ std::string DescribePadding(const Plan& plan) {
 }  // namespace
 
 absl::StatusOr<ProbeVerdict> ReachVerdict(const ModelConfig& config, const WrapperFacts* wrapper,
-                                          const Signature& inputs, const ProbeTarget& target,
+                                          Signature inputs, const ProbeTarget& target,
                                           ProbeDevice device) {
   const WrapperFacts no_facts;
-  ASSIGN_OR_RETURN(const Plan plain,
-                   DecideWhatRuns(inputs, Ties(inputs),
-                                  {config, wrapper != nullptr ? *wrapper : no_facts, target}));
+  ASSIGN_OR_RETURN(
+      const Plan plain,
+      DecideWhatRunsAlone(inputs, {config, wrapper != nullptr ? *wrapper : no_facts, target}));
   if (wrapper == nullptr) {
     RETURN_IF_ERROR(ProbeBounds(inputs, plain.model));
   }
@@ -214,12 +245,7 @@ absl::StatusOr<ProbeVerdict> ReachVerdict(const ModelConfig& config, const Wrapp
     plan.padding.clear();
     plan.signature.warnings.push_back(absl::StrCat("nothing is padded, since ", padded.message()));
   }
-  if (plain.overread) {
-    plan.signature.warnings.push_back(*plain.overread +
-                                      ", and such a request gets a meaningless reply; rule those "
-                                      "sizes out with `shape` or `dims`");
-  }
-  if (config.audit > 0 && !plan.signature.Merges()) {
+  if (config.audit.value_or(0) > 0 && !plan.signature.Merges()) {
     plan.signature.warnings.emplace_back("`audit` has no merged requests to check");
   }
   ASSIGN_OR_RETURN(PlannedWarmUp warm,

@@ -35,7 +35,7 @@ struct ProbeVerdict {
 
 // `inputs` is a signature with no outputs yet. `wrapper` is null for a library without its source.
 absl::StatusOr<ProbeVerdict> ReachVerdict(const ModelConfig& config, const WrapperFacts* wrapper,
-                                          const Signature& inputs, const ProbeTarget& target,
+                                          Signature inputs, const ProbeTarget& target,
                                           ProbeDevice device);
 
 }  // namespace aotiserve

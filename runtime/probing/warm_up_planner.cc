@@ -48,8 +48,9 @@ class WarmUpPlanner {
   // Keeps the sizes that run and fit. They are tried from the smallest up, so that the GPU's memory
   // is never asked for much more than is allowed.
   void TrySizes(int64_t max_batch_size) {
-    const std::vector<Dims> sizes =
+    std::vector<Dims> sizes =
         CutTo(max_tokens_, signature_, WarmUpSizes(signature_, max_batch_size));
+    std::erase_if(sizes, [&](const Dims& dims) { return !signature_.Allows(dims); });
     int failures = 0;
     absl::Status first_failure;
     for (const Dims& dims : sizes) {
@@ -79,8 +80,9 @@ class WarmUpPlanner {
   // Fails with the reason to have no graphs.
   absl::Status TryGraphs(const SizeLists& buckets) {
     std::vector<Dims> sizes = Combine(buckets);
-    std::erase_if(sizes,
-                  [&](const Dims& dims) { return !IsWithin(max_tokens_, signature_, dims); });
+    std::erase_if(sizes, [&](const Dims& dims) {
+      return !signature_.Allows(dims) || !IsWithin(max_tokens_, signature_, dims);
+    });
     for (const Dims& dims : sizes) {
       const auto covers = [&](const Dims& other) { return Covers(other, dims); };
       if (std::ranges::none_of(fitting_, covers)) {

@@ -22,6 +22,8 @@ namespace {
 
 using Executors = std::vector<std::unique_ptr<Executor>>;
 
+constexpr double kUsualAudit = 0.01;
+
 // The threads of a run on the CPU, as the backend counts them.
 int ThreadsOf(const ModelConfig& config) {
   if (config.threads > 0) return config.threads;
@@ -41,8 +43,7 @@ Batcher::RunsOn ChooseThreads(const Analysis& analysis, const ModelConfig& confi
   const std::optional<WrapperFacts>& wrapper = analysis.package.wrapper;
   const bool suits_network = !analysis.package.stays_with_threads && ThreadsOf(config) == 1 &&
                              wrapper && wrapper->fixed_threads <= 1 && !wrapper->data_dependent &&
-                             !wrapper->reads_values && config.op_libraries.empty() &&
-                             config.audit == 0;
+                             !wrapper->reads_values && config.op_libraries.empty();
   return suits_network ? kDispatchIfQuick : kSharedPool;
 }
 
@@ -80,7 +81,8 @@ class CompiledModel final : public Servable {
     Batcher::Options options = {
         .limits = {rows, batching.max_delay, batching.max_queue, batching.max_queue_bytes,
                    batching.max_batch_tokens},
-        .audit = {config.audit, analysis_.tolerance, verdict_.typical_sizes},
+        .audit = {verdict_.batched.Merges() ? config.audit.value_or(kUsualAudit) : 0,
+                  analysis_.tolerance, verdict_.typical_sizes},
         .dispatch = std::move(dispatch),
         .runs_on = ChooseThreads(analysis_, config),
         .threads = config.threads};

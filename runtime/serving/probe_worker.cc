@@ -8,6 +8,7 @@
 #include "config/text.h"
 #include "runtime/base/clock.h"
 #include "runtime/batching/gather.h"
+#include "runtime/package/data_flow.h"
 #include "runtime/probing/variants.h"
 #include "runtime/signature/inputs.h"
 
@@ -16,12 +17,13 @@ namespace {
 
 constexpr absl::Duration kLeastTimeForAProbe = absl::Minutes(10);
 
-// Leaves other bytes around the inputs of each run.
+// Leaves other bytes around each input in each run.
 absl::StatusOr<Outputs> RunProbe(Executor& executor, const Signature& signature,
                                  const ValidInputs& request, ProbeCost& cost) {
   const absl::Time start = MonotonicNow();
   const std::array only = {&request};
-  const Layout layout = LayOut(signature, RunDims(signature, only));
+  Layout layout = LayOut(signature, RunDims(signature, only));
+  for (size_t i = 0; i < layout.size(); ++i) layout[i].offset += i * kProbeMargin;
   ASSIGN_OR_RETURN(const std::span<std::byte> staging,
                    executor.Reserve(Extent(layout) + 2 * kProbeMargin).ToStatusOr());
   std::ranges::fill(staging, static_cast<std::byte>(ProbeFiller(cost.runs++)));
@@ -30,6 +32,20 @@ absl::StatusOr<Outputs> RunProbe(Executor& executor, const Signature& signature,
   if (outputs.ok()) CopyBorrowed(*outputs);
   cost.time += MonotonicNow() - start;
   return outputs;
+}
+
+bool MixesRows(const Package& package, const Signature& signature) {
+  if (!package.wrapper) return false;
+  RowsInSource rows;
+  for (size_t i = 0; i < signature.inputs.size(); ++i) {
+    const std::optional<RowsAxis> axis = signature.RowsAxisOf(signature.inputs[i]);
+    if (!axis) continue;
+    const CompiledInput& input = package.wrapper->inputs[i];
+    rows.axes[absl::StrCat("arg", input.argument, "_1")] = axis->axis;
+    if (axis->axis < input.axes.size()) rows.static_size = input.axes[axis->axis].size.value_or(0);
+  }
+  return WholeBatchFlowsIntoRows(package.Source(".wrapper.cpp"), package.Source(".kernel.cpp"),
+                                 rows);
 }
 
 ProbeTarget TargetOf(Executor& executor, ProbeCost& cost) {
@@ -104,6 +120,7 @@ absl::StatusOr<ProbeVerdict> RunProbes(const ModelConfig& config, const Package&
                                        const ProbeHost& host, ProbeCost& cost) {
   ProbeTarget target = TargetOf(*host.executor, cost);
   target.digest_weights = host.digest_weights;
+  target.mixes_rows = [&](const Signature& signature) { return MixesRows(package, signature); };
   target.tolerance = ToleranceOf(config, package, setting.device);
   if (!config.sample.empty()) {
     ASSIGN_OR_RETURN(target.sample, ReadSample(inputs, config.sample),

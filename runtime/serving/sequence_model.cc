@@ -12,24 +12,55 @@
 namespace aotiserve {
 namespace {
 
+class SequenceModel;
+
+struct Step {
+  Request request;
+  SequenceModel* model;  // Its request keeps that alive.
+  Ticket ticket = kNoTicket;
+  // The mutex of the sequences guards these.
+  Ticket inner_ticket = kNoTicket;
+  bool cancelled = false;
+  bool follows_failure = false;
+};
+using Line = std::list<std::shared_ptr<Step>>;  // Its first step is running.
+
+// What a model shares with one that replaces it with other limits.
+struct Sequences {
+  Sequences(const SequenceConfig& config, SequenceMetrics metrics)
+      : table(config, std::move(metrics)) {}
+
+  Mutex mutex;
+  SequenceTable table ABSL_GUARDED_BY(mutex);
+  absl::node_hash_map<std::string, Line> lines ABSL_GUARDED_BY(mutex);
+};
+
+// They were sent on top of the step before `next`, unless one has started the sequence again.
+void FailFollowers(Line::iterator next, Line::iterator end) {
+  for (; next != end && !(*next)->request.step.starts; ++next) (*next)->follows_failure = true;
+}
+
 // The state stays in this process, so a worker's death loses none. Each sequence has one step at a
 // time in the inner model, which batches it with those of other sequences.
 class SequenceModel final : public Servable {
  public:
   SequenceModel(LoadedModel& inner, StateWiring wiring, const SequenceConfig& config,
-                Dispatch dispatch)
+                Dispatch dispatch, std::string weights, const SequenceModel* predecessor)
       : wiring_(std::move(wiring)),
-        max_bytes_(config.max_bytes),
+        config_(config),
+        weights_(std::move(weights)),
         max_queue_(inner.config.batching.max_queue),
         dispatch_(std::move(dispatch)),
         metrics_(*inner.metrics),
-        table_(config, metrics_.AddSequenceSeries()),
+        shared_(predecessor != nullptr && Continues(*predecessor)
+                    ? predecessor->shared_
+                    : std::make_shared<Sequences>(config, metrics_.AddSequenceSeries())),
         inner_(std::move(inner.servable)) {}
 
   // The last step's reply lets go of the model while the task that ran it may still be here.
   ~SequenceModel() override {
-    const MutexLock lock(mutex_);
-    while (dispatched_ > 0) dispatch_ended_.WaitFor(mutex_, std::chrono::seconds(1));
+    const MutexLock lock(shared_->mutex);
+    while (dispatched_ > 0) dispatch_ended_.WaitFor(shared_->mutex, std::chrono::seconds(1));
   }
 
   const Signature& signature() const override { return wiring_.visible(); }
@@ -37,14 +68,14 @@ class SequenceModel final : public Servable {
 
   Health health() override {
     {
-      const MutexLock lock(mutex_);
-      table_.Expire(MonotonicNow());
+      const MutexLock lock(shared_->mutex);
+      Expire();
     }
     return inner_->health();
   }
 
   Ticket Submit(Request request) override {
-    const auto step = std::make_shared<Step>(std::move(request));
+    const auto step = std::make_shared<Step>(std::move(request), this);
     const absl::StatusOr<bool> is_first = Enqueue(step);
     if (!is_first.ok()) std::move(step->request.done)(is_first.status());
     if (is_first.value_or(false)) Run(step);
@@ -55,16 +86,16 @@ class SequenceModel final : public Servable {
     std::shared_ptr<Step> step;
     Ticket running = kNoTicket;
     {
-      const MutexLock lock(mutex_);
+      const MutexLock lock(shared_->mutex);
       const auto found = steps_.find(ticket);
       if (found == steps_.end()) return;
-      Line& line = lines_.at(found->second->request.step.id);
+      Line& line = shared_->lines.at(found->second->request.step.id);
       if (line.front() == found->second) {
         found->second->cancelled = true;
         running = found->second->inner_ticket;
       } else {
         step = steps_.extract(found).mapped();
-        line.remove(step);
+        FailFollowers(line.erase(std::ranges::find(line, step)), line.end());
       }
     }
     if (step == nullptr) return inner_->Cancel(running);
@@ -73,14 +104,15 @@ class SequenceModel final : public Servable {
   }
 
  private:
-  struct Step {
-    Request request;
-    Ticket ticket = kNoTicket;
-    // The model's mutex guards these two.
-    Ticket inner_ticket = kNoTicket;
-    bool cancelled = false;
-  };
-  using Line = std::list<std::shared_ptr<Step>>;  // Its first step is running.
+  bool Continues(const SequenceModel& other) const {
+    return !weights_.empty() && weights_ == other.weights_ &&
+           config_.states == other.config_.states && config_.controls == other.config_.controls;
+  }
+
+  void Expire() ABSL_EXCLUSIVE_LOCKS_REQUIRED(shared_->mutex) {
+    shared_->table.SetLimits(config_);
+    shared_->table.Expire(MonotonicNow());
+  }
 
   // Gives whether no other step of its sequence is before it.
   absl::StatusOr<bool> Enqueue(const std::shared_ptr<Step>& step) {
@@ -90,26 +122,30 @@ class SequenceModel final : public Servable {
           "it keeps state, so each request needs a sequence_id: a number from 1 up, or a text of ",
           kLongestSequenceId, " bytes at most"));
     }
-    const MutexLock lock(mutex_);
-    table_.Expire(MonotonicNow());
-    Line& line = lines_[id];
+    const MutexLock lock(shared_->mutex);
+    Expire();
+    Line& line = shared_->lines[id];
     if (std::ssize(line) > max_queue_) {
       metrics_.OnRefusal(Refusal::kQueueFull);
       return absl::ResourceExhaustedError(absl::StrCat("sequence ", Quote(id), " has max_queue of ",
                                                        max_queue_, " steps waiting; retry later"));
     }
-    table_.Hold(id);
+    shared_->table.Hold(id);
     line.push_back(step);
     steps_[step->ticket = next_ticket_++] = step;
     return line.size() == 1;
   }
 
   absl::StatusOr<std::shared_ptr<const State>> FindState(const Step& step) {
-    const MutexLock lock(mutex_);
+    const MutexLock lock(shared_->mutex);
     if (step.cancelled) return CallerHasLeft();
+    if (step.follows_failure) {
+      return absl::FailedPreconditionError(
+          "an earlier step of its sequence has failed, so this one has not run; send both again");
+    }
     if (step.request.step.starts) return nullptr;
-    const std::optional<SequenceTable::Entry> entry = table_.Find(step.request.step.id);
-    if (!entry) return table_.ExplainAbsence(step.request.step.id);
+    const std::optional<SequenceTable::Entry> entry = shared_->table.Find(step.request.step.id);
+    if (!entry) return shared_->table.ExplainAbsence(step.request.step.id);
     return entry->state;
   }
 
@@ -121,7 +157,7 @@ class SequenceModel final : public Servable {
       return Finish(*step, std::vector<Tensor>());
     }
     absl::StatusOr<ValidInputs> inputs =
-        wiring_.Complete(request.inputs, request.step, state->get(), max_bytes_);
+        wiring_.Complete(request.inputs, request.step, state->get(), config_.max_bytes);
     if (!inputs.ok()) return Finish(*step, inputs.status());
 
     const Ticket ticket = inner_->Submit(
@@ -129,7 +165,7 @@ class SequenceModel final : public Servable {
          Completion([this, step](Result result) { Finish(*step, std::move(result)); }),
          request.caller});
     {
-      const MutexLock lock(mutex_);
+      const MutexLock lock(shared_->mutex);
       step->inner_ticket = ticket;
       if (!step->cancelled) return;
     }
@@ -146,16 +182,23 @@ class SequenceModel final : public Servable {
       if (absl::Status kept = Advance(step, next, before); !kept.ok()) result = std::move(kept);
     }
     const bool advanced = result.ok();
+    if (!advanced) {  // Before the reply, since the client may send this step again at once.
+      const MutexLock lock(shared_->mutex);
+      Line& line = shared_->lines.at(place.id);
+      if (!step.follows_failure) FailFollowers(std::next(line.begin()), line.end());
+    }
     std::move(step.request.done)(std::move(result));
 
-    const MutexLock lock(mutex_);
-    if (advanced && place.undelivered && *place.undelivered) table_.Restore(place.id, before);
+    const MutexLock lock(shared_->mutex);
+    const bool undone = advanced && place.undelivered && *place.undelivered;
+    if (undone) shared_->table.Restore(place.id, before);
     steps_.erase(step.ticket);
-    Line& line = lines_.at(place.id);
+    Line& line = shared_->lines.at(place.id);
     line.pop_front();
-    if (!line.empty()) return RunSoon(line.front());
-    lines_.erase(place.id);
-    table_.Release(place.id, MonotonicNow());
+    if (undone) FailFollowers(line.begin(), line.end());
+    if (!line.empty()) return line.front()->model->RunSoon(line.front());
+    shared_->lines.erase(place.id);
+    shared_->table.Release(place.id, MonotonicNow());
   }
 
   absl::Status Advance(const Step& step, std::shared_ptr<const State> next,
@@ -164,38 +207,39 @@ class SequenceModel final : public Servable {
     if (MonotonicNow() > request.urgency.deadline) {
       return absl::DeadlineExceededError("its deadline passed while it ran");
     }
-    const MutexLock lock(mutex_);
+    const MutexLock lock(shared_->mutex);
     if (step.cancelled) return CallerHasLeft();
-    before = table_.Find(request.step.id);
+    before = shared_->table.Find(request.step.id);
     if (!request.step.ends) {
-      return table_.Store(request.step.id, {std::move(next), request.caller}, MonotonicNow());
+      return shared_->table.Store(request.step.id, {std::move(next), request.caller},
+                                  MonotonicNow());
     }
-    table_.End(request.step.id);
+    shared_->table.End(request.step.id);
     return absl::OkStatus();
   }
 
   // On another thread, or a line of steps that all fail at once would nest without a bound.
-  void RunSoon(std::shared_ptr<Step> step) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  // The caller holds the mutex, which it may know through another model.
+  void RunSoon(std::shared_ptr<Step> step) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     ++dispatched_;
     dispatch_([this, step = std::move(step)] {
       Run(step);
-      const MutexLock lock(mutex_);
+      const MutexLock lock(shared_->mutex);
       if (--dispatched_ == 0) dispatch_ended_.NotifyAll();
     });
   }
 
   const StateWiring wiring_;
-  const int64_t max_bytes_;
+  const SequenceConfig config_;
+  const std::string weights_;
   const int64_t max_queue_;
   const Dispatch dispatch_;
   ModelMetrics& metrics_;
 
-  Mutex mutex_;
-  SequenceTable table_ ABSL_GUARDED_BY(mutex_);
-  absl::node_hash_map<std::string, Line> lines_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_map<Ticket, std::shared_ptr<Step>> steps_ ABSL_GUARDED_BY(mutex_);
-  Ticket next_ticket_ ABSL_GUARDED_BY(mutex_) = 0;
-  int dispatched_ ABSL_GUARDED_BY(mutex_) = 0;
+  const std::shared_ptr<Sequences> shared_;
+  absl::flat_hash_map<Ticket, std::shared_ptr<Step>> steps_ ABSL_GUARDED_BY(shared_->mutex);
+  Ticket next_ticket_ ABSL_GUARDED_BY(shared_->mutex) = 0;
+  int dispatched_ ABSL_GUARDED_BY(shared_->mutex) = 0;
   Condition dispatch_ended_;
   const std::unique_ptr<Servable> inner_;  // Last, since its threads call Finish until it is gone.
 };
@@ -203,7 +247,8 @@ class SequenceModel final : public Servable {
 }  // namespace
 
 absl::StatusOr<LoadedModel> KeepState(LoadedModel model, const SequenceConfig& sequences,
-                                      Dispatch dispatch) {
+                                      Dispatch dispatch, const std::string& weights,
+                                      const Servable* predecessor) {
   if (model.info.changes_itself) {
     return absl::InvalidArgumentError(
         "it keeps state in its own buffers, which all sequences would share; export it with that "
@@ -212,7 +257,8 @@ absl::StatusOr<LoadedModel> KeepState(LoadedModel model, const SequenceConfig& s
   ASSIGN_OR_RETURN(StateWiring wiring, StateWiring::Make(model.servable->signature(), sequences),
                    WithContext("`state`", _));
   model.servable =
-      std::make_unique<SequenceModel>(model, std::move(wiring), sequences, std::move(dispatch));
+      std::make_unique<SequenceModel>(model, std::move(wiring), sequences, std::move(dispatch),
+                                      weights, dynamic_cast<const SequenceModel*>(predecessor));
   model.info.summary += "; each request is a step of a sequence";
   return model;
 }

@@ -33,6 +33,12 @@ SequenceTable::~SequenceTable() {
   metrics_.bytes.Decrement(static_cast<double>(total_.bytes));
 }
 
+void SequenceTable::SetLimits(const SequenceConfig& limits) {
+  limits_.max_count = limits.max_count;
+  limits_.max_bytes = limits.max_bytes;
+  limits_.max_idle = limits.max_idle;
+}
+
 void SequenceTable::Hold(const std::string& id) {
   const auto found = sequences_.find(id);
   if (found == sequences_.end()) return;

@@ -25,6 +25,9 @@ class SequenceTable {
   SequenceTable(const SequenceConfig& limits, SequenceMetrics metrics);
   ~SequenceTable();
 
+  // Sequences that are over the new limits stay, and no more are admitted.
+  void SetLimits(const SequenceConfig& limits);
+
   // A sequence is held while it has steps that wait or run. It is neither expired nor evicted then.
   void Hold(const std::string& id);
   void Release(const std::string& id, absl::Time now);
@@ -62,7 +65,7 @@ class SequenceTable {
   void Count(const Entry& entry, int sign);
   bool MakeRoom(CallerId asker, int64_t Usage::* kind, int64_t more, int64_t limit, absl::Time now);
 
-  const SequenceConfig limits_;
+  SequenceConfig limits_;
   const SequenceMetrics metrics_;
   absl::flat_hash_map<std::string, Sequence> sequences_;
   std::list<Idle> idle_;  // Longest first.

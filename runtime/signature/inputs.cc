@@ -189,6 +189,18 @@ absl::Status RequireBounds(const Signature& signature) {
       "manifest, as in `dims: {", Quote(dim->name), ": [1, 64]}`"));
 }
 
+absl::Status AddCondition(const SizeCondition& condition, Signature& signature) {
+  for (const SizeCondition::Term& term : condition.terms) {
+    if (term.kind != SizeCondition::Term::Kind::kSize) continue;
+    if (std::cmp_greater_equal(term.value, signature.inputs.size()) ||
+        term.axis >= signature.inputs[term.value].shape.size()) {
+      return absl::InvalidArgumentError("a condition in it names no axis; export the model again");
+    }
+  }
+  signature.conditions.push_back(condition);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Signature> ReadInputs(const CallSpec& call, const WrapperFacts* wrapper,
@@ -217,6 +229,10 @@ absl::StatusOr<Signature> ReadInputs(const CallSpec& call, const WrapperFacts* w
   signature.dims = std::move(solution.dims);
   signature.inputs = TensorSpecs("input", std::move(specs));
   RETURN_IF_ERROR(RequireBounds(signature));
+  for (const Declaration& declaration : declarations) {
+    for (const SizeCondition& one : declaration.conditions)
+      RETURN_IF_ERROR(AddCondition(one, signature));
+  }
   return signature;
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/signature/signature.h"
 
 #include <algorithm>
+#include <set>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
@@ -118,6 +119,41 @@ bool Signature::LeadsWithRows() const {
     return dim != kUnknownDim && dims[dim].role == Dim::Role::kRows;
   };
   return RowsDim() && std::ranges::all_of(inputs, leads) && std::ranges::all_of(outputs, leads);
+}
+
+bool Signature::Allows(std::span<const int64_t> values) const {
+  const auto size = [&](size_t input, size_t axis) {
+    return inputs[input].shape[axis].Evaluate(values);
+  };
+  return std::ranges::all_of(conditions, [&](const SizeCondition& one) { return one.Holds(size); });
+}
+
+std::optional<std::string> Signature::ConditionOn(int dim) const {
+  constexpr int64_t kSizesTried = 1024;
+  for (const SizeCondition& condition : conditions) {
+    std::set<int> named;
+    for (const SizeCondition::Term& term : condition.terms) {
+      if (term.kind != SizeCondition::Term::Kind::kSize) continue;
+      for (const int one : inputs[term.value].shape[term.axis].Symbols()) named.insert(one);
+    }
+    if (!named.contains(dim)) continue;
+    // Where its dims are tied into one, it may hold at every size.
+    bool is_safe = named.size() == 1;
+    std::vector<int64_t> values(dims.size(), dims[dim].bounds.min);
+    const auto size = [&](size_t input, size_t axis) {
+      return inputs[input].shape[axis].Evaluate(values);
+    };
+    for (int64_t i = 0; is_safe && i < kSizesTried && values[dim] <= dims[dim].bounds.max; ++i) {
+      is_safe = condition.Holds(size);
+      values[dim] += dims[dim].step;
+    }
+    if (!is_safe) return "it assumes that " + Describe(condition);
+  }
+  return std::nullopt;
+}
+
+std::string Signature::Describe(const SizeCondition& condition) const {
+  return condition.Describe([&](size_t input) { return inputs[input].name; });
 }
 
 std::string Signature::AxisName(int dim) const {

@@ -124,7 +124,8 @@ struct Signature {
   std::vector<std::string> warnings;
   // The dims of each CUDA graph, with smaller graphs first.
   std::vector<std::vector<int64_t>> graph_sizes;
-  bool has_state = false;  // Each request is a step of a sequence.
+  std::vector<SizeCondition> conditions;  // On top of the dims' bounds.
+  bool has_state = false;                 // Each request is a step of a sequence.
 
   // The dim whose role is kRows, if requests are filled and split.
   std::optional<size_t> RowsDim() const;
@@ -134,6 +135,11 @@ struct Signature {
   bool Merges() const;
   // Whether dim 0 of every input and output is the rows.
   bool LeadsWithRows() const;
+  // Whether those values of the dims meet every condition.
+  bool Allows(std::span<const int64_t> values) const;
+  // A condition that a change of `dim` alone could break, in words. Nothing if there is none.
+  std::optional<std::string> ConditionOn(int dim) const;
+  std::string Describe(const SizeCondition& condition) const;
   // "ids.1": a name for `dim` that the manifest's `dims` takes. Empty if no axis holds it alone.
   std::string AxisName(int dim) const;
   // "4*k", or "?" for an unknown size.

@@ -151,6 +151,18 @@ absl::StatusOr<std::vector<int64_t>> BindDims(const Signature& signature,
                                 " has shape ", ToString(tensors[other].shape)));
     }
   }
+  for (const SizeCondition& condition : signature.conditions) {
+    if (condition.Holds([&](size_t input, size_t axis) { return tensors[input].shape[axis]; }))
+      continue;
+    std::string shapes;
+    for (const SizeCondition::Term& term : condition.terms) {
+      if (term.kind != SizeCondition::Term::Kind::kSize) continue;
+      absl::StrAppend(&shapes, shapes.empty() ? "" : " and ", specs.Label(term.value),
+                      " has shape ", ToString(tensors[term.value].shape));
+    }
+    return absl::InvalidArgumentError(absl::StrCat(
+        shapes, ", but the model takes only sizes for which ", signature.Describe(condition)));
+  }
   return dims;
 }
 

@@ -26,6 +26,8 @@ class FaultLog {
   void OnWarning(std::string_view what) { Log("warning", what); }
   // A Python step has written to its stdout or stderr.
   void OnPrinted(std::string_view text);
+  // A Python step has cut this many texts short.
+  void OnTruncated(int64_t texts) { metrics_.OnTruncated(texts); }
   // The audit has found that a reply was not what its request gives alone.
   void OnWrongReply(std::string_view difference);
   // A request has failed for good. `advice` says how to prevent that, or is empty.

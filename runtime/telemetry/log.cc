@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <map>
 
 #include <absl/base/no_destructor.h>
@@ -12,6 +13,7 @@
 #include <absl/log/log_sink.h>
 #include <absl/log/log_sink_registry.h>
 #include <absl/strings/ascii.h>
+#include <absl/strings/string_view.h>
 #include <absl/strings/strip.h>
 #include <absl/time/clock.h>
 #include <nlohmann/json.hpp>
@@ -27,8 +29,9 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// Both are set before any other thread starts.
+// These are set before any other thread starts.
 bool as_json = false;
+absl::LogSeverity least_of_libraries = absl::LogSeverity::kInfo;
 LineWriter* writer = nullptr;
 
 void Print(const std::string& line) {
@@ -58,10 +61,10 @@ bool IsOurs(std::string_view file) {
 class Sink final : public absl::LogSink {
  public:
   void Send(const absl::LogEntry& entry) override {
+    const bool is_ours = IsOurs(entry.source_filename());
+    if (!is_ours && entry.log_severity() < least_of_libraries) return;
     const std::optional<std::string> note =
-        IsOurs(entry.source_filename())
-            ? ""
-            : AdmitLine(absl::StrCat(entry.source_filename(), ":", entry.source_line()));
+        is_ours ? "" : AdmitLine(absl::StrCat(entry.source_filename(), ":", entry.source_line()));
     if (!note) return;
     if (!as_json) return Print(absl::StrCat(entry.text_message_with_prefix(), *note));
     Print(ToJson(entry.log_severity(), absl::StrCat(entry.text_message(), *note)));
@@ -81,6 +84,14 @@ std::optional<std::string> AdmitLine(const std::string& topic) {
 void StartLog(LogFormat format) {
   static absl::NoDestructor<Sink> sink;
   as_json = format == LogFormat::kJson;
+  // gRPC would apply this to the whole process.
+  const std::string verbosity =
+      absl::AsciiStrToUpper(absl::NullSafeStringView(std::getenv("GRPC_VERBOSITY")));
+  if (verbosity == "ERROR" || verbosity == "NONE") {
+    least_of_libraries =
+        verbosity == "ERROR" ? absl::LogSeverity::kError : absl::LogSeverity::kFatal;
+    unsetenv("GRPC_VERBOSITY");
+  }
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
   absl::AddLogSink(sink.get());
@@ -97,8 +108,9 @@ int64_t DroppedLogLines() { return writer != nullptr ? writer->dropped() : 0; }
 void LogFailedRequest(std::string_view listed_model, const absl::Status& why, TraceContext trace) {
   constexpr size_t kLongestField = 200;
   const std::string code = absl::StatusCodeToString(why.code());
-  const std::optional<std::string> note = AdmitLine(absl::StrCat(listed_model, "\n", code));
+  std::optional<std::string> note = AdmitLine(absl::StrCat(listed_model, "\n", code));
   if (!note) return;
+  if (const std::optional<std::string> cause = PrivateCauseOf(why)) note->insert(0, ": " + *cause);
   if (as_json) {
     return Print(ToJson(absl::LogSeverity::kWarning,
                         absl::StrCat("a request failed: ", why.message(), *note),

@@ -152,6 +152,11 @@ void ModelMetrics::OnRestart(absl::Duration took) {
   restart_seconds_.Increment(absl::ToDoubleSeconds(took));
 }
 
+void ModelMetrics::OnTruncated(int64_t texts) {
+  Counter("aotiserve_truncated_texts_total", "Texts that were cut to the model's length.")
+      .Increment(static_cast<double>(texts));
+}
+
 void ModelMetrics::OnRetry() { retries_.Increment(); }
 
 void ModelMetrics::OnAudit(AuditResult result, absl::Duration took) {

@@ -88,6 +88,7 @@ class ModelMetrics {
   void OnCrash(bool lost_state);
   void OnRestart(absl::Duration took);
   void OnRetry();
+  void OnTruncated(int64_t texts);  // The first call adds the series.
   void OnAudit(AuditResult result, absl::Duration took);
   // The memory of a worker process counts between these two calls.
   void AddWorker(int pid);

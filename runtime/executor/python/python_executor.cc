@@ -3,7 +3,6 @@
 #include <cstdlib>
 #include <fstream>
 #include <iterator>
-#include <map>
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/escaping.h>
@@ -12,8 +11,8 @@
 #include <nlohmann/json.hpp>
 
 #include "config/text.h"
-#include "runtime/base/hash.h"
 #include "runtime/executor/worker/worker.h"
+#include "runtime/package/scratch_folder.h"
 #include "runtime/signature/validate.h"
 #include "runtime/tensor/text_tensor.h"
 
@@ -42,7 +41,8 @@ std::string ChoosePython(const ServerConfig& server) {
   return none ? "python3" : of_the_build;
 }
 
-absl::StatusOr<std::string> DescribeStep(const ModelConfig& config, const Signature& signature) {
+absl::StatusOr<std::string> DescribeStep(const ModelConfig& config, const Signature& signature,
+                                         const ScratchFolder* kept) {
   std::error_code ignored;
   std::ifstream file(config.path, std::ios::binary);
   if (!file) return absl::NotFoundError(std::generic_category().message(errno));
@@ -55,10 +55,13 @@ absl::StatusOr<std::string> DescribeStep(const ModelConfig& config, const Signat
       {"run", Message::Kind::kRun},
       {"answer", Message::Kind::kAnswer},
       {"failures",
-       {{"raised", kModelError},
+       {{"refused", kModelError},
+        {"fault", kStepFault},
         {"wrong_result", kWrongResult},
         {"out_of_memory", kOutOfMemory},
         {"cannot_load", kCannotLoad}}}};
+  if (kept != nullptr) step["kept"] = kept->path();
+  for (const fs::path& one : config.files) step["files"].push_back(fs::absolute(one));
   for (int dtype = 0; dtype <= static_cast<int>(DType::kString); ++dtype) {
     step["dtypes"].push_back(NameOf(static_cast<DType>(dtype)));
   }
@@ -66,22 +69,21 @@ absl::StatusOr<std::string> DescribeStep(const ModelConfig& config, const Signat
   for (const TensorSpec& spec : signature.outputs) {
     step["outputs"].push_back(nlohmann::json::array({spec.name, NameOf(spec.dtype)}));
   }
-  return step.dump();
+  return step.dump(-1, ' ', /*ensure_ascii=*/false, nlohmann::json::error_handler_t::replace);
 }
 
-// A step reads these itself, so after a change a restart would give other answers.
-absl::StatusOr<std::function<absl::Status()>> WatchFiles(std::span<const fs::path> files) {
-  std::map<fs::path, std::string> digests;
-  for (const fs::path& file : files) {
-    ASSIGN_OR_RETURN(digests[file], Sha256OfFile(file), WithContext(file.string(), _));
+// A step reads these itself, so a process that restarts must find them as they are now. Each copy
+// is named after its position. Null if there are none.
+absl::StatusOr<std::unique_ptr<ScratchFolder>> KeepFiles(std::span<const fs::path> files) {
+  if (files.empty()) return nullptr;
+  ASSIGN_OR_RETURN(std::unique_ptr<ScratchFolder> kept, ScratchFolder::Create());
+  for (size_t i = 0; i < files.size(); ++i) {
+    std::error_code error;
+    fs::copy_file(files[i], kept->path() / absl::StrCat(i), error);
+    if (error) return absl::NotFoundError(absl::StrCat(files[i].string(), ": ", error.message()));
   }
-  return [digests] {
-    for (const auto& [file, digest] : digests) {
-      if (Sha256OfFile(file).value_or("") == digest) continue;
-      return absl::FailedPreconditionError(file.string() + " has changed, so it needs a reload");
-    }
-    return absl::OkStatus();
-  };
+  RETURN_IF_ERROR(kept->Remember());
+  return kept;
 }
 
 std::vector<std::string> StepEnvironment() {
@@ -99,12 +101,23 @@ bool IsIntact(const Tensor& tensor) {
                               : ByteCount(tensor.dtype, tensor.shape) == tensor.bytes.size();
 }
 
+// The output by which a step says which of its texts it has cut.
+std::optional<size_t> FindTruncated(const TensorSpecs& outputs) {
+  const absl::StatusOr<size_t> found = outputs.Find("truncated");
+  return found.ok() && outputs[*found].dtype == DType::kBool ? std::optional(*found) : std::nullopt;
+}
+
 // A worker's executor, with a check of each result.
 class PythonExecutor final : public Executor {
  public:
   PythonExecutor(std::unique_ptr<Executor> worker, const DeclaredSignature& declared,
-                 int64_t max_output_size)
-      : worker_(std::move(worker)), declared_(declared), max_output_size_(max_output_size) {}
+                 int64_t max_output_size, FaultLog& faults)
+      : worker_(std::move(worker)),
+        declared_(declared),
+        max_output_size_(max_output_size),
+        faults_(faults) {
+    if (truncated_) faults_.OnTruncated(0);
+  }
 
   FailureOr<std::span<std::byte>> Reserve(size_t bytes) override { return worker_->Reserve(bytes); }
   void Shrink() override { worker_->Shrink(); }
@@ -119,8 +132,13 @@ class PythonExecutor final : public Executor {
     }
     RETURN_IF_FAILED(CheckOutputSize(bytes, max_output_size_));
     const absl::Status declared = Check(inputs, outputs);
-    if (declared.ok()) return outputs;
-    return Failure{Failure::Kind::kWrongResult, std::string(declared.message())};
+    if (!declared.ok())
+      return Failure{Failure::Kind::kWrongResult, std::string(declared.message())};
+    if (const std::optional<Tensor> flags = truncated_ ? outputs[*truncated_] : std::nullopt) {
+      faults_.OnTruncated(std::ssize(flags->bytes) -
+                          std::ranges::count(flags->bytes, std::byte{0}));
+    }
+    return outputs;
   }
 
  private:
@@ -142,6 +160,8 @@ class PythonExecutor final : public Executor {
   const std::unique_ptr<Executor> worker_;
   const DeclaredSignature& declared_;
   const int64_t max_output_size_;
+  FaultLog& faults_;
+  const std::optional<size_t> truncated_ = FindTruncated(declared_.signature.outputs);
 };
 
 }  // namespace
@@ -149,8 +169,8 @@ class PythonExecutor final : public Executor {
 absl::StatusOr<std::vector<std::unique_ptr<Executor>>> StartPython(
     const ModelConfig& config, const ServerConfig& server, const DeclaredSignature& declared,
     FaultLog& faults, std::stop_token stop) {
-  ASSIGN_OR_RETURN(const std::string step, DescribeStep(config, declared.signature));
-  ASSIGN_OR_RETURN(const auto check_files, WatchFiles(config.files));
+  ASSIGN_OR_RETURN(const std::shared_ptr<ScratchFolder> kept, KeepFiles(config.files));
+  ASSIGN_OR_RETURN(const std::string step, DescribeStep(config, declared.signature, kept.get()));
   const std::string python = ChoosePython(server);
   // Unlike `stop`, this is never set once the step serves, so a drain can finish its requests.
   std::stop_source give_up;
@@ -165,14 +185,14 @@ absl::StatusOr<std::vector<std::unique_ptr<Executor>>> StartPython(
          .time_limit = config.max_run_time,
          .stop = give_up.get_token(),
          .faults = &faults,
-         .check_files = check_files});
+         .check_files = [kept] { return kept ? kept->Restore() : absl::OkStatus(); }});
     if (!worker.ok()) {
       return absl::Status(worker.status().code(),
                           absl::StrCat(worker.status().message(), " (Python is ", Quote(python),
                                        "; --python chooses another)"));
     }
-    executors.push_back(std::make_unique<PythonExecutor>(std::move((*worker)->MakeExecutors()[0]),
-                                                         declared, server.limits.max_output_size));
+    executors.push_back(std::make_unique<PythonExecutor>(
+        std::move((*worker)->MakeExecutors()[0]), declared, server.limits.max_output_size, faults));
   }
   return executors;
 }

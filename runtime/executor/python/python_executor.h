@@ -12,8 +12,8 @@
 
 namespace aotiserve {
 
-// One executor for each instance, each with a process of its own. The file is read once, so a
-// process that restarts runs the same code. `declared` and `faults` must outlive the executors.
+// One executor for each instance, each with a process of its own. The files are read once, so a
+// process that restarts gives the same answers. `declared` and `faults` must outlive the executors.
 // `stop` gives up the start.
 absl::StatusOr<std::vector<std::unique_ptr<Executor>>> StartPython(
     const ModelConfig& config, const ServerConfig& server, const DeclaredSignature& declared,

@@ -9,12 +9,15 @@ import base64
 import contextlib
 import faulthandler
 import fcntl
+import filecmp
 import inspect
 import json
 import os
+import shutil
 import socket
 import struct
 import sys
+import tempfile
 import traceback
 import types
 from collections.abc import Callable, Mapping
@@ -63,7 +66,7 @@ class Step:
         for name, declared in self.outputs.items():
             try:
                 dtype, shape, data = self.encode(result[name], declared)
-            except (TypeError, ValueError) as error:
+            except (TypeError, ValueError, OverflowError) as error:
                 raise WrongResultError(
                     f'output "{name}" is no array of {declared}: {error}'
                 ) from error
@@ -95,6 +98,10 @@ class Step:
             array = self.np.asarray(value)
             if array.dtype.name not in self.dtypes or array.dtype.kind not in "biuf":
                 raise TypeError(f"it holds {array.dtype}")
+            # Python's own numbers have no width, so they take the declared one.
+            kinds = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}[self.np.dtype(declared).kind]
+            if not hasattr(value, "dtype") and (array.dtype.kind in kinds or not array.size):
+                array = self.np.array(array.tolist(), declared)
             native = array.astype(array.dtype.newbyteorder("="), copy=False)
             return array.dtype.name, array.shape, native.tobytes()
         texts = self.np.asarray(value, object)
@@ -121,6 +128,57 @@ def load(file: str, source: bytes, name: str) -> Callable[..., Any]:
     return function
 
 
+def as_loaded(file: str, spec: Json) -> str:
+    """The step's file, in a place where its `files` are as they were when it was first loaded.
+
+    If one has changed, that is in a mirror of the file system, in which the others are links.
+    """
+    copies = {
+        Path(os.path.normpath(path)): Path(spec["kept"], str(i))
+        for i, path in enumerate(spec.get("files", []))
+    }
+    changed = {
+        path
+        for path, copy in copies.items()
+        if not (path.is_file() and filecmp.cmp(path, copy, shallow=False))
+    }
+    if not changed:
+        return file
+    for old in Path(spec["kept"]).glob("mirror-*"):
+        if not Path("/proc", old.name.split("-")[1]).exists():
+            shutil.rmtree(old, ignore_errors=True)
+    root = Path(tempfile.mkdtemp(prefix=f"mirror-{os.getpid()}-", dir=spec["kept"]))
+    script, here = Path(os.path.normpath(file)), Path.cwd()
+
+    def mirrored(path: Path) -> Path:
+        return root / path.relative_to("/")
+
+    folders = {here, *(folder for path in (script, here, *copies) for folder in path.parents)}
+    for folder in folders:
+        mirrored(folder).mkdir(parents=True, exist_ok=True)
+    mirrored(script).write_bytes(base64.b64decode(spec["source"]))
+    for path, copy in copies.items():
+        if path != script:
+            mirrored(path).hardlink_to(copy)
+    for folder in folders:
+        with contextlib.suppress(OSError):  # It may be gone, or not ours to list.
+            for entry in folder.iterdir():
+                if not os.path.lexists(mirrored(entry)):
+                    mirrored(entry).symlink_to(entry)
+    os.chdir(mirrored(here))
+
+    def refuse_changed(event: str, arguments: tuple[Any, ...]) -> None:
+        if (
+            event == "open"
+            and isinstance(arguments[0], str | Path)
+            and Path(arguments[0]) in changed
+        ):
+            raise OSError(f"{arguments[0]} has changed since the load, so it needs a reload")
+
+    sys.addaudithook(refuse_changed)  # For a step that names a file by its full path.
+    return str(mirrored(script))
+
+
 def check_parameters(function: Callable[..., Any], name: str, inputs: list[str]) -> None:
     try:
         with contextlib.suppress(ValueError):  # Compiled functions show no signature.
@@ -130,7 +188,7 @@ def check_parameters(function: Callable[..., Any], name: str, inputs: list[str])
 
 
 def describe(error: BaseException) -> str:
-    """One printable line, which a client may see."""
+    """One printable line."""
     text = str(error) if isinstance(error, WrongResultError) else f"{type(error).__name__}: {error}"
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:LONGEST_MESSAGE])
 
@@ -180,6 +238,7 @@ def main(file: str) -> None:
     prepare_process()
     channel = Channel()
     try:
+        file = as_loaded(file, channel.spec)
         step = Step(file, channel.spec)
     except BaseException as error:
         lines = [
@@ -199,11 +258,15 @@ def main(file: str) -> None:
             outputs = step.run(places)
         except WrongResultError as error:
             channel.fail("wrong_result", describe(error))
+        except ValueError as error:
+            traceback.print_exc()
+            channel.fail("refused", describe(error))
+        except MemoryError:
+            traceback.print_exc()
+            channel.fail("out_of_memory", "it ran out of memory")
         except BaseException as error:
             traceback.print_exc()
-            channel.fail(
-                "out_of_memory" if isinstance(error, MemoryError) else "raised", describe(error)
-            )
+            channel.fail("fault", describe(error))
         else:
             channel.answer(outputs)
 

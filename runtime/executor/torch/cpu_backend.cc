@@ -1,6 +1,7 @@
+#include <bit>
+
 #include <ATen/Parallel.h>
 #include <ATen/cpu/Utils.h>
-#include <ATen/ops/empty.h>
 #include <absl/status/status_macros.h>
 #include <torch/csrc/inductor/aoti_runner/model_container_runner_cpu.h>
 
@@ -27,16 +28,20 @@ class CpuExecutor final : public Executor {
         threads_(options.library.threads),
         max_output_size_(options.max_output_size) {}
 
+  ~CpuExecutor() override { UnmapStaging(staging_); }
+
   FailureOr<std::span<std::byte>> Reserve(size_t bytes) override {
-    if (!staging_.defined() || staging_.nbytes() < bytes) {
-      RETURN_IF_FAILED(
-          CatchFailure([&] { staging_ = at::empty({static_cast<int64_t>(bytes)}, at::kByte); }));
+    if (staging_.size() < bytes) {
+      UnmapStaging(staging_);
+      staging_ = MapStaging(std::bit_ceil(bytes));
+      if (staging_.empty())
+        return Failure{Failure::Kind::kOutOfMemory, "the model ran out of memory"};
     }
-    return std::span(static_cast<std::byte*>(staging_.data_ptr()), bytes);
+    return stale_.WipeAfter(bytes, staging_);
   }
 
   void Shrink() override {
-    if (staging_.defined() && staging_.numel() > kKeptStaging) staging_.reset();
+    if (std::ssize(staging_) > kKeptStaging) UnmapStaging(std::exchange(staging_, {}));
   }
 
   FailureOr<Outputs> Run(std::span<const StagedInput> inputs) override {
@@ -67,7 +72,8 @@ class CpuExecutor final : public Executor {
   std::shared_ptr<Runner> runner_;
   int threads_;
   int64_t max_output_size_;
-  at::Tensor staging_;
+  std::span<std::byte> staging_;
+  StaleBytes stale_;
 };
 
 }  // namespace

@@ -116,6 +116,13 @@ CudaExecutor::Tensors CudaExecutor::Launch(Inputs inputs, const Graph* graph) {
   const std::span<std::byte> block = BlockOf(inputs);
   C10_CUDA_CHECK(cudaMemcpyAsync(StartOf(target), block.data(), block.size(),
                                  cudaMemcpyHostToDevice, stream_.get()));
+  // A read past the inputs must not find those of an earlier run.
+  const size_t stale =
+      std::min(std::exchange(staged_bytes_, block.size()), target.nbytes() - kProbeMargin);
+  if (stale > block.size() && !model_->options.probing) {
+    C10_CUDA_CHECK(
+        cudaMemsetAsync(StartOf(target) + block.size(), 0, stale - block.size(), stream_.get()));
+  }
   if (graph == nullptr) return model_->runner->boxed_run(Arguments(inputs, target), stream_.get());
   if (graph->ours) return graph->ours->Replay();
   return model_->runner->RunOwnGraph(Arguments(inputs, target), stream_.get());
@@ -127,6 +134,7 @@ void CudaExecutor::GrowGpuInputs(Inputs inputs) {
   gpu_inputs_.reset();
   gpu_inputs_ = at::empty({static_cast<int64_t>(bytes)},
                           at::TensorOptions(at::kByte).device(stream_.get().device()));
+  C10_CUDA_CHECK(cudaMemsetAsync(gpu_inputs_.data_ptr(), 0, bytes, stream_.get()));
 }
 
 CudaExecutor::Tensors CudaExecutor::Arguments(Inputs inputs, const at::Tensor& gpu_inputs) const {

@@ -1,7 +1,6 @@
 #include "runtime/executor/worker/channel.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -55,7 +54,7 @@ SharedMemory::~SharedMemory() {
 
 void SharedMemory::Unmap() {
   pin_.reset();
-  if (!mapped_.empty()) munmap(mapped_.data(), mapped_.size());
+  UnmapStaging(mapped_);
   mapped_ = {};
 }
 
@@ -73,15 +72,14 @@ FailureOr<std::span<std::byte>> SharedMemory::Map(size_t bytes) {
   // Unlike ftruncate, this never shrinks a file that the other process has just grown.
   const bool large_enough =
       TEMP_FAILURE_RETRY(fallocate(fd_, 0, static_cast<off_t>(size) - 1, 1)) == 0;
-  void* start =
-      large_enough ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd_, 0) : MAP_FAILED;
-  if (start == MAP_FAILED) {
+  const std::span<std::byte> larger = large_enough ? MapStaging(size, fd_) : std::span<std::byte>();
+  if (larger.empty()) {
     return Failure{Failure::Kind::kOutOfMemory,
                    absl::StrCat("cannot share ", size,
                                 " bytes with a worker: ", std::generic_category().message(errno))};
   }
   Unmap();
-  mapped_ = {static_cast<std::byte*>(start), size};
+  mapped_ = larger;
   if (pinned_for_ != nullptr) pin_ = pinned_for_->Pin(mapped_);
   return mapped_.first(bytes);
 }

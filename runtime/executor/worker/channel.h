@@ -31,7 +31,7 @@ class SharedMemory {
   ~SharedMemory();
 
   int fd() const { return fd_; }
-  std::byte* data() const { return mapped_.data(); }
+  std::span<std::byte> mapped() const { return mapped_; }
   // The first `bytes` of the file. Asking for more than ever before moves the mapping.
   FailureOr<std::span<std::byte>> Map(size_t bytes);
   void Unmap();

@@ -34,12 +34,13 @@ class Worker::Instance final : public Executor {
       : worker_(std::move(worker)), lane_(lane), memory_(worker_->lanes_[lane]) {}
 
   FailureOr<std::span<std::byte>> Reserve(size_t bytes) override {
-    return memory_.inputs.Map(bytes);
+    RETURN_IF_FAILED(memory_.inputs.Map(bytes));
+    return stale_.WipeAfter(bytes, memory_.inputs.mapped());
   }
 
   FailureOr<Outputs> Run(std::span<const StagedInput> inputs) override {
     const Message run = {.kind = Message::Kind::kRun,
-                         .tensors = Place(inputs, memory_.inputs.data())};
+                         .tensors = Place(inputs, memory_.inputs.mapped().data())};
     ASSIGN_OR_FAIL(const Message, answer, worker_->Ask(lane_, run, exclusive_));
     ASSIGN_OR_FAIL(const auto, bytes, memory_.outputs.Map(Extent(answer.tensors)));
     Outputs outputs;
@@ -52,6 +53,7 @@ class Worker::Instance final : public Executor {
 
   // A worker that dies of it is restarted like any other.
   void Shrink() override {
+    stale_.WipeAfter(0, memory_.inputs.mapped());
     memory_.inputs.Unmap();
     memory_.outputs.Unmap();
     std::ignore = worker_->Ask(lane_, {.kind = Message::Kind::kShrink}, /*exclusive=*/false);
@@ -79,6 +81,7 @@ class Worker::Instance final : public Executor {
   const std::shared_ptr<Worker> worker_;
   const int lane_;
   Lane& memory_;
+  StaleBytes stale_;
   bool exclusive_ = false;
 };
 
@@ -97,6 +100,7 @@ absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(Options options) {
   ASSIGN_OR_RETURN(auto launched, worker->Launch(!worker->options_.starts_cold).ToStatusOr());
   // The model counts as ready during a restart, so a restart that hangs must fail soon.
   worker->load_limit_ = absl::Minutes(1) + 5 * (absl::Now() - start);
+  worker->is_cold_.resize(worker->lanes_.size(), worker->options_.starts_cold);
   worker->specs_ = std::move(launched.second.texts);
   const MutexLock lock(worker->mutex_);
   worker->process_ = std::move(launched.first);
@@ -171,9 +175,13 @@ FailureOr<Message> Worker::Ask(int lane, const Message& command, bool exclusive)
     exclusive ? alone.lock() : among_others.lock();
   }
   FailureOr<Process> process = LiveProcess();
+  absl::Duration limit = options_.time_limit;
+  if (is_cold_[lane]) {
+    is_cold_[lane] = false;
+    limit += load_limit_;
+  }
   FailureOr<Message> answer =
-      process.ok() ? process.value()->Ask(lane, command, options_.time_limit, options_.stop)
-                   : process.failure();
+      process.ok() ? process.value()->Ask(lane, command, limit, options_.stop) : process.failure();
   using enum Failure::Kind;
   if (!answer.ok() && !answer.Is(kModelError) && !answer.Is(kCrashed)) disturbed_ = true;
   return answer;

@@ -64,6 +64,7 @@ class Worker : public std::enable_shared_from_this<Worker> {
   const Options options_;
   const GpuClaim gpu_;  // Before the process, so that it is given up once that has ended.
   std::deque<Lane> lanes_;
+  std::deque<bool> is_cold_;  // For each lane, whether its next run stands for the warm-up.
   std::vector<std::string> specs_;
   absl::Duration load_limit_ = absl::Minutes(10);
 
