@@ -1,5 +1,7 @@
 #include "server/api/api.h"
 
+#include <random>
+
 #include <absl/log/log.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
@@ -31,6 +33,11 @@ double PredictOutputSize(const Signature& signature, const ValidInputs& inputs) 
 absl::Status CheckReplySize(double bytes, const Limits& limits) {
   const absl::Status fits = CheckOutputSize(bytes, limits.max_output_size).status();
   return fits.ok() ? fits : TooLarge(fits.message());
+}
+
+std::string NewRequestId() {
+  thread_local std::mt19937_64 random(std::random_device{}());
+  return absl::StrCat(absl::Hex(random(), absl::kZeroPad16));
 }
 
 }  // namespace
@@ -114,7 +121,17 @@ struct Api::Exchange {
       status = callback(std::move(reply));
     } else {
       status = WithContext(listing.name, status);
-      LogFailedRequest(listing.name, status, call.trace);
+      TraceContext trace = call.trace;
+      const std::optional<std::string> cause = PrivateCauseOf(status);
+      const std::string id = cause && trace.id.empty() ? NewRequestId() : "";
+      if (!id.empty()) trace.id = id;
+      LogFailedRequest(listing.name, status, trace);
+      if (cause) {
+        status = {status.code(),
+                  absl::StrCat(status.message(),
+                               "; the server's log has the cause, under the request id ",
+                               Quote(trace.id))};
+      }
       callback(status).IgnoreError();
     }
     if (call.step.undelivered) *call.step.undelivered = !status.ok();

@@ -17,22 +17,34 @@ namespace aotiserve {
 
 absl::StatusOr<ApiKeys> ApiKeys::Load(const std::filesystem::path& file) {
   ApiKeys keys;
-  if (file.empty()) return keys;
-  const std::string context = "the API key file " + Quote(file.string());
-  ASSIGN_OR_RETURN(const std::string text, ReadSettings(file), WithContext(context, _));
+  if (!file.empty()) keys.state_ = std::make_shared<State>(file);
+  RETURN_IF_ERROR(keys.Reload());
+  return keys;
+}
+
+absl::Status ApiKeys::Reload() const {
+  if (!are_needed()) return absl::OkStatus();
+  const std::string context = "the API key file " + Quote(state_->file.string());
+  const absl::StatusOr<std::string> read = ReadSettings(state_->file);
+  absl::Status status = read.ok() ? absl::OkStatus() : WithContext(context, read.status());
+  const std::string text = read.value_or("");
+  std::set<std::string> hashes;
   int number = 0;
   for (const std::string_view line :
        absl::StrSplit(absl::StripPrefix(text, "\xef\xbb\xbf"), '\n')) {
     ++number;
     const std::string_view key = absl::StripAsciiWhitespace(line);
     if (!std::ranges::all_of(key, absl::ascii_isgraph)) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          context, ": line ", number, " must hold one key, in ASCII and without spaces"));
+      status.Update(absl::InvalidArgumentError(absl::StrCat(
+          context, ": line ", number, " must hold one key, in ASCII and without spaces")));
+    } else if (!key.empty()) {
+      hashes.insert(Sha256Of(key));
     }
-    if (!key.empty()) keys.hashes_.insert(Sha256Of(key));
   }
-  if (keys.are_needed()) return keys;
-  return absl::InvalidArgumentError(context + " holds no key");
+  if (hashes.empty()) status.Update(absl::InvalidArgumentError(context + " holds no key"));
+  const MutexLock lock(state_->mutex);
+  state_->hashes = std::move(hashes);
+  return status;
 }
 
 // The time that it takes to compare hashes says nothing of a key.
@@ -44,8 +56,10 @@ absl::Status ApiKeys::Check(std::string_view authorization) const {
         "this server needs an API key; send it in the header `Authorization: Bearer KEY`");
   }
   const std::string_view key = absl::StripAsciiWhitespace(authorization.substr(kScheme.size()));
-  return hashes_.contains(Sha256Of(key)) ? absl::OkStatus()
-                                         : absl::UnauthenticatedError("the API key is wrong");
+  const std::string hash = Sha256Of(key);
+  const MutexLock lock(state_->mutex);
+  return state_->hashes.contains(hash) ? absl::OkStatus()
+                                       : absl::UnauthenticatedError("the API key is wrong");
 }
 
 }  // namespace aotiserve

@@ -3,6 +3,7 @@
 #include <absl/status/status_macros.h>
 
 #include "config/text.h"
+#include "runtime/base/hash.h"
 #include "runtime/lifecycle/checksums.h"
 #include "runtime/serving/compiled_model.h"
 #include "runtime/serving/pipeline.h"
@@ -13,6 +14,12 @@
 
 namespace aotiserve {
 namespace {
+
+std::string DigestOfWeights(const ModelConfig& config) {
+  std::string digest = config.model + Sha256OfFile(config.path).value_or("");
+  for (const auto& file : config.op_libraries) digest += Sha256OfFile(file).value_or("");
+  return digest;
+}
 
 struct Factory {
   ServerConfig server;
@@ -46,10 +53,14 @@ struct Factory {
     if (config.IsPythonStep()) {
       return LoadPythonStep(config, server, std::move(metrics), std::move(stop));
     }
+    const std::string weights = config.sequences ? DigestOfWeights(config) : "";
     ASSIGN_OR_RETURN(LoadedModel model, LoadCompiledModel(config, server, std::move(metrics),
                                                           dispatch, std::move(stop)));
     if (!config.sequences) return model;
-    return KeepState(std::move(model), *config.sequences, dispatch);
+    const ServableHandle old = registry.FindReady(config.name, config.version).value_or(nullptr);
+    const bool held_still = weights == DigestOfWeights(config);
+    return KeepState(std::move(model), *config.sequences, dispatch, held_still ? weights : "",
+                     old ? old->servable.get() : nullptr);
   }
 };
 

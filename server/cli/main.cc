@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "config/target.h"
+#include "config/text.h"
 #include "config/triton/repository.h"
 #include "runtime/executor/load.h"
 #include "runtime/executor/warm_up.h"
@@ -14,7 +15,7 @@ namespace aotiserve {
 namespace {
 
 constexpr const char* kTargetHelp =
-    "A YAML manifest, a package, a folder of packages, or a Triton model repository";
+    "A YAML manifest, a package, a folder of packages, a Triton model repository, or hf:ORG/NAME";
 
 void AddDuration(CLI::App& command, const std::string& name, std::string& text,
                  const std::string& help) {
@@ -72,7 +73,7 @@ struct ServeFlags {
     command.add_flag("--skip-failed", skip_failed, "Serve the other models if one cannot load");
     command.add_flag("--watch", watch, "Reload when the manifest or a model's file has changed");
     command.add_flag("--model-control", model_control, "Let any client load and unload models");
-    command.add_option("--model-name", model_name, "The name of a lone package [its file's]")
+    command.add_option("--model-name", model_name, "The name of a lone model [its own]")
         ->check([](const std::string& name) {
           return IsPrintableName(name) ? "" : "write printable UTF-8";
         });
@@ -98,7 +99,21 @@ struct ServeFlags {
     if (const auto lone = model_name.empty() ? std::nullopt : LonePackage(target)) {
       return [this, path = *lone] { return Override({.models = {{model_name, path}}}); };
     }
-    return [this] { return Override(ManifestFor(target)); };
+    return [this] { return Override(Renamed(ManifestFor(target))); };
+  }
+
+  // Gives `model_name` to the one model that is no step of another.
+  Manifest Renamed(Manifest manifest) const {
+    std::set<std::string> names;
+    for (const ModelConfig& model : manifest.models) names.insert(model.name);
+    if (model_name.empty() || names.contains(model_name)) return manifest;
+    for (const ModelConfig& model : manifest.models) {
+      for (const StepConfig& step : model.steps) names.erase(step.model);
+    }
+    for (ModelConfig& model : manifest.models) {
+      if (names.size() == 1 && names.contains(model.name)) model.name = model_name;
+    }
+    return manifest;
   }
 
   // Flags win over the manifest.
@@ -121,6 +136,12 @@ struct ServeFlags {
     if (!tls.client_ca.empty()) server.tls.client_ca = tls.client_ca;
     if (!api_key_file.empty()) server.api_key_file = api_key_file;
     if (!python.empty()) server.python = python;
+    if (!model_name.empty() && !manifest.models.empty() &&
+        std::ranges::count(manifest.models, model_name, &ModelConfig::name) == 0) {
+      manifest.models[0].warnings.push_back(absl::StrCat(
+          "no model is served as ", Quote(model_name),
+          ", since --model-name renames only a lone model outside a Triton repository"));
+    }
     return manifest;
   }
 };
@@ -183,12 +204,18 @@ int Main(int argc, char** argv) {
   tune->add_option("target", flags.target, kTargetHelp)->required();
   tuning.AddTo(*tune);
 
+  // The command that pip installs handles this one itself.
+  CLI::App* exporting =
+      app.add_subcommand("export", "Turn a Hugging Face model into a folder to serve");
+  exporting->prefix_command()->set_help_flag();
+
   CLI11_PARSE(app, argc, argv);
   StartLog(flags.log_format == "json" ? LogFormat::kJson : LogFormat::kText);
   if (inspect->parsed()) return Inspect(model, as_json);
-  if (flags.target.starts_with("hf:") && !std::filesystem::exists(flags.target)) {
+  if (exporting->parsed() ||
+      (flags.target.starts_with("hf:") && !std::filesystem::exists(flags.target))) {
     return Fail(
-        "a model from the hub must be exported first, which takes Python; run this with the "
+        "exporting a model from the hub takes Python; run this with the "
         "`aotiserve` command that pip installs with the extra `hub`");
   }
   if (check->parsed()) return Check(flags.Reader()());

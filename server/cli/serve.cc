@@ -159,6 +159,7 @@ int Serve(Loader::Options options, bool model_control) {
   AllowAllDescriptors();
   Registry registry;
   options.factory = MakeFactory(config, registry, BehindReadyWork());
+  options.reload_keys = [&] { return keys->Reload(); };
   options.first_loads_at_once = UsableCores();
   Loader loader(std::move(options), manifest, registry);
   Tracer* const tracer = OpenTracer();

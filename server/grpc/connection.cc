@@ -23,6 +23,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Connection(CallerId id, std::shared_ptr<Socket> socket, std::shared_ptr<Account> account,
              const Limits& limits, CallTracker::AskForDrop ask_for_drop)
       : socket_(std::move(socket)),
+        account_(account.get()),
         stall_timeout_(limits.stall_timeout),
         tracker_(id, std::move(account), limits, std::move(ask_for_drop)) {}
 
@@ -86,6 +87,16 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::shared_ptr<OpenCall> Find(StreamId stream) {
     const MutexLock lock(mutex_);
     return tracker_.Find(stream);
+  }
+
+  // False if it draws on another account.
+  bool SendAway(const Account& account) {
+    if (&account != account_) return false;
+    const MutexLock lock(mutex_);
+    if (std::exchange(sent_away_, true)) return true;
+    farewells_ += GoAwayFrame();
+    SendSoon();
+    return true;
   }
 
   Socket& socket() { return *socket_; }
@@ -168,6 +179,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   const std::shared_ptr<Socket> socket_;
+  const Account* const account_;
   const absl::Duration stall_timeout_;
   Mutex mutex_;
   CallTracker tracker_ ABSL_GUARDED_BY(mutex_);
@@ -175,6 +187,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Done on_read_ ABSL_GUARDED_BY(mutex_);
   SliceBuffer* read_into_ ABSL_GUARDED_BY(mutex_) = nullptr;
   bool receiving_ ABSL_GUARDED_BY(mutex_) = false;
+  bool sent_away_ ABSL_GUARDED_BY(mutex_) = false;
   bool ended_ ABSL_GUARDED_BY(mutex_) = false;
 
   // What waits to be sent, and what is being sent.
@@ -214,16 +227,17 @@ class Connections {
     const auto found = all_.find(id);
     return found != all_.end() ? found->second : nullptr;
   }
+  std::vector<std::shared_ptr<Connection>> All() {
+    std::vector<std::shared_ptr<Connection>> all;
+    const MutexLock lock(mutex_);
+    for (const auto& [id, connection] : all_) all.push_back(connection);
+    return all;
+  }
 
  private:
   void TickLater() {
     GrpcLoop().PostAfter(absl::ToChronoNanoseconds(Pace::kTick), [this] {
-      std::vector<std::shared_ptr<Connection>> all;
-      {
-        const MutexLock lock(mutex_);
-        for (const auto& [id, connection] : all_) all.push_back(connection);
-      }
-      for (const std::shared_ptr<Connection>& connection : all) connection->Tick();
+      for (const std::shared_ptr<Connection>& connection : All()) connection->Tick();
       TickLater();
     });
   }
@@ -276,6 +290,11 @@ std::unique_ptr<EventEngine::Endpoint> MakeEndpoint(std::shared_ptr<Socket> sock
                                                     std::shared_ptr<Account> account,
                                                     const Limits& limits) {
   return std::make_unique<Endpoint>(std::move(socket), std::move(account), limits);
+}
+
+int SendAway(const Account& account) {
+  const auto is_there = [&](const auto& connection) { return connection->SendAway(account); };
+  return static_cast<int>(std::ranges::count_if(Connections::Get().All(), is_there));
 }
 
 std::shared_ptr<OpenCall> ClaimCall(const grpc::CallbackServerContext& context) {

@@ -16,6 +16,9 @@ namespace aotiserve {
 std::unique_ptr<grpc_event_engine::experimental::EventEngine::Endpoint> MakeEndpoint(
     std::shared_ptr<Socket> socket, std::shared_ptr<Account> account, const Limits& limits);
 
+// Asks the clients whose connections draw on `account` to leave. Gives how many are still there.
+int SendAway(const Account& account);
+
 // For a call's handler, as it starts. Null if the call has already ended.
 std::shared_ptr<OpenCall> ClaimCall(const grpc::CallbackServerContext& context);
 

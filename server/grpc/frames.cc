@@ -55,6 +55,10 @@ std::string FinalStatusFrames(StreamId stream, const absl::Status& status, bool 
          Frame(kReset, 0, stream, BigEndian(kNoError, 4));
 }
 
+std::string GoAwayFrame() {
+  return Frame(kGoAway, 0, 0, BigEndian(INT32_MAX, 4) + BigEndian(kNoError, 4));
+}
+
 std::string CancelFrame(StreamId stream) { return Frame(kReset, 0, stream, BigEndian(kCancel, 4)); }
 
 }  // namespace aotiserve

@@ -16,7 +16,7 @@ using StreamId = uint32_t;
 
 struct FrameHeader {
   static constexpr size_t kSize = 9;
-  enum Type : uint8_t { kData = 0, kHeaders = 1, kReset = 3, kContinuation = 9 };
+  enum Type : uint8_t { kData = 0, kHeaders = 1, kReset = 3, kGoAway = 7, kContinuation = 9 };
   enum Flag : uint8_t { kEndStream = 1, kEndHeaders = 4, kPadded = 8 };
   static constexpr size_t kFlagsAt = 4;
 
@@ -36,6 +36,8 @@ uint32_t ReadBigEndian(std::string_view bytes);
 std::string LastHeaderFrame(StreamId stream, std::string_view name, std::string_view value);
 // Ends a call, for its client. `started` says whether the response's headers have been sent.
 std::string FinalStatusFrames(StreamId stream, const absl::Status& status, bool started);
+// Tells a client to start no more calls on this connection. Those under way are all taken.
+std::string GoAwayFrame();
 // Cancels a call, for the server.
 std::string CancelFrame(StreamId stream);
 

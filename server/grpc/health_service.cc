@@ -8,8 +8,10 @@ using Response = grpc::health::v1::HealthCheckResponse;
 using Question = bool (Api::*)() const;  // Null for a name that is unknown.
 
 Question QuestionIn(const Query& request) {
-  if (request.service().empty()) return &Api::IsReady;
-  return request.service() == "liveness" ? &Api::IsLive : nullptr;
+  const std::string_view name = request.service();
+  if (name.empty() || std::ranges::count(kInferenceServices, name) > 0) return &Api::IsReady;
+  return name == "liveness" || name == grpc::health::v1::Health::service_full_name() ? &Api::IsLive
+                                                                                     : nullptr;
 }
 
 Response::ServingStatus Ask(const Api& api, Question question) {
@@ -83,8 +85,10 @@ Reactor* HealthService::Check(Context* context, const Bytes* in, Bytes* out) {
       context, in, out, api_, [&](const auto& request, auto& response) {
         const Question question = QuestionIn(request);
         response.set_status(Ask(api_, question));
-        return question != nullptr ? absl::OkStatus()
-                                   : absl::NotFoundError(R"(ask for "" or for "liveness")");
+        return question != nullptr
+                   ? absl::OkStatus()
+                   : absl::NotFoundError(
+                         R"(ask for "", for "liveness" or for one of the services)");
       });
 }
 

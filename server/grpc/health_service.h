@@ -2,13 +2,18 @@
 // watch lasts, and is not charged to the account.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <set>
+#include <string_view>
 
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "server/grpc/rpc.h"
 
 namespace aotiserve {
+
+inline constexpr std::array<std::string_view, 2> kInferenceServices = {
+    "aotiserve.v1.Inference", "inference.GRPCInferenceService"};
 
 // The name "" stands for readiness, and "liveness" for that. Thread-safe.
 class HealthService final : public grpc::health::v1::Health::WithRawCallbackMethod_Check<

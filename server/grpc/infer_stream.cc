@@ -17,7 +17,8 @@ class InferStream final : public Stream {
       : context_(context),
         call_(std::move(call)),
         api_(api),
-        traceparent_(HeaderOf(context, "traceparent")),
+        id_(TraceOf(context).id),
+        traceparent_(TraceOf(context).traceparent),
         window_(std::min<int64_t>(kMostRequestsHeld, api.limits().max_concurrent_streams)) {}
 
   void Start(std::shared_ptr<InferStream> self) {
@@ -27,13 +28,13 @@ class InferStream final : public Stream {
   }
 
   void OnReadDone(bool ok) override {
-    const bool refused = ok && api_.draining();
-    if (ok && !refused) Submit();
+    // Its key may have been revoked since the stream began.
+    const absl::Status admitted = api_.draining() ? ShuttingDown() : CheckKey(context_, api_);
+    if (ok && admitted.ok()) Submit();
     incoming_.Clear();
     const MutexLock lock(mutex_);
     reading_ = false;
-    if (!ok) end_ = grpc::Status::OK;
-    if (refused) end_ = ToGrpc(ShuttingDown());
+    if (!ok || !admitted.ok()) end_ = ok ? ToGrpc(admitted) : grpc::Status::OK;
     Advance();
   }
 
@@ -82,8 +83,8 @@ class InferStream final : public Stream {
       turns_.push_back(turn);
     }
     turn->pending = api_.Infer(
-        ReadCall<OpenInferenceCodec>(context_, *call_, traceparent_, incoming_, api_.limits(),
-                                     turn->request),
+        ReadCall<OpenInferenceCodec>(context_, *call_, {id_, traceparent_}, incoming_,
+                                     api_.limits(), turn->request),
         [self = self_, turn](auto reply) { return self->Reply(*turn, std::move(reply)); });
     const MutexLock lock(mutex_);
     window_ = std::min(window_, turn->pending.max_queue);  // So a stream never overfills a queue.
@@ -143,6 +144,7 @@ class InferStream final : public Stream {
   const Context& context_;
   const std::shared_ptr<OpenCall> call_;
   Api& api_;
+  const std::string id_;
   const std::string traceparent_;
   std::shared_ptr<InferStream> self_;  // Until OnDone. Pending replies hold others.
   Bytes incoming_;

@@ -68,6 +68,7 @@ class GrpcPorts::Port {
   }
 
   bool Listen(Listener::Options options, const std::shared_ptr<Account>& account) {
+    account_ = account;
     listener_ = Listener::Open(GrpcLoop(), std::move(options), [this, account](auto socket) {
       entrance_->AcceptConnectedEndpoint(MakeEndpoint(std::move(socket), account, limits_))
           .IgnoreError();
@@ -79,6 +80,7 @@ class GrpcPorts::Port {
   }
 
   grpc::Server& server() { return *server_; }
+  const Account& account() const { return *account_; }
   HealthService& health() { return health_; }
   Listener& listener() { return *listener_; }
 
@@ -89,6 +91,7 @@ class GrpcPorts::Port {
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<grpc::experimental::PassiveListener> entrance_;
   std::shared_ptr<Listener> listener_;
+  std::shared_ptr<Account> account_;
 };
 
 GrpcPorts::GrpcPorts() = default;
@@ -104,7 +107,7 @@ absl::StatusOr<std::unique_ptr<GrpcPorts>> GrpcPorts::Open(
   services.push_back(MakeOpenInferenceService(api));
   ports->main_ = std::make_unique<Port>(
       config, api, std::move(services),
-      std::vector<std::string>{"aotiserve.v1.Inference", "inference.GRPCInferenceService"});
+      std::vector<std::string>(kInferenceServices.begin(), kInferenceServices.end()));
   const ServerConfig small = {.limits = {.max_message_size = 4096,
                                          .max_output_size = 1 << 20,
                                          .max_queue_bytes = 0,
@@ -133,7 +136,13 @@ absl::StatusOr<std::unique_ptr<GrpcPorts>> GrpcPorts::Open(
 
 void GrpcPorts::SendClientsAway() {
   main_->StopListening();
-  calls_over_ = std::async(std::launch::async, [this] { main_->server().Shutdown(); });
+  calls_over_ = std::async(std::launch::async, [this] {
+    // gRPC cancels a call that arrives after its shutdown, so its clients hear first.
+    const absl::Time end = MonotonicNow() + kLongestRoundTrip;
+    while (SendAway(main_->account()) > 0 && MonotonicNow() < end)
+      absl::SleepFor(absl::Milliseconds(5));
+    main_->server().Shutdown();
+  });
 }
 
 void GrpcPorts::Close(absl::Duration patience) {

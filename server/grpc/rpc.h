@@ -117,14 +117,18 @@ Reactor* Answer(Context* context, const Bytes* in, Bytes* out, const Api& api, a
   return AnswerAnyone<Request, Response>(context, in, out, api, answer);
 }
 
-// Parses `in` into `request`, and gives the call, which borrows from `request` and `traceparent`.
+inline TraceContext TraceOf(const Context& context) {
+  return {HeaderOf(context, "x-request-id"), HeaderOf(context, "traceparent")};
+}
+
+// Parses `in` into `request`, and gives the call, which borrows from `request` and `trace`.
 template <typename Codec>
-InferCall ReadCall(const Context& context, const OpenCall& open, std::string_view traceparent,
+InferCall ReadCall(const Context& context, const OpenCall& open, TraceContext trace,
                    const Bytes& in, const Limits& limits, typename Codec::Request& request) {
   const auto message_bytes = static_cast<int64_t>(in.Length());
   const absl::Status parsed = Parse(in, limits, request);
   InferCall call = parsed.ok() ? Codec::Decode(request) : InferCall{.decoded = parsed};
-  call.trace = {request.id(), traceparent};
+  call.trace = {request.id().empty() ? trace.id : request.id(), trace.traceparent};
   call.message_bytes = message_bytes;
   call.account = open.account;
   if (context.deadline() != std::chrono::system_clock::time_point::max()) {
@@ -164,10 +168,9 @@ class InferReactor final : public ReplyReactor {
   InferReactor(const Context& context, std::shared_ptr<OpenCall> open, const Bytes& in, Bytes& out,
                Api& api)
       : ReplyReactor(std::move(open), out) {
-    pending_ =
-        api.Infer(ReadCall<Codec>(context, call(), HeaderOf(context, "traceparent"), in,
-                                  api.limits(), *request_.emplace()),
-                  [this](absl::StatusOr<InferReply> reply) { return Reply(std::move(reply)); });
+    pending_ = api.Infer(
+        ReadCall<Codec>(context, call(), TraceOf(context), in, api.limits(), *request_.emplace()),
+        [this](absl::StatusOr<InferReply> reply) { return Reply(std::move(reply)); });
   }
 
   absl::Status Reply(absl::StatusOr<InferReply> reply) {

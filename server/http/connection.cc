@@ -261,9 +261,16 @@ void HttpConnection::Close() {
   Enter(Phase::kClosed);
 }
 
+// A request may be on the wire, so the answer to it goes out in advance. Closing at once would
+// leave its client unable to tell whether it ran.
 void HttpConnection::CloseIfIdle() {
   const MutexLock lock(mutex_);
-  if (phase_ == Phase::kHead && !parser_) Enter(Phase::kClosed);
+  if (MonotonicNow() >= close_at_) return Enter(Phase::kClosed);
+  if (phase_ != Phase::kHead || parser_) return;
+  close_at_ = MonotonicNow() + kLongestRoundTrip;
+  HttpResponse refusal = ErrorResponse(ShuttingDown());
+  std::string head = PrepareResponse(refusal, {});
+  Write(std::move(head), std::move(refusal), Phase::kDiscarding);
 }
 
 }  // namespace aotiserve

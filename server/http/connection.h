@@ -36,6 +36,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void Start() { Advance({}); }
   void Tick();  // Call it every Pace::kTick.
   void Close();
+  // Call it over and over as the server stops. It ends the connection once that has no request.
   void CloseIfIdle();
 
  private:
@@ -99,6 +100,8 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   std::optional<HttpResponse> response_ ABSL_GUARDED_BY(mutex_);
   Phase after_writing_ ABSL_GUARDED_BY(mutex_) = Phase::kHead;
   int64_t written_at_tick_ ABSL_GUARDED_BY(mutex_) = 0;
+
+  absl::Time close_at_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
 
   // Both start again with each phase.
   Pace pace_ ABSL_GUARDED_BY(mutex_);

@@ -27,6 +27,7 @@ struct HttpRequest {
   std::string json_length;  // Inference-Header-Content-Length.
   std::string body;         // Decompressed.
   std::string authorization;
+  std::string id;  // X-Request-Id.
   std::shared_ptr<Account::Call> account;
 };
 

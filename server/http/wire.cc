@@ -38,6 +38,16 @@ bool IsAmong(std::string_view word, std::initializer_list<std::string_view> word
   return std::ranges::any_of(words, [&](auto one) { return absl::EqualsIgnoreCase(word, one); });
 }
 
+// Formatting takes longer than the rest of a response's head, so it happens once a second.
+std::string_view DateNow() {
+  thread_local std::pair<time_t, std::string> last;
+  if (const time_t now = time(nullptr); now != last.first) {
+    last = {now, absl::FormatTime("%a, %d %b %Y %H:%M:%S GMT", absl::FromTimeT(now),
+                                  absl::UTCTimeZone())};
+  }
+  return last.second;
+}
+
 }  // namespace
 
 struct RequestParser::State {
@@ -133,7 +143,8 @@ HttpRequest RequestParser::Head() const {
           std::string(state_->Header("traceparent")),
           std::string(state_->Header("Inference-Header-Content-Length")),
           /*body=*/"",
-          std::string(state_->Header(http::field::authorization))};
+          std::string(state_->Header(http::field::authorization)),
+          std::string(state_->Header("X-Request-Id"))};
 }
 
 HttpRequest RequestParser::Take() {
@@ -148,9 +159,11 @@ std::string PrepareResponse(HttpResponse& response, const ResponseStyle& style) 
   const auto add = [&](std::string_view name, const auto& value) {
     absl::StrAppend(&head, name, ": ", value, "\r\n");
   };
+  add("Date", DateNow());
   // Some clients read an error without decompressing it.
-  if (!style.coding.empty() && response.status == 200 &&
-      response.body.size() <= kMostBytesCompressed) {
+  const bool may_compress = response.status == 200 && response.body.size() <= kMostBytesCompressed;
+  if (may_compress) add("Vary", "Accept-Encoding");
+  if (may_compress && !style.coding.empty()) {
     response.body = Deflate(response.body, style.coding);
     add("Content-Encoding", style.coding);
   }
@@ -160,6 +173,7 @@ std::string PrepareResponse(HttpResponse& response, const ResponseStyle& style) 
   if (response.json_length) add("Inference-Header-Content-Length", *response.json_length);
   if (!response.allowed_method.empty()) add("Allow", response.allowed_method);
   if (response.status == 401) add("WWW-Authenticate", "Bearer");
+  if (response.status == 429 || response.status == 503) add("Retry-After", 1);
   if (style.head_only) response.body.clear();
   return head += "\r\n";
 }

@@ -1,11 +1,13 @@
 #include "server/net/listener.h"
 
+#include <linux/filter.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <climits>
 
@@ -51,6 +53,17 @@ std::vector<int> ListenOn(const std::string& host, int& port) {
   return listening;
 }
 
+// Drops each first packet of a connection. Its client tries again, and is then refused.
+void IgnoreNewConnections(int fd) {
+  constexpr int kFlagsAt = 13;
+  std::array<sock_filter, 4> code = {{BPF_STMT(BPF_LD | BPF_B | BPF_ABS, kFlagsAt),
+                                      BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, TH_SYN, 0, 1),
+                                      BPF_STMT(BPF_RET | BPF_K, 0),
+                                      BPF_STMT(BPF_RET | BPF_K, UINT32_MAX)}};
+  const sock_fprog program = {code.size(), code.data()};
+  setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program));
+}
+
 // From the least harm in closing it to the most.
 enum class Worth : uint8_t { kSilent, kIdle, kJustOpened, kHasQuietCalls, kBusy };
 
@@ -90,6 +103,15 @@ std::shared_ptr<Listener> Listener::Open(EventLoop& loop, Options options, Accep
 
 void Listener::Close() {
   const MutexLock lock(mutex_);
+  // A client whose connection waits to be accepted may have sent a request, and would get a reset.
+  for (EventLoop::Descriptor& address : addresses_) {
+    if (!accept_) break;
+    IgnoreNewConnections(address.get());
+    for (int fd = 0;
+         (fd = accept4(address.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;) {
+      Admit(std::make_shared<Socket>(loop_, fd));
+    }
+  }
   accept_ = nullptr;
   for (EventLoop::Descriptor& address : addresses_) address.Close();
 }

@@ -17,6 +17,9 @@
 
 namespace aotiserve {
 
+// How long a stopping server waits for what a client sent before it heard the news.
+inline constexpr absl::Duration kLongestRoundTrip = absl::Milliseconds(500);
+
 // One read and one write may be under way at a time, and keep the socket alive. Their callbacks run
 // on the loop, and never inside the call that starts them. Thread-safe.
 class Socket : public std::enable_shared_from_this<Socket> {

@@ -35,12 +35,12 @@ double Norm(const Tensor& row, size_t count) {
 }
 
 // The first `width` values, as float32. An embedding of length 1 keeps that length.
-Tensor Shorten(const Tensor& row, int64_t width) {
+Tensor Shorten(const Tensor& row, int64_t width, bool normalizes) {
   constexpr double kRounding = 0.01;
   const bool is_cut = width < row.shape[1];
-  if (!is_cut && row.dtype == DType::kFloat32) return row;
+  if (!is_cut && !normalizes && row.dtype == DType::kFloat32) return row;
   const bool was_unit = is_cut && std::abs(Norm(row, row.size()) - 1) < kRounding;
-  const double norm = was_unit ? std::max(Norm(row, width), 1e-12) : 1;
+  const double norm = was_unit || normalizes ? std::max(Norm(row, width), 1e-12) : 1;
   return Tensor::Generate(DType::kFloat32, {width}, [&](size_t i) { return row.At(i) / norm; });
 }
 
@@ -59,8 +59,10 @@ absl::StatusOr<std::string> EmbeddingsBody::Read(HttpRequest& request, const Lim
     if (key == "model") return ReadText(value, key, model);
     if (key == "encoding_format") return ReadText(value, key, format_);
     if (key == "prompt_name") return ReadText(value, key, prompt_name_);
-    if (key == "dimensions") return ReadCount(value, key, dimensions_);
-    return JsonReader::Skip(value);
+    if (key == "input_type" || key == "task") return ReadText(value, key, input_type_);
+    if (key == "dimensions" || key == "output_dimension") return ReadCount(value, key, dimensions_);
+    if (key == "normalize" || key == "normalized") return ReadFlag(value, key, normalizes_);
+    return Truncation::IsKey(key) ? truncation_.Read(value, key) : SkipUnlessItMatters(value, key);
   }));
   if (count_ == 0) return Invalid("`input` must hold at least one text");
   if (format_ == "float" || format_ == "base64") return model;
@@ -83,7 +85,7 @@ absl::Status EmbeddingsBody::ReadInput(JsonValue value) {
       return absl::OkStatus();
     }
     if (type != JsonType::string) return BadInput();
-    ASSIGN_OR_RETURN(const std::string_view text, JsonReader::ReadString(item, ""));
+    ASSIGN_OR_RETURN(const std::string_view text, ReadItem(item, "input", count_ - 1));
     AppendText(texts_, text);
     return absl::OkStatus();
   };
@@ -109,13 +111,19 @@ absl::Status EmbeddingsBody::Fill(const Signature& signature, InferCall& call) {
   std::vector<NamedTensor> inputs = {
       {"text", AdoptBytes(DType::kString, {count_}, std::move(texts_))}};
   if (are_token_ids_) {
-    if (!TakesText(signature, "text_format", 0)) return Invalid("it takes text, not token ids");
+    if (!TakesText(signature, "text_format", 0))
+      return Invalid(
+          "it takes text, not token ids; with LangChain, set check_embedding_ctx_length=False");
     inputs.push_back(TextInput("text_format", "token_ids"));
   }
   if (!prompt_name_.empty()) {
     if (!TakesText(signature, "prompt_name", 0)) return Invalid("it has no named prompts");
     inputs.push_back(TextInput("prompt_name", prompt_name_));
   }
+  if (!input_type_.empty() && TakesText(signature, "input_type", 0)) {
+    inputs.push_back(TextInput("input_type", input_type_));
+  }
+  RETURN_IF_ERROR(truncation_.AddTo(signature, inputs));
   call.inputs = std::move(inputs);
   AskFor(result, signature, call);
   return absl::OkStatus();
@@ -135,7 +143,7 @@ absl::StatusOr<HttpResponse> EmbeddingsBody::Encode(std::string_view model,
   for (int64_t i = 0; i < count_; ++i) {
     absl::StrAppend(&json, i > 0 ? "," : "", R"({"object":"embedding","index":)", i,
                     R"(,"embedding":)");
-    const Tensor row = Shorten(all.Slice(0, i, 1), dimensions_.value_or(all.shape[1]));
+    const Tensor row = Shorten(all.Slice(0, i, 1), dimensions_.value_or(all.shape[1]), normalizes_);
     if (format_ == "base64") {
       absl::StrAppend(&json, "\"", absl::Base64Escape(row.chars()), "\"");
     } else {

@@ -30,6 +30,9 @@ class EmbeddingsBody {
   bool are_token_ids_ = false;  // Each text is then its ids, with spaces between.
   std::string format_ = "float";
   std::string prompt_name_;
+  std::string input_type_;
+  Truncation truncation_;
+  bool normalizes_ = false;
   std::optional<int64_t> dimensions_;
 };
 

@@ -13,6 +13,7 @@ namespace aotiserve {
 template <typename Body>
 struct Borrowed {
   std::string model;
+  std::string id;
   std::string traceparent;
   Body body;
 };

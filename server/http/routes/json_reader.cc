@@ -193,7 +193,12 @@ absl::Status JsonReader::ReadList(JsonValue value, std::string_view what,
 absl::StatusOr<std::string_view> JsonReader::ReadString(JsonValue value, std::string_view what) {
   RETURN_IF_ERROR(Expect(value, JsonType::string, what, "a string"));
   std::string_view text;
-  if (const auto error = value.get(text)) return Malformed(error);
+  const simdjson::error_code error = value.get(text);
+  if (error == simdjson::STRING_ERROR) {
+    return absl::InvalidArgumentError(
+        "a string has a bad escape, such as a lone surrogate (\\ud800), which is no character");
+  }
+  if (error != simdjson::SUCCESS) return Malformed(error);
   return text;
 }
 

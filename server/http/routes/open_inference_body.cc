@@ -229,7 +229,7 @@ absl::Status OpenInferenceBody::Decode(HttpRequest& request, const Limits& limit
   }
   absl::Status decoded = Decoder(*this, limits, call).Decode(json_length);
   call.triton_shapes = true;
-  call.trace.id = id_;
+  if (!id_.empty()) call.trace.id = id_;
   if (json_length == body_.size()) std::string().swap(body_);
   call.message_bytes = std::ssize(body_) + std::ssize(id_);
   return decoded;

@@ -139,6 +139,7 @@ Json DescribeInfer(const Signature& signature) {
 void DescribeTextRoutes(Json& paths) {
   const Json text = OfType("string");
   const Json number = OfType("integer");
+  const Json flag = OfType("boolean");
   const auto add = [&](const char* path, const char* method, std::string_view summary) -> Json& {
     Json& operation = paths[path][method] = Operation(summary);
     operation["responses"]["default"]["content"] = Content(Named("OpenAiError"));
@@ -150,11 +151,18 @@ void DescribeTextRoutes(Json& paths) {
       {{"model", text},
        {"encoding_format", {{"enum", {"float", "base64"}}}},
        {"dimensions", number},
-       {"prompt_name", text}});
+       {"prompt_name", text},
+       {"input_type", text},
+       {"normalize", flag},
+       {"truncate", flag}});
   add("/v1/rerank", "post", "Orders documents by how well they answer a query.")["requestBody"] =
       RequestBody(
           {{"query", text}, {"documents", ListOf({{"anyOf", {text, ObjectOf({{"text", text}})}}})}},
-          {{"model", text}, {"top_n", number}, {"return_documents", OfType("boolean")}});
+          {{"model", text},
+           {"top_n", number},
+           {"return_documents", flag},
+           {"raw_scores", flag},
+           {"truncate", flag}});
 }
 
 }  // namespace

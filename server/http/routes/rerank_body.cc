@@ -13,14 +13,12 @@
 namespace aotiserve {
 namespace {
 
-absl::StatusOr<std::string_view> ReadDocument(JsonValue value) {
-  if (JsonReader::TypeOf(value) != JsonType::object) {
-    return JsonReader::ReadString(value, "each of `documents`");
-  }
+absl::StatusOr<std::string_view> ReadDocument(JsonValue value, int64_t position) {
+  if (JsonReader::TypeOf(value) != JsonType::object) return ReadItem(value, "documents", position);
   absl::StatusOr<std::string_view> text = absl::InvalidArgumentError("a document has no `text`");
   RETURN_IF_ERROR(JsonReader::ReadObject(value, "", [&](std::string_view key, JsonValue field) {
     if (key != "text") return JsonReader::Skip(field);
-    text = JsonReader::ReadString(field, "a document's `text`");
+    text = ReadItem(field, "documents", position);
     return text.status();
   }));
   return text;
@@ -50,10 +48,10 @@ absl::StatusOr<std::string> RerankBody::Read(HttpRequest& request, const Limits&
     if (key == "model") return ReadText(value, key, model);
     if (key == "query") return ReadText(value, key, query_.emplace());
     if (key == "documents") return ReadDocuments(value);
-    if (key == "top_n") return ReadCount(value, key, top_n_);
-    if (key != "return_documents") return JsonReader::Skip(value);
-    if (value.get(returns_documents_) == simdjson::SUCCESS) return absl::OkStatus();
-    return absl::InvalidArgumentError("`return_documents` must be true or false");
+    if (key == "top_n" || key == "top_k") return ReadCount(value, key, top_n_);
+    if (key == "return_documents") return ReadFlag(value, key, returns_documents_);
+    if (key == "raw_scores") return ReadFlag(value, key, wants_raw_scores_);
+    return Truncation::IsKey(key) ? truncation_.Read(value, key) : SkipUnlessItMatters(value, key);
   }));
   if (!query_) return absl::InvalidArgumentError("`query` is missing");
   if (documents_.shape[0] > 0) return model;
@@ -64,7 +62,7 @@ absl::Status RerankBody::ReadDocuments(JsonValue value) {
   std::string texts;
   int64_t count = 0;
   RETURN_IF_ERROR(JsonReader::ReadList(value, "`documents`", [&](JsonValue item) -> absl::Status {
-    ASSIGN_OR_RETURN(const std::string_view text, ReadDocument(item));
+    ASSIGN_OR_RETURN(const std::string_view text, ReadDocument(item, count));
     AppendText(texts, text);
     ++count;
     return absl::OkStatus();
@@ -74,9 +72,13 @@ absl::Status RerankBody::ReadDocuments(JsonValue value) {
 }
 
 absl::Status RerankBody::Fill(const Signature& signature, InferCall& call) {
-  call.inputs = std::vector{TextInput("query", std::exchange(query_, {}).value_or("")),
-                            NamedTensor{"documents", documents_}};
-  AskFor(*FindResult(signature, "score"), signature, call);
+  std::vector inputs = {TextInput("query", std::exchange(query_, {}).value_or("")),
+                        NamedTensor{"documents", documents_}};
+  RETURN_IF_ERROR(truncation_.AddTo(signature, inputs));
+  call.inputs = std::move(inputs);
+  const TensorSpec* logit = FindResult(signature, "logit");
+  gets_logits_ = logit != nullptr && logit->name == "logit";
+  AskFor(gets_logits_ ? *logit : *FindResult(signature, "score"), signature, call);
   return absl::OkStatus();
 }
 
@@ -95,6 +97,11 @@ absl::StatusOr<HttpResponse> RerankBody::Encode(std::string_view model,
     return absl::OkStatus();
   }));
   std::vector<int64_t> order = BestFirst(scores);
+  if (gets_logits_ && !wants_raw_scores_) {
+    scores = Tensor::Generate(DType::kFloat32, {count}, [logits = scores](size_t i) {
+      return 1 / (1 + std::exp(-logits.At(i)));
+    });
+  }
   order.resize(std::min(count, top_n_.value_or(count)));
 
   std::string json = absl::StrCat(R"({"model":)", JsonString(model), R"(,"results":[)");

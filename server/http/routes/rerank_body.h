@@ -27,6 +27,9 @@ class RerankBody {
   Tensor documents_ = {.dtype = DType::kString, .shape = {0}};
   std::optional<int64_t> top_n_;
   bool returns_documents_ = false;
+  bool wants_raw_scores_ = false;
+  bool gets_logits_ = false;
+  Truncation truncation_;
 };
 
 }  // namespace aotiserve

@@ -152,11 +152,12 @@ class Router {
 
   template <typename Body>
   PendingCall Infer(const Route& route, HttpRequest request, Respond respond) const {
-    auto kept = std::make_unique<Borrowed<Body>>(route.model, std::move(request.traceparent));
+    auto kept = std::make_unique<Borrowed<Body>>(route.model, std::move(request.id),
+                                                 std::move(request.traceparent));
     const auto version = DecodeVersion(route.version);
     InferCall call = {.model = kept->model,
                       .version = version.value_or(std::nullopt),
-                      .trace = {.traceparent = kept->traceparent},
+                      .trace = {kept->id, kept->traceparent},
                       .decoded = version.status(),
                       .account = request.account};
     if (absl::Status read = Decode(request, kept->body, call); !read.ok()) {

@@ -1,16 +1,24 @@
 #include "server/http/routes/text_body.h"
 
 #include <algorithm>
+#include <array>
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
+#include "config/text.h"
 #include "runtime/tensor/text_tensor.h"
 
 namespace aotiserve {
 namespace {
 
 constexpr const char* kTokenCount = "token_count";
+
+// Of Cohere, Jina, Voyage, vLLM and Text Embeddings Inference.
+constexpr auto kNotSupported = std::to_array<std::string_view>(
+    {"embedding_type", "instruction", "late_chunking", "max_tokens_per_doc", "output_dtype",
+     "prompt", "prompt_name", "rank_fields", "return_multivector", "truncate_prompt_tokens"});
 
 }  // namespace
 
@@ -71,6 +79,63 @@ absl::Status ReadTextBody(HttpRequest& request, const Limits& limits,
 
 absl::Status ReadText(JsonValue value, std::string_view key, std::string& text) {
   ASSIGN_OR_RETURN(text, JsonReader::ReadString(value, absl::StrCat("`", key, "`")));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string_view> ReadItem(JsonValue value, std::string_view what,
+                                          int64_t position) {
+  absl::StatusOr<std::string_view> text = JsonReader::ReadString(value, "it");
+  if (text.ok()) return text;
+  return WithContext(absl::StrCat("text ", position, " of `", what, "`"), text.status());
+}
+
+absl::Status ReadFlag(JsonValue value, std::string_view key, bool& flag) {
+  if (value.get(flag) == simdjson::SUCCESS) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("`", key, "` must be true or false"));
+}
+
+absl::Status SkipUnlessItMatters(JsonValue value, std::string_view key) {
+  if (std::ranges::count(kNotSupported, key) == 0) return JsonReader::Skip(value);
+  if (JsonReader::TypeOf(value) == JsonType::string) {
+    ASSIGN_OR_RETURN(const std::string_view text, JsonReader::ReadString(value, key));
+    if (text.empty() || text == "float") return absl::OkStatus();
+  } else if (bool is_on = true; value.get(is_on) == simdjson::SUCCESS && !is_on) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("`", key, "` is not supported here; leave it out"));
+}
+
+bool Truncation::IsKey(std::string_view key) {
+  return key == "truncate" || key == "truncation" || key == "truncation_direction";
+}
+
+absl::Status Truncation::Read(JsonValue value, std::string_view key) {
+  if (JsonReader::TypeOf(value) != JsonType::string) return ReadFlag(value, key, is_allowed_);
+  std::string word;
+  RETURN_IF_ERROR(ReadText(value, key, word));
+  absl::AsciiStrToLower(&word);
+  if (word == "none") {
+    is_allowed_ = false;
+  } else if (word == "start" || word == "left" || word == "end" || word == "right") {
+    side_ = word == "start" || word == "left" ? "left" : "right";
+  } else {
+    return absl::InvalidArgumentError(
+        absl::StrCat("`", key, "` must be true, false, NONE, START or END, not ", Quote(word)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Truncation::AddTo(const Signature& signature, std::vector<NamedTensor>& inputs) const {
+  const std::string how = is_allowed_ ? side_ : "none";
+  if (how.empty()) return absl::OkStatus();
+  if (TakesText(signature, "truncate", 0)) {
+    inputs.push_back(TextInput("truncate", how));
+  } else if (how != "right") {
+    return absl::InvalidArgumentError(
+        "it has no input `truncate`, so it cannot promise where it cuts a text, or that it cuts "
+        "none; leave that option out, or export the model again");
+  }
   return absl::OkStatus();
 }
 

@@ -27,6 +27,25 @@ int64_t CountTokens(const InferReply& reply);
 absl::Status ReadTextBody(HttpRequest& request, const Limits& limits,
                           absl::FunctionRef<absl::Status(std::string_view, JsonValue)> read);
 absl::Status ReadText(JsonValue value, std::string_view key, std::string& text);
+// One of a list's texts. `what` is the list's name.
+absl::StatusOr<std::string_view> ReadItem(JsonValue value, std::string_view what, int64_t position);
+absl::Status ReadFlag(JsonValue value, std::string_view key, bool& flag);
 absl::Status ReadCount(JsonValue value, std::string_view key, std::optional<int64_t>& count);
+
+// For a field that no route reads. It refuses those with which other servers change the answer.
+absl::Status SkipUnlessItMatters(JsonValue value, std::string_view key);
+
+// What to do with a text that is too long, in the words of any of the usual clients.
+class Truncation {
+ public:
+  static bool IsKey(std::string_view key);
+  absl::Status Read(JsonValue value, std::string_view key);
+  // Adds the input `truncate`, unless the model may cut a text as it usually does.
+  absl::Status AddTo(const Signature& signature, std::vector<NamedTensor>& inputs) const;
+
+ private:
+  bool is_allowed_ = true;
+  std::string side_;  // "left", "right", or empty for the model's own.
+};
 
 }  // namespace aotiserve

@@ -1,6 +1,7 @@
 #include "server/http/routes/text_routes.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
@@ -27,11 +28,20 @@ std::vector<std::string> NamesThatFit(const Api& api, Fits fits) {
   return names;
 }
 
-// No name stands for the only model that fits, and a hub's `ORG/NAME` also finds `NAME`.
+// The model with that `hub_id`, or else one called NAME that does not say whose it is.
+absl::StatusOr<ServableHandle> FindByHubId(const Api& api, std::string_view id) {
+  for (const ServableHandle& model : api.FindAllReady()) {
+    if (!id.empty() && absl::EqualsIgnoreCase(model->config.hub_id, id)) return model;
+  }
+  absl::StatusOr<ServableHandle> named = api.FindReady(id.substr(id.rfind('/') + 1), {});
+  return named.ok() && !(*named)->config.hub_id.empty() ? absl::NotFoundError("") : named;
+}
+
+// No name stands for the only model that fits.
 absl::StatusOr<ServableHandle> Choose(const Api& api, std::string_view name, Fits fits,
                                       std::string_view needs) {
   absl::StatusOr<ServableHandle> model = api.FindReady(name, {});
-  if (absl::IsNotFound(model.status())) model = api.FindReady(name.substr(name.rfind('/') + 1), {});
+  if (absl::IsNotFound(model.status())) model = FindByHubId(api, name);
   if (model.ok() && !fits((*model)->servable->signature())) {
     return absl::InvalidArgumentError(
         absl::StrCat(Quote(name), " cannot serve this route, which needs ", needs));
@@ -55,13 +65,14 @@ absl::StatusOr<ServableHandle> Choose(const Api& api, std::string_view name, Fit
 
 template <typename Body>
 PendingCall Infer(Api& api, HttpRequest request, Respond respond) {
-  auto kept = std::make_unique<Borrowed<Body>>("", std::move(request.traceparent));
+  auto kept =
+      std::make_unique<Borrowed<Body>>("", std::move(request.id), std::move(request.traceparent));
   const absl::StatusOr<std::string> name = kept->body.Read(request, api.limits());
   const absl::StatusOr<ServableHandle> model =
       name.ok() ? Choose(api, *name, Body::Fits, Body::kNeeds) : name.status();
   if (model.ok()) kept->model = (*model)->config.name;
   InferCall call = {.model = kept->model,
-                    .trace = {.traceparent = kept->traceparent},
+                    .trace = {kept->id, kept->traceparent},
                     .decoded = model.status(),
                     .account = request.account};
   if (model.ok()) {
