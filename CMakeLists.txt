@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(aotiserve VERSION 0.2.0 LANGUAGES CXX)
+project(aotiserve VERSION 0.3.0 LANGUAGES CXX)
 
 option(BUILD_TESTING "Build the unit tests and benchmarks" ON)
 option(AOTISERVE_CUDA "Serve CUDA packages too, if torch can" ON)

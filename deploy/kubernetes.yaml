@@ -63,7 +63,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: aotiserve
-          image: "aotiserve:0.2.0"
+          image: "aotiserve:0.3.0"
           args:
             - serve
             - /models

@@ -1,7 +1,7 @@
 # docs/kubernetes.md explains these.
 
 # No image is published. Build the Dockerfile, and name your copy.
-image: aotiserve:0.2.0
+image: aotiserve:0.3.0
 imagePullSecrets: []
 
 # Any volume source, mounted read-only at /models. Empty means the volume claim "models".

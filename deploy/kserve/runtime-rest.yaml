@@ -13,7 +13,7 @@ spec:
   protocolVersions: [v2]
   containers:
     - name: kserve-container
-      image: aotiserve:0.2.0
+      image: aotiserve:0.3.0
       args:
         - serve
         - /mnt/models

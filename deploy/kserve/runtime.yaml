@@ -12,7 +12,7 @@ spec:
   protocolVersions: [grpc-v2]
   containers:
     - name: kserve-container
-      image: aotiserve:0.2.0
+      image: aotiserve:0.3.0
       args:
         - serve
         - /mnt/models
