@@ -76,6 +76,7 @@ struct SequenceStep {
   bool ends = false;
   // May be null. If `done` sets it, the result could not be sent, so the step counts as failed.
   std::shared_ptr<bool> undelivered;
+  bool follows_failure = false;  // It was sent on top of a step that has failed, so it must too.
 };
 
 struct Request {

@@ -108,7 +108,11 @@ class KernelReader {
                              code.starts_with("atomic_add") || code.starts_with("transpose_mxn");
       previous = word;
       if (i == kernel_.parameters.size()) continue;
-      is_target&& absl::StrContains(word, "out_ptr") ? void(target = i) : void(read_.insert(i));
+      if (is_target && absl::StrContains(word, "out_ptr")) {
+        target = i;
+      } else {
+        read_.insert(i);
+      }
     }
     if (!target) return;
     kernel_.stores.push_back({*target, read_});
@@ -140,7 +144,8 @@ void ReadKernels(std::string_view source, Kernels& kernels) {
   for (const std::string_view line : absl::StrSplit(source, '\n')) {
     if (std::string_view name;
         !line.starts_with(' ') && !line.ends_with(';') && RE2::PartialMatch(line, *kHead, &name)) {
-      reader.emplace(kernels[name] = {});
+      // The wrapper only declares those that are known already.
+      if (!kernels.contains(name)) reader.emplace(kernels[name]);
     }
     if (reader && !reader->Read(line)) reader.reset();
   }
@@ -184,8 +189,9 @@ class FlowReader {
     } else if (absl::StrContains(line, "aoti_torch_")) {
       CallLibrary(line);
     } else if (RE2::PartialMatch(line, *kNumber, &name, &text)) {
-      CountsRows(text, name.starts_with("int_array")) ? void(with_rows_.insert(name))
-                                                      : void(with_rows_.erase(name));
+      const bool counts_rows = CountsRows(text, name.starts_with("int_array"));
+      with_rows_.erase(name);
+      if (counts_rows) with_rows_.insert(name);
     }
   }
 

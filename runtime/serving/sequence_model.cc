@@ -131,6 +131,7 @@ class SequenceModel final : public Servable {
                                                        max_queue_, " steps waiting; retry later"));
     }
     shared_->table.Hold(id);
+    step->follows_failure = step->request.step.follows_failure && !step->request.step.starts;
     line.push_back(step);
     steps_[step->ticket = next_ticket_++] = step;
     return line.size() == 1;

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <random>
 
 #include <absl/base/no_destructor.h>
 #include <absl/log/globals.h>
@@ -81,6 +82,11 @@ std::optional<std::string> AdmitLine(const std::string& topic) {
   return (*throttles)[topic].Admit(MonotonicNow());
 }
 
+std::string NewRequestId() {
+  thread_local std::mt19937_64 random(std::random_device{}());
+  return absl::StrCat(absl::Hex(random(), absl::kZeroPad16));
+}
+
 void StartLog(LogFormat format) {
   static absl::NoDestructor<Sink> sink;
   as_json = format == LogFormat::kJson;
@@ -108,9 +114,10 @@ int64_t DroppedLogLines() { return writer != nullptr ? writer->dropped() : 0; }
 void LogFailedRequest(std::string_view listed_model, const absl::Status& why, TraceContext trace) {
   constexpr size_t kLongestField = 200;
   const std::string code = absl::StatusCodeToString(why.code());
-  std::optional<std::string> note = AdmitLine(absl::StrCat(listed_model, "\n", code));
+  const std::optional<std::string> cause = PrivateCauseOf(why);
+  const std::optional<std::string> note =
+      cause ? ": " + *cause : AdmitLine(absl::StrCat(listed_model, "\n", code));
   if (!note) return;
-  if (const std::optional<std::string> cause = PrivateCauseOf(why)) note->insert(0, ": " + *cause);
   if (as_json) {
     return Print(ToJson(absl::LogSeverity::kWarning,
                         absl::StrCat("a request failed: ", why.message(), *note),

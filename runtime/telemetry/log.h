@@ -22,6 +22,8 @@ struct TraceContext {
   RequestSpan* span = nullptr;   // Only if the request is traced.
 };
 
+std::string NewRequestId();
+
 // Call this once. It throttles libraries' lines, since a client can make gRPC write some.
 void StartLog(LogFormat format);
 
@@ -35,7 +37,7 @@ int64_t DroppedLogLines();
 std::optional<std::string> AdmitLine(const std::string& topic);
 
 // Each model has a throttle of its own for each status code. `listed_model` is empty unless the
-// server lists that model, so that no client can add a throttle.
+// server lists that model, so that no client can add a throttle. A private cause is always logged.
 void LogFailedRequest(std::string_view listed_model, const absl::Status& why, TraceContext trace);
 
 // Prints `problem`, and returns the exit status for it.

@@ -1,7 +1,5 @@
 #include "server/api/api.h"
 
-#include <random>
-
 #include <absl/log/log.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
@@ -33,11 +31,6 @@ double PredictOutputSize(const Signature& signature, const ValidInputs& inputs) 
 absl::Status CheckReplySize(double bytes, const Limits& limits) {
   const absl::Status fits = CheckOutputSize(bytes, limits.max_output_size).status();
   return fits.ok() ? fits : TooLarge(fits.message());
-}
-
-std::string NewRequestId() {
-  thread_local std::mt19937_64 random(std::random_device{}());
-  return absl::StrCat(absl::Hex(random(), absl::kZeroPad16));
 }
 
 }  // namespace

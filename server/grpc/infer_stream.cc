@@ -3,6 +3,9 @@
 #include <memory>
 #include <ranges>
 
+#include <absl/strings/str_cat.h>
+
+#include "runtime/serving/sequence_model.h"
 #include "server/grpc/open_inference_codec.h"
 #include "server/grpc/open_inference_service.h"
 
@@ -70,24 +73,42 @@ class InferStream final : public Stream {
   struct Turn {
     inference::ModelInferRequest request;
     PendingCall pending;
-    int64_t bytes = 0;  // Of the request and the reply.
+    int64_t bytes = 0;     // Of the request and the reply.
+    std::string sequence;  // With its model. Empty if it is no step of one.
+    bool starts = false;
+    bool has_failed = false;
     std::optional<Bytes> reply;
     std::optional<Account::Charge> room;
   };
 
   void Submit() {
     const auto turn = std::make_shared<Turn>();
+    turn->bytes = static_cast<int64_t>(incoming_.Length());
+    InferCall call = ReadCall<OpenInferenceCodec>(context_, *call_, {id_, traceparent_}, incoming_,
+                                                  api_.limits(), turn->request);
+    if (!call.step.id.empty())
+      turn->sequence = absl::StrCat(call.model, "/", call.step.id.substr(0, kLongestSequenceId));
+    turn->starts = call.step.starts;
     {
       const MutexLock lock(mutex_);
-      bytes_held_ += turn->bytes = static_cast<int64_t>(incoming_.Length());
+      call.step.follows_failure = !turn->sequence.empty() && HasUnheardFailure(turn->sequence);
+      bytes_held_ += turn->bytes;
       turns_.push_back(turn);
     }
-    turn->pending = api_.Infer(
-        ReadCall<OpenInferenceCodec>(context_, *call_, {id_, traceparent_}, incoming_,
-                                     api_.limits(), turn->request),
-        [self = self_, turn](auto reply) { return self->Reply(*turn, std::move(reply)); });
+    turn->pending = api_.Infer(std::move(call), [self = self_, turn](auto reply) {
+      return self->Reply(*turn, std::move(reply));
+    });
     const MutexLock lock(mutex_);
     window_ = std::min(window_, turn->pending.max_queue);  // So a stream never overfills a queue.
+  }
+
+  // Whether a step of `sequence` has failed, and its client cannot know that yet.
+  bool HasUnheardFailure(std::string_view sequence) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    for (const auto& turn : turns_ | std::views::drop(writing_ ? 1 : 0) | std::views::reverse) {
+      if (turn->sequence != sequence) continue;
+      if (turn->has_failed || turn->starts) return turn->has_failed;
+    }
+    return false;
   }
 
   absl::Status Reply(Turn& turn, absl::StatusOr<InferReply> reply) {
@@ -110,6 +131,7 @@ class InferStream final : public Stream {
     const MutexLock lock(mutex_);
     if (!serialized.ok()) failure_ = ToGrpc(serialized);
     broken_ |= !serialized.ok();
+    turn.has_failed = !reply.ok();
     turn.room.emplace(std::move(room));
     turn.bytes += static_cast<int64_t>(bytes.Length());
     bytes_held_ += static_cast<int64_t>(bytes.Length());

@@ -183,9 +183,10 @@ void HttpConnection::Drop(uint64_t serial, const absl::Status& why) {
 // Ends the request that is under way, and then the connection.
 void HttpConnection::Refuse(HttpResponse response) {
   ++service_->responses[response.status];
+  const ResponseStyle style = {.id = parser_ && parser_->has_head() ? parser_->style().id : ""};
   parser_.reset();
   call_.reset();
-  std::string head = PrepareResponse(response, {});
+  std::string head = PrepareResponse(response, style);
   Write(std::move(head), std::move(response), Phase::kDiscarding);
 }
 

@@ -11,6 +11,7 @@
 #include <absl/strings/strip.h>
 
 #include "config/text.h"
+#include "runtime/telemetry/log.h"
 #include "server/http/compression.h"
 
 namespace aotiserve {
@@ -64,6 +65,14 @@ struct RequestParser::State {
     return ErrorResponse(400, absl::StrCat("the request is not valid HTTP/1.1: ", error.message()));
   }
 
+  // The caller's, or else a new one.
+  const std::string& Id() {
+    constexpr size_t kLongestId = 200;
+    if (id.empty()) id = Header("X-Request-Id").substr(0, kLongestId);
+    if (id.empty()) id = NewRequestId();
+    return id;
+  }
+
   std::optional<HttpResponse> CheckHead() const {
     // A proxy might see the body end elsewhere.
     const size_t transfer_codings = parser.get().count(http::field::transfer_encoding);
@@ -79,6 +88,7 @@ struct RequestParser::State {
 
   size_t max_body;
   http::request_parser<http::string_body> parser;
+  std::string id;
 };
 
 RequestParser::RequestParser(size_t max_body) : state_(new State{max_body}) {
@@ -122,7 +132,7 @@ bool RequestParser::IsCompressed() const {
 
 ResponseStyle RequestParser::style() const {
   return {state_->parser.keep_alive(), state_->parser.get().method() == http::verb::head,
-          ChooseCoding(state_->Header(http::field::accept_encoding))};
+          ChooseCoding(state_->Header(http::field::accept_encoding)), state_->Id()};
 }
 
 HttpRequest RequestParser::Head() const {
@@ -144,7 +154,7 @@ HttpRequest RequestParser::Head() const {
           std::string(state_->Header("Inference-Header-Content-Length")),
           /*body=*/"",
           std::string(state_->Header(http::field::authorization)),
-          std::string(state_->Header("X-Request-Id"))};
+          state_->Id()};
 }
 
 HttpRequest RequestParser::Take() {
@@ -160,6 +170,7 @@ std::string PrepareResponse(HttpResponse& response, const ResponseStyle& style) 
     absl::StrAppend(&head, name, ": ", value, "\r\n");
   };
   add("Date", DateNow());
+  add("X-Request-Id", style.id.empty() ? NewRequestId() : style.id);
   // Some clients read an error without decompressing it.
   const bool may_compress = response.status == 200 && response.body.size() <= kMostBytesCompressed;
   if (may_compress) add("Vary", "Accept-Encoding");

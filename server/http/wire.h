@@ -14,6 +14,7 @@ struct ResponseStyle {
   bool keep_alive = false;
   bool head_only = false;
   std::string_view coding;  // "gzip", "deflate", or empty.
+  std::string id;           // The request's.
 };
 
 // Reads one request. The body takes no memory until Feed is called after the head is done.

@@ -5,6 +5,7 @@ import json
 import string
 
 import numpy as np
+import safetensors.torch
 import timm
 import torch
 import transformers
@@ -48,6 +49,25 @@ def bert(folder, model_class=transformers.BertModel, **config):
 def classifier(folder, labels, **config):
     model_class = transformers.BertForSequenceClassification
     return bert(folder, model_class, id2label=dict(enumerate(labels)), **config)
+
+
+def decoder_classifier(folder, pad_id):
+    """Its tokenizer pads with another id."""
+    bert(folder)
+    vocabulary = json.loads((folder / "config.json").read_text())["vocab_size"]
+    sizes = {"n_embd": 16, "n_head": 2, "n_layer": 1, "n_positions": MAX_LENGTH}
+    config = transformers.GPT2Config(
+        vocab_size=vocabulary, pad_token_id=pad_id, initializer_range=0.5, **sizes
+    )
+    transformers.GPT2ForSequenceClassification(config).save_pretrained(folder)
+    return folder
+
+
+def drop_weights(folder, part):
+    file = folder / "model.safetensors"
+    kept = {key: x for key, x in safetensors.torch.load_file(file).items() if part not in key}
+    safetensors.torch.save_file(kept, file, {"format": "pt"})
+    return folder
 
 
 def embedder(
@@ -98,11 +118,11 @@ def variants(image):
     """Files of every colour mode and orientation, and of odd sizes."""
     files = [encode(image.convert(mode), "JPEG") for mode in ("RGB", "L", "CMYK")]
     files += [encode(image.convert(mode), "PNG") for mode in ("1", "P", "LA", "RGBA")]
-    files.append(encode(image.convert("L").convert("I;16"), "PNG"))
     for orientation in (3, 6, 7):
         exif = Image.Exif()
         exif[ExifTags.Base.Orientation] = orientation
         files.append(encode(image, "JPEG", exif=exif))
+    files += [encode(image, form) for form in ("WEBP", "GIF", "BMP", "TIFF")]
     return files + [encode(image.resize(size), "PNG") for size in [(2, 2), (5, 90), (301, 207)]]
 
 

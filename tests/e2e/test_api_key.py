@@ -87,3 +87,16 @@ def test_a_file_without_a_usable_key_stops_the_start(tmp_path, text, error):
     (keys := tmp_path / "keys").write_text(text)
     done = run("serve", write_manifest(tmp_path, entry(Mlp)), "--api-key-file", keys)
     assert (done.returncode, error in done.stderr, "s3cret" in done.stderr) == (1, True, False)
+
+
+def test_a_reload_revokes_a_key_and_never_opens_the_server(serve, tmp_path):
+    def admitted():
+        headers = [{"Authorization": f"Bearer {key}"} for key in KEYS]
+        return [server.fetch("/v2", headers=each)[0] == 200 for each in [*headers, {}]]
+
+    (keys := tmp_path / "keys").write_text(KEYS[0])
+    server = serve(entry(Mlp), server={"api_key_file": "keys"})
+    keys.write_text(KEYS[1])
+    assert (server.reload(), admitted()) == (True, [False, True, False])
+    keys.write_text("")
+    assert (server.reload(), admitted()) == (False, [False, False, False])

@@ -1,6 +1,7 @@
 """aotiserve.export's metadata and its check. test_packaging.py serves a package that it wrote."""
 
 import io
+import json
 import warnings
 import zipfile
 from types import SimpleNamespace
@@ -141,7 +142,7 @@ def export(tmp_path, monkeypatch):
 
     def run(function, compiled, *args, dims=None, stores_answers=False, **options):
         if not stores_answers:
-            monkeypatch.setattr(helper._Export, "add_known_answers", lambda *_: None)
+            monkeypatch.setattr(helper._Export, "try_small_sizes", lambda *_: None)
         loader = SimpleNamespace(boxed_run=lambda inputs: [compiled(*inputs)])
         package = SimpleNamespace(loader=loader)
         monkeypatch.setattr(torch._inductor, "aoti_load_package", lambda *_, **__: package)
@@ -156,7 +157,8 @@ def export(tmp_path, monkeypatch):
 
     def package_aoti(path, _):
         with zipfile.ZipFile(path, "w") as archive:
-            archive.writestr("m/data/aotinductor/model/m.so", "")
+            metadata = json.dumps(run.settings[-1]["aot_inductor.metadata"])
+            archive.writestr("m/data/aotinductor/model/m.wrapper_metadata.json", metadata)
 
     run.settings = []
     monkeypatch.setattr(
@@ -204,10 +206,53 @@ def test_known_answers_keep_to_the_sizes_that_were_compiled(answers, function, l
     assert input_shapes(arrays) == wanted
 
 
-def test_an_answer_that_the_package_misses_is_not_stored(answers):
-    arrays, warning = answers(torch.neg, lambda x: -x if len(x) > 1 else x, torch.ones(4, 3))
-    assert input_shapes(arrays) == [(2, 3)]
-    assert "differs from eager PyTorch for inputs of [1, 3]" in warning
+@pytest.mark.parametrize(
+    ("is_special", "bounds"),
+    [
+        (lambda rows, n: rows == 1, {"batch": [2, 64], "n": [1, 99]}),
+        (lambda rows, n: n == 1 and rows > 1, {"batch": [1, 64], "n": [2, 99]}),
+        (lambda rows, n: rows * n == 1, {"batch": [1, 64], "n": [2, 99]}),
+    ],
+)
+def test_a_size_of_1_that_is_compiled_wrongly_is_refused(answers, tmp_path, is_special, bounds):
+    def eager_only(x):
+        return x * (1.005 if not torch.compiler.is_exporting() and is_special(*x.shape) else 1)
+
+    dims = ({**BATCH, 1: Dim("n", max=99)},)
+    arrays, warning = answers(eager_only, torch.clone, torch.randn(4, 32), dims=dims)
+    assert "is 1, so the server will refuse that size" in warning
+    assert input_shapes(arrays)[0] == (bounds["batch"][0], bounds["n"][0])
+    with zipfile.ZipFile(tmp_path / "m.pt2") as archive:
+        stored = json.loads(archive.read(archive.namelist()[0]))
+    assert json.loads(stored["aotiserve"])["dims"] == bounds
+
+
+def test_a_package_that_is_wrong_at_a_small_size_is_not_written(answers):
+    with pytest.raises(RuntimeError, match=r"differs from eager PyTorch for inputs of \[2, 3\]"):
+        answers(torch.neg, lambda x: -x if len(x) > 2 else x, torch.ones(4, 3))
+
+
+@pytest.mark.parametrize("shape", [lambda b, t: (b, t // 2, -1), lambda b, t: (b, -1, t // 4)])
+def test_a_condition_that_would_divide_by_0_only_rules_that_size_out(answers, shape):
+    def fold(x):
+        return x.reshape(shape(*x.shape)) + 1
+
+    arrays, warning = answers(fold, fold, torch.randn(4, 32), dims=({0: Dim.AUTO, 1: Dim.AUTO},))
+    assert (len(input_shapes(arrays)), warning) == (2, "")
+
+
+@pytest.mark.parametrize(
+    ("function", "conditions"),
+    [
+        (lambda x, w: x[:, : w.shape[1]] * w, ["1.1 0.1 <="]),
+        (lambda x, w: x.sum() + (w if w.shape[1] % 4 == 0 else -w), ["1.1 4 % 0 =="]),
+        (lambda x, w: x.reshape(-1).sum() + w.t().contiguous(), []),
+    ],
+)
+def test_what_the_export_assumed_of_sizes_is_recorded(function, conditions):
+    shapes = {"x": ({0: Dim.AUTO, 1: Dim.AUTO},) * 2}
+    described = metadata(Function(function), (torch.ones(3, 9), torch.ones(3, 8)), {}, shapes)
+    assert [" ".join(words) for words in described.get("conditions", [])] == conditions
 
 
 def test_an_integer_that_a_near_tie_decides_is_not_stored(answers):

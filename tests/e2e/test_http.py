@@ -1,11 +1,14 @@
 """What the HTTP port answers: the Open Inference Protocol, plain JSON and its own description."""
 
+import contextlib
+import email.utils
 import gzip
 import json
 import math
 import re
 import subprocess
 import zlib
+from http.client import HTTPConnection
 
 import numpy as np
 import openapi_spec_validator
@@ -273,3 +276,15 @@ def test_http_is_off_unless_a_port_is_given():
     with Server(package(Mlp), http=False) as server:
         assert "HTTP" not in server.log
         assert "aotiserve_http" not in server.metrics()
+
+
+def test_a_reply_has_a_date_an_id_and_what_a_cache_needs(server):
+    def headers(**sent):
+        with contextlib.closing(HTTPConnection(server.http_address)) as connection:
+            connection.request("GET", "/v2", headers=sent)
+            return connection.getresponse().headers
+
+    assert email.utils.parsedate_to_datetime(headers()["Date"]).tzname() == "UTC"
+    assert headers()["Vary"] == "Accept-Encoding"
+    assert headers()["X-Request-Id"] != headers()["X-Request-Id"]
+    assert headers(**{"x-request-id": "mine"})["X-Request-Id"] == "mine"

@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import openai
@@ -102,13 +103,13 @@ def test_a_model_that_does_not_load_on_the_gpu_is_served_on_the_cpu(hub, monkeyp
     monkeypatch.setenv("XDG_CACHE_HOME", str(hub.home))
     folder = cache._folder_of(Source.parse("hf:acme/tiny"), machine.Gpu("", 90, 0))
     folder.mkdir()
-    write_manifest(folder, {"name": "tiny", "path": "it's $(gone).pt2"})
+    write_manifest(folder, {"name": "tiny", "path": "it's $(gone)/model.pt2"})
     env = stand_in.driver_only()
     try:
         with hub.serve("hf:acme/tiny", env=env) as server:
             (line,) = (line for line in server.log.splitlines() if "gone" in line)
             assert line.startswith("Using the CPU and not the GPU, since the model does not load")
-            assert "it's $(gone).pt2" in line
+            assert "it's $(gone)/model.pt2" in line
             assert server.fetch("/v1/embeddings", {"model": "tiny", "input": "a"})[0] == 200
         ports = ["--grpc-port=0", "--metrics-port=0"]
         assert hub.run("serve", "hf:acme/tiny", "--device=cuda", *ports, env=env).returncode == 1
@@ -160,7 +161,7 @@ def test_an_exported_folder_labels_images(tmp_path):
         assert {o["name"]: o["data"] for o in post(*urls)[1]["outputs"]}["label"] == labels
         status, reply = post(urls[0], "no image")
         assert status == 400
-        assert "image 1 is not a JPEG or PNG file" in reply["error"]
+        assert "image 1 is not a JPEG, PNG, " in reply["error"]
 
 
 def test_whatever_makes_a_package_stale_changes_its_folder(monkeypatch):
@@ -176,6 +177,25 @@ def test_whatever_makes_a_package_stale_changes_its_folder(monkeypatch):
     assert folder("hf:acme/tiny@../../x").parent == folder().parent
 
 
+@pytest.mark.parametrize("older", ["main-0123456789ab", "main@{hardware}-0123456789ab"])
+def test_an_export_after_an_upgrade_keeps_the_commit_and_replaces_the_old_one(
+    tmp_path, monkeypatch, older
+):
+    def write(folder, commit):
+        folder.mkdir(parents=True)
+        (folder / "manifest.yaml").write_text(f"# Written\n# From acme/tiny at commit {commit}.\n")
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(cache, "_export", lambda source, folder, *_: write(folder, source.revision))
+    new = cache._folder_of(Source.parse("hf:acme/tiny"), gpu=None)
+    others = ["main@ffffffffffff-0123456789ab", "main-2-0123456789ab"]
+    for name in [*others, older.format(hardware=new.name[5:17])]:
+        write(new.with_name(name), "beef" if name == others[1] else "c0ffee")
+    manifest = cache.resolve(["serve", "hf:acme/tiny", "--device=cpu"]).argv[1]
+    assert "at commit c0ffee." in Path(manifest).read_text()
+    assert {folder.name for folder in new.parent.glob("main*")} == {new.name, *others}
+
+
 @pytest.mark.parametrize("argument", ["hf:", "hf:../tiny", "hf:a/b/c"])
 def test_an_argument_that_is_no_hub_id_is_refused(argument):
     with pytest.raises(SystemExit, match="is not a hub id"):
@@ -186,7 +206,7 @@ def test_an_argument_that_is_no_hub_id_is_refused(argument):
     ("flags", "error"),
     [
         ([], "it is a BertForMaskedLM, which is for none of the tasks"),
-        (["--task=text-classification"], "it was not trained to classify"),
+        (["--task=text-classification"], "its files have no weights for classifier.bias"),
         (["--task=rerank"], "it is no reranker"),
         (["--task=embedding", "--max-length=41"], "--max-length must be from 8 to 40"),
         (["--revision=v2"], "is a folder, so it has no revisions"),
@@ -204,7 +224,8 @@ def test_a_model_s_own_code_runs_only_when_asked(tmp_path, capsys, monkeypatch, 
     model = tiny.embedder(tmp_path / "model")
     (model / "own.py").write_text("raise RuntimeError('the code ran')")
     if named_in == "config.json":
-        tiny.edit_json(model / named_in, model_type="own", auto_map={"AutoConfig": "own.Config"})
+        # The library would take its own BERT in silence.
+        tiny.edit_json(model / named_in, auto_map={"AutoConfig": "own.Config"})
     else:
         (model / named_in).write_text('[{"idx": 0, "name": "0", "path": "", "type": "own.Own"}]')
     assert "with --trust-remote-code" in refusal(capsys, model, tmp_path / "out")

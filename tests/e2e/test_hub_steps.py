@@ -12,9 +12,10 @@ import zlib
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
 import transformers
-from PIL import Image
+from PIL import Image, ImageOps
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from aotiserve._hub import ExportError, check
@@ -109,7 +110,66 @@ def test_rows_are_padded_on_the_right_and_counted(embed):
 
 
 def test_only_the_start_of_a_huge_text_is_tokenized(embed):
-    assert len(embed.prepare._shorten("the ferry " * 5_000_000, tiny.MAX_LENGTH)) < 10_000
+    assert len(embed.prepare._shorten("the ferry " * 5_000_000, 0, 40, "right")) < 10_000
+    with pytest.raises(ValueError, match="text 1 has too few words in 2,000,000 characters"):
+        embed(text=["a", "a" * 3_000_000])
+
+
+def test_a_long_word_is_split_whole_since_its_end_decides_its_start(embed, monkeypatch):
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram([("a", -9), ("aa", -1)]))
+    monkeypatch.setattr(embed.prepare, "_tokenizer", tokenizer)
+    for word in ("a" * 8195, "a" * 8196):
+        assert embed.prepare._shorten(word, 0, 40, "right") == word
+
+
+@pytest.mark.parametrize(
+    ("input_type", "prompt"),
+    [
+        ("search_query", "query"),
+        ("RETRIEVAL_DOCUMENT", "passage"),
+        ("retrieval.passage", "passage"),
+        ("clustering", ""),
+    ],
+)
+def test_an_input_type_chooses_a_prompt(embed, input_type, prompt):
+    got = embed(text=["the ferry"], input_type=input_type)["input_ids"]
+    np.testing.assert_equal(got, embed(text=["the ferry"], prompt_name=prompt)["input_ids"])
+
+
+def test_only_the_model_s_files_name_its_prompts(tmp_path):
+    with pytest.raises(ValueError, match='no prompt named "query"; it has none'):
+        Uncompiled(tiny.bert(tmp_path), task="embedding")(text=["a"], prompt_name="query")
+
+
+def test_a_text_is_cut_only_where_and_if_the_request_allows(embed):
+    fits, long = "the " * 38, "the " * 38 + "ferry"
+    assert embed(text=[fits, long])["truncated"].tolist() == [False, True]
+    assert embed(text=[long], truncate="left")["input_ids"][0, -2] == 6
+    with pytest.raises(ValueError, match="text 1 is longer than the model's 40 tokens"):
+        embed(text=[fits, long], truncate="none")
+
+
+def test_weights_that_the_answer_needs_are_never_made_up(tmp_path):
+    Uncompiled(tiny.drop_weights(tiny.embedder(tmp_path), "pooler"))
+    with pytest.raises(ExportError, match=r"no weights for encoder\.layer\.0\.output\.Layer"):
+        Uncompiled(tiny.drop_weights(tmp_path, "0.output"))
+
+
+@pytest.mark.parametrize("pad_id", [None, 4])
+def test_a_decoder_classifies_each_text_by_its_own_last_token(tmp_path, pad_id):
+    got = Uncompiled(tiny.decoder_classifier(tmp_path, pad_id))(text=TEXTS[:3])
+    pipeline = transformers.pipeline("text-classification", str(tmp_path))
+    assert_close(
+        tiny.descending(got["scores"]), tiny.pipeline_scores(pipeline, TEXTS[:3], top_k=None)[1]
+    )
+
+
+def test_the_head_of_a_clip_tower_gives_an_embedding_and_no_classes(tmp_path):
+    files = [tiny.encode(tiny.noise(40, 40), "PNG")]
+    got = Uncompiled(tiny.timm_model(tmp_path, 32, tag="clip_laion2b"))(image=files)
+    assert_close(got["embedding"], tiny.timm_answers(f"local-dir:{tmp_path}", files))
+    with pytest.raises(ExportError, match="image tower of a CLIP"):
+        Uncompiled(tmp_path, task="image-classification")
 
 
 def test_token_ids_give_the_embedding_of_their_text(embed):
@@ -125,14 +185,16 @@ def test_token_ids_give_the_embedding_of_their_text(embed):
         ("2 9906", {"text_format": "token_ids"}, "text 1 has the token id 9906, which is not in"),
         ("-1", {"text_format": "token_ids"}, "the token id -1"),
         ("9" * 30, {"text_format": "token_ids"}, "the token id 999"),
-        ("", {"text_format": "token_ids"}, "text 1 has no tokens"),
+        ("", {"text_format": "token_ids"}, "ids of text 1 are not from the model's tokenizer"),
+        ("5 6", {"text_format": "token_ids"}, "set check_embedding_ctx_length=False"),
+        ("2 5 6", {"text_format": "token_ids"}, r"start with \[2\] and end with \[3\]"),
         ("5 " * 41, {"text_format": "token_ids"}, "more token ids than the model's 40"),
         ("5", {"text_format": "token_ids", "prompt_name": "query"}, "cannot be put before token"),
     ],
 )
 def test_a_bad_request_for_embeddings_is_explained(embed, text, options, error):
     with pytest.raises(ValueError, match=error):
-        embed(text=["5", text], **options)
+        embed(text=["2 5 3", text], **options)
 
 
 def test_scores_equal_those_of_a_cross_encoder(tmp_path):
@@ -140,7 +202,9 @@ def test_scores_equal_those_of_a_cross_encoder(tmp_path):
     library = CrossEncoder(str(tmp_path))
     for query in ("the ferry", "", "a b " * 300):
         wanted = library.predict([(query, text) for text in TEXTS])
-        assert_close(rerank(query=query, documents=TEXTS)["score"], wanted)
+        got = rerank(query=query, documents=TEXTS)
+        assert_close(got["score"], wanted)
+        assert_close(1 / (1 + np.exp(-got["logit"])), wanted)
     with pytest.raises(ValueError, match="the query has 2000 characters; the limit is 1280"):
         rerank(query="a " * 1000, documents=["b"])
 
@@ -211,6 +275,17 @@ def test_an_image_may_come_as_a_data_url(see):
     assert (plain == from_url).all()
 
 
+def test_an_image_is_read_as_it_looks(see):
+    grey = tiny.noise(40, 50).convert("L")
+    deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
+    ink = Image.new("RGBA", grey.size)
+    ink.putalpha(ImageOps.invert(grey))
+    files = [tiny.encode(image, "PNG") for image in (grey, deep, ink, ink.convert("LA"))]
+    files += [tiny.encode(deep, "TIFF"), base64.encodebytes(files[0])]
+    wanted, *others = see(image=files)["pixels"]
+    np.testing.assert_equal(others, [wanted] * len(others))
+
+
 def png_that_claims(width, height):
     file = tiny.encode(Image.new("L", (1, 1)), "PNG")
     header = b"IHDR" + struct.pack(">II", width, height) + file[24:29]
@@ -220,9 +295,9 @@ def png_that_claims(width, height):
 @pytest.mark.parametrize(
     ("file", "error"),
     [
-        (b"", "is not a JPEG or PNG file"),
-        (b"photos/cat.jpg", "is not a JPEG or PNG file"),
-        (tiny.encode(tiny.noise(9, 9), "TIFF"), "is not a JPEG or PNG file"),
+        (b"", "is not a JPEG, PNG, "),
+        (b"photos/cat.jpg", "is not a JPEG, PNG, "),
+        (tiny.encode(tiny.noise(9, 9), "PPM"), "is not a JPEG, PNG, "),
         (tiny.encode(tiny.noise(99, 99), "JPEG")[:-999], "cannot be used: .*truncated"),
         (tiny.encode(tiny.noise(99, 99), "PNG")[:-999], "cannot be used: .*truncated"),
         (b"data:image/png;base64,A", "cannot be used: .*base64"),
@@ -255,17 +330,18 @@ def test_the_check_refuses_answers_that_differ_from_the_library_s(embed, factor)
         embed.check(dataclasses.replace(recipe, original=lambda r: recipe.original(r) * factor))
 
 
-def test_a_long_query_and_a_long_document_are_cut_as_the_library_does_and_early(tmp_path):
-    prepare = Uncompiled(tiny.classifier(tmp_path, ["relevance"])).prepare
-    whole, seen = prepare._encode, []
-    prepare._encode = lambda pairs: seen.extend(pairs) or whole(pairs)
-    sizes = (5, 41, 70, 104, 105, 300, 1000)
-    for query in ("!" * size for size in sizes):
-        documents = ["?" * size for size in sizes]
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_a_long_query_and_a_long_document_are_cut_as_the_library_does(tmp_path, side):
+    tiny.classifier(tmp_path, ["relevance"])
+    tiny.edit_json(tmp_path / "tokenizer_config.json", truncation_side=side)
+    prepare, library = Uncompiled(tmp_path).prepare, CrossEncoder(str(tmp_path)).tokenizer
+    sizes = (1, 5, 18, 19, 20, 32, 36, 37, 38, 70, 300)
+    for query in (("!#$%&" * size)[:size] for size in sizes):
+        documents = [("?()*+-/" * size)[:size] for size in sizes]
         got = prepare(query=strings(query), documents=strings(documents))
-        wanted = whole([(query, document) for document in documents])
-        np.testing.assert_equal(got, wanted)
-    assert max(len(query) * len(document) for query, document in seen) < 20_000
+        wanted = library([query] * len(sizes), documents, truncation=True, padding=True)
+        np.testing.assert_equal({name: got[name] for name in wanted}, dict(wanted))
+        assert got["truncated"].tolist() == [len(query) + size > 37 for size in sizes]
 
 
 def test_the_pixels_of_a_request_are_limited_in_all(tmp_path, monkeypatch):

@@ -3,8 +3,9 @@
 import re
 
 import pytest
+import torch
 
-from tests.e2e.harness import entry, inspect, run, shapes
+from tests.e2e.harness import entry, inspect, refusal, run, shapes
 from tests.models import basic, cuda, signatures
 from tests.models.case import package
 
@@ -93,9 +94,15 @@ def test_a_bound_that_a_convolution_narrowed_gets_a_warning():
     assert '"batch" was compiled for 1..15 only' in warning
 
 
-def test_sizes_at_which_a_model_reads_past_its_inputs_get_a_warning():
-    report = inspect(package(signatures.UnstatedRelation))
-    assert 'it reads past its inputs when "input_1.1" is 67' in report["warnings"][0]
+@pytest.mark.parametrize("isolation", ["none", "process"])
+def test_sizes_at_which_a_model_reads_past_its_inputs_are_refused(serve, isolation):
+    model = serve(entry(signatures.UnstatedRelation, isolation=isolation)).model("UnstatedRelation")
+    for x, y in ((9, 9), (300, 2), (1, 1)):
+        assert model(torch.ones(2, x), torch.ones(2, y)).tolist() == [[2] * y] * 2
+    for x, y in ((8, 9), (2, 300), (1, 2)):
+        error = refusal(model, torch.ones(2, x), torch.ones(2, y))
+        assert error.startswith("INVALID_ARGUMENT")
+        assert "input_1.1 <= input_0.1" in error
 
 
 def test_a_length_with_no_bound_gets_a_warning():

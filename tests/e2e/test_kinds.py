@@ -145,8 +145,15 @@ def test_one_against_many_is_split_and_never_merged(server):
     assert server.model(kinds.Candidates).signature().max_batch_size == 0
 
 
+@pytest.mark.parametrize("case", [kinds.RareSum, kinds.RareBranch])
+def test_a_value_of_the_whole_batch_ends_merging_although_no_probe_triggers_it(serve, case):
+    server = serve(entry(case))
+    assert "it computes a value from the whole batch" in server.log
+    assert server.model(case).signature().max_batch_size == 0
+
+
 def test_the_audit_stops_merging_once_real_requests_show_a_leak(serve):
-    server = serve(entry(kinds.RareLeak, audit=0.5, batching=together(2)))
+    server = serve(entry(kinds.RareLeak, batching=together(2)))
     model = server.model(kinds.RareLeak)
 
     def send_pair_and_count(value, result):

@@ -43,3 +43,11 @@ def test_in_json_each_line_is_an_object(serve):
 def test_in_json_a_failed_start_is_an_object_too(tmp_path):
     done = run("serve", tmp_path / "gone.yaml", "--log-format=json")
     assert (done.returncode, json.loads(done.stderr)["level"]) == (1, "error")
+
+
+def test_grpc_s_verbosity_leaves_our_own_lines(serve):
+    assert "] ready" in serve(entry(Mlp), env={"GRPC_VERBOSITY": "ERROR"}).log
+
+
+def test_help_lists_export():
+    assert "\n  export " in run("--help").stdout

@@ -146,3 +146,21 @@ def test_a_triton_ensemble_is_a_pipeline(tmp_path):
         reply = triton.InferenceServerClient(server.address).infer("both", [floats("X", x)])
     for name, case in (("A", Mlp), ("B", Retrained)):
         assert_same(torch.tensor(reply.as_numpy(name)), expected(case, Call((x,))))
+
+
+def scale(function, version):
+    x = tensor("float32", "n")
+    return step(function, {"x": x}, {"y": x}, name="scale", version=version)
+
+
+def test_each_version_of_a_pipeline_calls_that_version_of_its_step(serve):
+    pipelines = [{"name": "whole", "version": v, "steps": ["scale"]} for v in (1, 2, 3)]
+    server = serve(scale("once", 1), scale("twice", 2), *pipelines)
+    replies = [server.fetch(f"/v2/models/whole/versions/{v}/call", {"x": [1]}) for v in (1, 2, 3)]
+    assert [reply["y"] for _, reply in replies] == [[1], [2], [2]]
+
+
+def test_model_name_renames_the_one_model_that_is_no_step(serve):
+    pipeline = {"name": "whole", "steps": ["scale"]}
+    server = serve(scale("twice", 1), pipeline, flags=["--model-name=service"])
+    assert server.fetch("/v2/models/service/call", {"x": [1]}) == (200, {"y": [2]})

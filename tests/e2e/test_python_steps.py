@@ -48,7 +48,7 @@ def test_tensors_of_every_kind_reach_the_function_and_come_back(server, rows):
     ("word", "error"),
     [
         ("raise", r"INVALID_ARGUMENT: misbehave: ValueError: no such\nword"),
-        ("exit", "SystemExit: 1"),
+        ("exit", "the server's log has the cause"),
         ("die", "misbehave: the model failed: its process exited with 3"),
         ("fork", "its process exited with 5"),
         ("segfault", "Segmentation fault"),
@@ -70,6 +70,28 @@ def test_a_fault_fails_only_its_own_request(server, word, error):
     with traffic(good, callers=2):
         assert error in refusal(model, words=[word])
     good()
+
+
+def test_a_step_s_own_fault_is_told_only_to_the_log_under_the_request_s_id(server):
+    for _ in range(30):  # More than a throttle would let through.
+        error = refusal(server.model("misbehave"), words=["fault"])
+    assert error.startswith("INTERNAL: misbehave: ")
+    assert "s3cret" not in error
+    server.wait_for_log(f"id={error.split()[-1]} .*ConnectionError: s3cret")
+    route, header = "/v2/models/misbehave/call", {"X-Request-Id": "mine"}
+    status, reply = server.fetch(route, {"words": ["fault"]}, header)
+    assert (status, reply["error"].split()[-1]) == (500, '"mine"')
+
+
+def test_an_import_that_hangs_gives_way_to_the_next_reload(serve, tmp_path):
+    (file := tmp_path / "mine.py").write_text("def count(): return {'n': 1}")
+    server = serve(step("count", {}, {"n": tensor("int64")}, file))
+    file.write_text(f"import time; open('{tmp_path}/hangs', 'w'); time.sleep(3600)")
+    server.process.send_signal(signal.SIGHUP)
+    wait_until((tmp_path / "hangs").exists)
+    file.write_text("def count(): return {'n': 2}")
+    server.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: server.model("count")()["n"] == 2)
 
 
 def test_what_a_step_prints_is_one_line_of_the_log_and_no_part_of_the_reply(serve):
@@ -101,11 +123,14 @@ def test_a_reload_takes_changed_files_but_a_restart_does_not(serve, tmp_path):
     assert (server.reload(), count()) == (True, 25)
     start.write_text("40")
     server.kill_workers()
-    server.wait_for_log("start.txt has changed, so it needs a reload")
+    assert count() == 25
     assert (server.reload(), count()) == (True, 45)
     file.write_text("def broken(:")
     assert (server.reload(), count()) == (False, 50)
     server.wait_for_log("SyntaxError")
+    start.unlink()
+    server.kill_workers()
+    assert count() == 45
 
 
 def test_instances_are_processes_that_run_at_once_and_finish_in_a_shutdown(serve, tmp_path):

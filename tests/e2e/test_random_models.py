@@ -30,6 +30,8 @@ def test_replies_equal_eager_and_harmless_models_batch(serve, tmp_path, seed):
     if model.rows_are_independent:
         assert "requests are merged" in server.log
         assert " is padded: " in server.log or not model.ignores_padding
+    if model.across.startswith("rare") and not model.rows_are_independent:
+        assert "requests are merged" not in server.log
     # Where a sum cancels, all that is left to scale by 1000 is its rounding.
     tolerance = 5e-2 if model.across == "scaled" else 1e-3
     for scale in (0.1, 1, 1, 1, 4):

@@ -195,16 +195,42 @@ def test_sequences_are_bounded_in_number_bytes_and_idle_time(serve):
     assert add(server, "b", 1, "start") == 1
 
 
-def test_a_reload_of_the_model_ends_its_sequences_and_another_does_not(serve, tmp_path):
+def test_a_reload_keeps_sequences_unless_it_replaces_the_model(serve, tmp_path):
     server = serve(summing())
     assert add(server, "a", 1, "start") == 1
     write_manifest(tmp_path, summing(), entry(Mlp))
     assert server.reload()
     assert add(server, "a") == 2
-    write_manifest(tmp_path, summing(instances=2))
+    write_manifest(tmp_path, summing(instances=2, sequences={"max_count": 1}))
+    assert server.reload()
+    assert add(server, "a") == 3
+    assert "max_count of 1" in add(server, "b", 1, "start")
+    write_manifest(tmp_path, summing(version=2))
     assert server.reload()
     assert "was lost in a reload" in add(server, "a")
-    assert server.metric("sequences_ended_total", FragileSum, reason="unloaded") == 1
+
+
+def test_a_step_that_a_stream_refuses_fails_those_that_were_sent_behind_it(serve, tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    server, replies = serve(summing(), env={"GATE": str(gate)}), queue.Queue()
+    with triton.InferenceServerClient(server.address) as client:
+        client.start_stream(lambda result, error: replies.put(error.message() if error else "ok"))
+
+        def send(x, sequence_id=1, **flags):
+            client.async_stream_infer(
+                "FragileSum", [floats("input_0", x)], sequence_id=sequence_id, **flags
+            )
+
+        send(ONES * 42, sequence_start=True)
+        send(torch.ones(1, 5))
+        send(ONES)
+        send(torch.ones(1, 5), sequence_id=2)
+        server.wait_for_metric(2, "requests_total", FragileSum, code="INVALID_ARGUMENT")
+        gate.write_text("")
+        first, _, third, _ = (replies.get(timeout=PATIENCE) for _ in range(4))
+        assert (first, "an earlier step of its sequence has failed" in third) == ("ok", True)
+        send(ONES)
+        assert replies.get(timeout=PATIENCE) == "ok"
 
 
 def test_a_model_without_state_answers_and_warns_once(serve):

@@ -1,12 +1,16 @@
 """Leaving a rollout without losing a request."""
 
 import contextlib
+import json
+import random
 import select
 import signal
 import socket
 import socketserver
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 import grpc
 import pytest
@@ -110,6 +114,36 @@ def test_with_a_delay_and_a_connection_age_a_rollout_loses_no_request(serve):
             assert old.process.wait(PATIENCE) == 0
         balancer.shutdown()
     assert new.metric("requests_total", Mlp, code="OK") > 0
+
+
+@pytest.mark.sanitized
+def test_every_busy_http_connection_gets_a_status_before_it_is_closed(serve):
+    server, body = serve(entry(Mlp)), json.dumps([[[1] * 500]])
+
+    def keep_calling(_):
+        with contextlib.closing(HTTPConnection(server.http_address, timeout=PATIENCE)) as link:
+            while True:  # It raises if the connection ends in silence.
+                link.request("POST", "/v2/models/Mlp/call", body)
+                (response := link.getresponse()).read()
+                if not stopping.is_set():
+                    ready.wait(PATIENCE)
+                if response.will_close:
+                    return response.status
+                time.sleep(random.random() / 50)
+
+    ready, stopping = threading.Barrier(81, action=lambda: stopping.set()), threading.Event()
+    with ThreadPoolExecutor(80) as pool:
+        statuses = pool.map(keep_calling, range(80))
+        ready.wait(PATIENCE)
+        assert server.stop() == 0
+        assert set(statuses) <= {200, 503}
+
+
+def test_health_checks_may_name_a_service(serve):
+    with grpc.insecure_channel(serve(entry(Mlp)).address) as channel:
+        check = channel.unary_unary("/grpc.health.v1.Health/Check")
+        for name in (b"inference.GRPCInferenceService", b"aotiserve.v1.Inference"):
+            assert check(bytes([10, len(name)]) + name) == b"\x08\x01"
 
 
 def test_a_duration_needs_its_unit():

@@ -7,7 +7,7 @@ import numpy as np
 import openai
 import pytest
 
-from tests.e2e.steps import embedder, embedding_of, step, tensor
+from tests.e2e.steps import OPTION, embedder, embedding_of, step, tensor
 from tests.models.steps import ids_of
 
 pytestmark = pytest.mark.sanitized
@@ -45,6 +45,27 @@ def test_openais_client_gets_embeddings_of_texts_and_of_token_ids(client, option
 def test_a_reply_counts_its_tokens_and_a_hub_id_finds_its_model(client):
     reply = client.embeddings.create(model="someone/embed", input=LINES)
     assert (reply.model, reply.usage.total_tokens) == ("embed", len("".join(LINES)))
+
+
+def test_another_publisher_s_model_of_the_same_name_is_not_found(serve):
+    pipeline, *steps = embedder()
+    server = serve(pipeline | {"hub_id": "acme/embed"}, *steps)
+    for name, status in {"embed": 200, "acme/embed": 200, "other/embed": 404}.items():
+        assert server.fetch("/v1/embeddings", {"model": name, "input": "a"})[0] == status
+
+
+def test_a_logit_becomes_a_relevance_unless_it_is_wanted_raw_and_cuts_are_counted(serve):
+    texts = {"query": tensor("string"), "documents": tensor("string", "n"), "truncate": OPTION}
+    outputs = {"score": tensor("float32", "n"), "logit": tensor("float32", "n")}
+    server = serve(step("logit_of_length", texts, outputs | {"truncated": tensor("bool", "n")}))
+
+    def scores(**options):
+        reply = server.fetch("/v1/rerank", {"query": "", "documents": ["ab", "abc"], **options})[1]
+        return [hit["relevance_score"] for hit in reply["results"]]
+
+    assert scores() == pytest.approx([0.7310586, 0.5])
+    assert scores(raw_scores=True, truncate="START") == [1, 0]
+    assert server.metric("truncated_texts_total", "logit_of_length") == 2
 
 
 def test_a_shortened_embedding_keeps_its_length_of_1(client):
@@ -95,7 +116,10 @@ def test_documents_come_back_best_first(server):
         ("embeddings", {"input": "a", "encoding_format": "hex"}, 400, 'not "hex"'),
         ("embeddings", {"input": "a", "model": "Masked"}, 400, "which needs an input `text`"),
         ("embeddings", {"input": "a", "model": "absent"}, 404, 'choose from "embed"'),
-        ("embeddings", b'{"input": "\\ud800"}', 400, "not valid JSON"),
+        ("embeddings", b'{"input": "\\ud800"}', 400, "text 0 of `input`"),
+        ("embeddings", b'{"input": ["a", "b", "\\ud800"]}', 400, "text 2 of `input`"),
+        ("embeddings", {"input": "a", "truncate": False}, 400, "it has no input `truncate`"),
+        ("embeddings", {"input": "a", "late_chunking": True}, 400, "is not supported here"),
         ("embeddings", None, 405, "only POST"),
         ("rerank", {"documents": ["a"]}, 400, "`query` is missing"),
         ("rerank", {"query": "a", "documents": []}, 400, "at least one text"),

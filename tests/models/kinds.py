@@ -121,12 +121,22 @@ class Candidates(Quick):
 
 
 class RareLeak(Quick):
-    """A row that starts with 42 raises every row of its batch. No probe tries that value."""
+    """A row that starts with 42 raises the next. No probe tries that, and no value lacks rows."""
 
     dynamic_shapes = (BATCH,)
 
     def forward(self, x):
-        return x + (x[:, 0] == 42).sum()
+        return x + (x[:, :1] == 42).cumsum(0)
 
     def call(self, rows):
         return Call((randn(rows, 4),))
+
+
+class RareSum(RareLeak):
+    def forward(self, x):
+        return x + (x[:, 0] == 42).sum()
+
+
+class RareBranch(RareLeak):
+    def forward(self, x):
+        return torch.cond((x == 42).any(), torch.neg, torch.clone, (x,))

@@ -10,6 +10,7 @@ from torch.export import Dim
 from tests.models.case import Call, Case
 
 IDS, WIDTH, LONGEST = 300, 4, 40
+RARE = 1e12  # No probe has a value this large.
 
 
 def hide(x, mask, value):
@@ -53,6 +54,7 @@ ACROSS_ROWS = {
     "nothing": (True, lambda x: x),
     "softmax of a row": (True, lambda x: x.softmax(1)),
     "scaled": (True, lambda x: x * 1000),
+    "rare in a row": (True, lambda x: x + (x > RARE).any(1, keepdim=True)),
     "relu": (True, lambda x: x.relu()),
     "batch mean": (False, lambda x: x - x.mean(0) / 1000),
     "next row": (False, lambda x: x + x.roll(1, 0)),
@@ -60,6 +62,10 @@ ACROSS_ROWS = {
     "late position": (False, lambda x: x + (count(x, 0)[:, None] > 5)),
     "batch size": (False, lambda x: x / x.shape[0]),
     "floor below the peak": (False, lambda x: torch.maximum(x, x.max() - 30)),
+    "rare sum": (False, lambda x: x + (x > RARE).sum()),
+    "rare column": (False, lambda x: torch.where((x > RARE).any(0), -x, x)),
+    "rare peak": (False, lambda x: x / x.max().clamp(min=RARE) * RARE),
+    "rare branch": (False, lambda x: torch.cond((x > RARE).any(), torch.neg, torch.clone, (x,))),
 }
 
 

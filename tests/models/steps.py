@@ -36,6 +36,19 @@ def shared_letters(query, documents):
     return {"score": np.array(shared, np.float32), "token_count": list(map(len, documents))}
 
 
+def logit_of_length(query, documents, truncate):
+    logits = [len(document) - 2.0 for document in documents]  # A plain list is no float32.
+    return {"score": logits, "logit": logits, "truncated": [truncate == "left"] * len(logits)}
+
+
+def once(x):
+    return {"y": x}
+
+
+def twice(x):
+    return {"y": 2 * x}
+
+
 def echo(**tensors):
     return tensors
 
@@ -46,6 +59,8 @@ def misbehave(words):
     match words[0]:
         case "raise":
             raise ValueError("no such\nword")
+        case "fault":
+            raise ConnectionError("s3cret")
         case "exit":
             sys.exit(1)
         case "die":

@@ -21,6 +21,7 @@ add_executable(unit_tests
   runtime/batching/scheduler_test.cc
   runtime/batching/turn_order_test.cc
   runtime/executor/gpus_test.cc
+  runtime/executor/staging_test.cc
   runtime/executor/torch_error_test.cc
   runtime/executor/variant_executor_test.cc
   runtime/executor/worker/worker_test.cc
@@ -31,9 +32,11 @@ add_executable(unit_tests
   runtime/lifecycle/side_by_side_test.cc
   runtime/lifecycle/signature_change_test.cc
   runtime/package/call_spec_test.cc
+  runtime/package/data_flow_test.cc
   runtime/package/gpu_code_test.cc
   runtime/package/platform_test.cc
   runtime/package/reductions_test.cc
+  runtime/package/size_condition_test.cc
   runtime/package/wrapper_source_test.cc
   runtime/probing/answer_check_test.cc
   runtime/probing/merging_test.cc

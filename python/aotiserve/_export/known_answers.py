@@ -8,7 +8,7 @@ import dataclasses
 import io
 import math
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -69,10 +69,12 @@ class Examiner:
                 return Answer(call, outputs)
         return None
 
-    def mark(self, answers: Sequence[Answer]) -> Marks:
+    def mark(self, answers: Sequence[Answer], limits: Mapping[int, float] | None = None) -> Marks:
+        """`limits` narrows the difference that each leaf may have."""
         typical = _typical_sizes(answers)
         marks = Marks([], [], dict.fromkeys(typical, TOLERANCES[self.precision]))
-        most = _OVER_TOLERANCE * max(TOLERANCES[self.precision], self.loss)
+        widest = _OVER_TOLERANCE * max(TOLERANCES[self.precision], self.loss)
+        most = {leaf: min(widest, (limits or {}).get(leaf, widest)) for leaf in typical}
         for answer in answers:
             try:
                 got = list(map(snapshot, self.run_package(tensors_of(copy_tensors(answer.call)))))
@@ -87,10 +89,11 @@ class Examiner:
             }
             errors = {leaf: error(got[leaf], x, typical[leaf]) for leaf, x in outputs.items()}
             # Integers must be equal, so none may stay that another machine could round otherwise.
-            doubted = [x for x in outputs if errors[x] > most or not outputs[x].is_floating_point()]
-            for leaf in self._unstable(answer, doubted, most / _ROUNDING_FACTOR, typical):
+            doubted = {leaf: math.inf for leaf, x in outputs.items() if not x.is_floating_point()}
+            doubted |= {leaf: x for leaf, x in errors.items() if x > most[leaf]}
+            for leaf in self._unstable(answer, doubted, typical):
                 del outputs[leaf], errors[leaf]
-            if max(errors.values(), default=0) > most:
+            if any(x > most[leaf] for leaf, x in errors.items()):
                 marks.wrong.append(answer)
             elif outputs:
                 marks.right.append(Answer(answer.call, outputs))
@@ -99,19 +102,22 @@ class Examiner:
         return marks
 
     def _unstable(
-        self, answer: Answer, leaves: Sequence[int], most: float, typical: dict[int, float]
+        self, answer: Answer, errors: Mapping[int, float], typical: Mapping[int, float]
     ) -> set[int]:
-        """Those that rounding alone changes, as in a near tie or a sum that cancels to nothing."""
+        """The leaves that rounding alone moves about as far as `errors`, as in a near tie."""
         found: set[int] = set()
-        # A lower precision has had its allowance, and a hub's choice of one must not be excused.
-        for seed in range(_DISTURBED_RUNS if leaves and not self.loss else 0):
+        # A lower precision has had its allowance already.
+        for seed in range(_DISTURBED_RUNS if errors and not self.loss else 0):
             disturbed, call = copy_model(self.model), _moved(answer.call, self.device)
             RoundingNoise(self.precision, seed).add_to(disturbed, tensors_of(call))
             with contextlib.suppress(Exception):
                 moved = _run_eager(disturbed, call, self.device)
-                found |= {
-                    x for x in leaves if error(moved[x], answer.outputs[x], typical[x]) > most
-                }
+                for leaf, far in errors.items():
+                    if (
+                        _ROUNDING_FACTOR * error(moved[leaf], answer.outputs[leaf], typical[leaf])
+                        >= far
+                    ):
+                        found.add(leaf)
         return found
 
 

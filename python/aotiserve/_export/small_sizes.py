@@ -37,16 +37,17 @@ class SmallSizes:
             return None
         if (marks := self._examiner.mark([control])).wrong:
             return marks
+        limits = marks.margins  # A size of 1 is no reason to round much worse.
         for symbol in values:
             at_one = self._rules.lowered(values, symbol, 1)
             if at_one[symbol] == self._least[symbol] == 1:
                 answer = self._ask(at_one)
-                if not answer or self._examiner.mark([control, answer]).wrong:
+                if not answer or self._examiner.mark([control, answer], limits).wrong:
                     self._refuse_one(symbol)
         while True:  # It may also be wrong only where several dims are 1.
             least = self._cut(*smallest)
             answer = self._ask(least) if least != values else None
-            marks = self._examiner.mark([answer, control] if answer else [control])
+            marks = self._examiner.mark([answer, control] if answer else [control], limits)
             ones = [symbol for symbol, value in least.items() if value == 1]
             if not (marks.wrong and ones):
                 marks.right = [each for each in marks.right if not self._masks_a_whole_row(each)]

@@ -117,8 +117,7 @@ CudaExecutor::Tensors CudaExecutor::Launch(Inputs inputs, const Graph* graph) {
   C10_CUDA_CHECK(cudaMemcpyAsync(StartOf(target), block.data(), block.size(),
                                  cudaMemcpyHostToDevice, stream_.get()));
   // A read past the inputs must not find those of an earlier run.
-  const size_t stale =
-      std::min(std::exchange(staged_bytes_, block.size()), target.nbytes() - kProbeMargin);
+  const size_t stale = std::exchange(staged_bytes_[target.data_ptr()], block.size());
   if (stale > block.size() && !model_->options.probing) {
     C10_CUDA_CHECK(
         cudaMemsetAsync(StartOf(target) + block.size(), 0, stale - block.size(), stream_.get()));
@@ -131,10 +130,13 @@ CudaExecutor::Tensors CudaExecutor::Launch(Inputs inputs, const Graph* graph) {
 void CudaExecutor::GrowGpuInputs(Inputs inputs) {
   const size_t bytes = BlockOf(inputs).size() + 2 * kProbeMargin;
   if (gpu_inputs_.defined() && gpu_inputs_.nbytes() >= bytes) return;
+  if (gpu_inputs_.defined() && gpu_inputs_.use_count() == 1)
+    staged_bytes_.erase(gpu_inputs_.data_ptr());
   gpu_inputs_.reset();
   gpu_inputs_ = at::empty({static_cast<int64_t>(bytes)},
                           at::TensorOptions(at::kByte).device(stream_.get().device()));
   C10_CUDA_CHECK(cudaMemsetAsync(gpu_inputs_.data_ptr(), 0, bytes, stream_.get()));
+  staged_bytes_[gpu_inputs_.data_ptr()] = 0;
 }
 
 CudaExecutor::Tensors CudaExecutor::Arguments(Inputs inputs, const at::Tensor& gpu_inputs) const {

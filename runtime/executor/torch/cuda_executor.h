@@ -94,7 +94,8 @@ class CudaExecutor final : public Executor {
   size_t warm_input_bytes_ = 0;
   size_t warm_output_bytes_ = 0;
   at::Tensor gpu_inputs_;
-  size_t staged_bytes_ = 0;  // Of the last run.
+  // Of the last run in each block of GPU inputs, since graphs keep one that has been outgrown.
+  std::map<const void*, size_t> staged_bytes_;
   std::map<std::vector<Shape>, Graph> graphs_;
   int probe_runs_ = 0;
 };

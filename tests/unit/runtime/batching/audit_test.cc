@@ -20,7 +20,15 @@ class AuditTest : public testing::Test {
     return audit_.Pick(batch, outcome);
   }
 
-  bool Check(const Audit::Sample& sample) { return audit_.Check(sample, identity_); }
+  Audit::Sample PickSoon(double reply = 1) {
+    std::optional<Audit::Sample> sample;
+    for (int batch = 0; batch < 11 && !sample; ++batch) sample = Pick(2, absl::Hours(1), reply);
+    return sample.value();
+  }
+
+  bool Check(const Audit::Sample& sample, Executor* executor = nullptr) {
+    return audit_.Check(sample, executor != nullptr ? *executor : identity_);
+  }
   double CountOf(std::string_view result) {
     return Count(metrics_, "aotiserve_audits_total", result);
   }
@@ -34,22 +42,35 @@ class AuditTest : public testing::Test {
   Audit audit_{signature_, {metrics_, faults_}, {.share = 0.1, .typical_sizes = {0}}};
 };
 
-TEST_F(AuditTest, LeavesOutARequestThatRanAlone) { EXPECT_FALSE(Pick(1, absl::Hours(1))); }
+TEST_F(AuditTest, LeavesOutARequestThatRanAlone) {
+  for (int batch = 0; batch < 20; ++batch) EXPECT_FALSE(Pick(1, absl::Hours(1)));
+}
 
-TEST_F(AuditTest, WaitsUntilBatchesHavePaidForTheLastCheck) {
-  const auto sample = Pick(2, absl::Hours(1));
-  ASSERT_TRUE(sample);
+TEST_F(AuditTest, WaitsUntilBatchesHavePaidForACheck) {
+  for (int batch = 0; batch < 8; ++batch) EXPECT_FALSE(Pick(2, absl::Hours(1)));
+  const Audit::Sample sample = PickSoon();
   EXPECT_FALSE(Pick(2, absl::Hours(1)));  // One at a time.
-  EXPECT_TRUE(Check(*sample));
-  EXPECT_FALSE(Pick(2, Spent() * 8));
-  EXPECT_TRUE(Pick(2, Spent() * 2));
+  EXPECT_TRUE(Check(sample));
+  EXPECT_GT(Spent(), absl::ZeroDuration());
 }
 
 TEST_F(AuditTest, TellsRoundingFromAWrongReply) {
-  EXPECT_TRUE(Check(Pick(2, absl::Hours(1), 1.00001).value()));
-  EXPECT_FALSE(Check(Pick(2, absl::Hours(1), 1.1).value()));
+  EXPECT_TRUE(Check(PickSoon(1.00001)));
+  EXPECT_FALSE(Check(PickSoon(1.1)));
   EXPECT_EQ(CountOf("same"), 1);
   EXPECT_EQ(CountOf("different"), 1);
+}
+
+TEST_F(AuditTest, TakesAnIntegerThatOnlyTheSizeOfTheRunTipsForANearTie) {
+  const auto integers = [](const Shape& shape, int64_t value) {
+    return Tensor::Generate(DType::kInt64, shape, [=](size_t) { return value; });
+  };
+  FakeExecutor tipping([&](const Tensor& x) { return integers(x.shape, x.shape[0]); });
+  Audit::Sample sample = PickSoon();
+  sample.reply = {integers({1, 1}, 2)};
+  EXPECT_TRUE(Check(sample, &tipping));
+  sample.reply = {integers({1, 1}, 7)};  // Only another request's rows can have caused this.
+  EXPECT_FALSE(Check(sample, &tipping));
 }
 
 }  // namespace

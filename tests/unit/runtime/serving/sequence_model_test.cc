@@ -62,12 +62,25 @@ TEST_F(SequenceModelTest, RunsOneStepOfEachSequenceAtATimeAndBoundsThoseThatWait
   Send(6, {"b", true});
   EXPECT_EQ(inner.CountWaiting(), 2);
   model.servable->Cancel(third);
-  for (const Ticket ticket : {0, 2, 3, 1}) {
+  for (const Ticket ticket : {0, 2, 1}) {
     inner.Answer(ticket);
     tasks.RunAll();
   }
   EXPECT_THAT(replies, ElementsAre(HasSubstr("max_queue of 3"), StartsWith("CANCELLED"), "0", "1",
-                                   "2", "0"));
+                                   HasSubstr("an earlier step"), "0"));
+}
+
+TEST_F(SequenceModelTest, FailsTheStepsThatWaitBehindAFailedOneUntilANewStart) {
+  Load(&inner);
+  Send(1, {"a", true});
+  Send(2, {"a"}, {.deadline = MonotonicNow() - absl::Seconds(1)});
+  Send(3, {"a"});
+  Send(4, {"a", true});
+  for (const Ticket ticket : {0, 1, 2}) {
+    inner.Answer(ticket);
+    tasks.RunAll();
+  }
+  EXPECT_THAT(replies, ElementsAre("0", StartsWith("DEADLINE"), HasSubstr("an earlier step"), "0"));
 }
 
 TEST_F(SequenceModelTest, DoesNotAdvanceForAStepThatIsLateOrWhoseReplyCannotBeSent) {
