@@ -3,6 +3,7 @@
 import argparse
 import os
 import shutil
+import statistics
 import tempfile
 import time
 import zipfile
@@ -34,11 +35,33 @@ def seconds_to_ready(program: str, manifest: Path, cache: Path) -> float:
         return time.perf_counter() - start
 
 
+def cost_of_known_answers(export: Path) -> float:
+    """A warm start of an exported folder, as a multiple of one with no known answers."""
+    with tempfile.TemporaryDirectory() as name:
+        plain = Path(shutil.copytree(export, Path(name, "plain")))
+        with (
+            zipfile.ZipFile(export / "model.pt2") as whole,
+            zipfile.ZipFile(plain / "model.pt2", "w") as copy,
+        ):
+            for file in whole.namelist():
+                if "known_answers" not in file:
+                    copy.writestr(file, whole.read(file))
+        pairs = [
+            [seconds_to_ready(BINARY, folder, Path(name, "cache")) for folder in (export, plain)]
+            for _ in range(12)
+        ]
+    return statistics.median(checked / unchecked for checked, unchecked in pairs[1:])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, default=200, help="a tenth as many run in workers")
     parser.add_argument("--baseline", help="a build to compare with, such as the last release")
+    parser.add_argument("--export", type=Path, help="time only this folder's known answers")
     options = parser.parse_args()
+    if options.export:
+        print(f"With known answers ÷ without: {cost_of_known_answers(options.export):.2f}")
+        return
     harness.PATIENCE = 3600
     print(f"On {len(os.sched_getaffinity(0))} cores:")
     print("| Models | Baseline | Cold | Warm | Baseline ÷ cold | Baseline ÷ warm | Cold ÷ warm |")

@@ -126,7 +126,7 @@ def test_session_affinity_is_off_unless_asked_for():
 def test_values_reused_from_the_release_need_none_of_the_newer_ones(tmp_path, values):
     chart = chart_with_released_defaults(tmp_path)
     reused = output(helm("template", "aotiserve", chart, values=values))
-    assert list(yaml.safe_load_all(reused)) == render(values)
+    assert list(yaml.safe_load_all(reused)) == render(values | {"image": "aotiserve:0.2.0"})
 
 
 def test_the_manuals_variables_for_traces_reach_the_container_in_order():

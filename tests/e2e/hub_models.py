@@ -54,6 +54,7 @@ def classifier(folder, labels, **config):
 def decoder_classifier(folder, pad_id):
     """Its tokenizer pads with another id."""
     bert(folder)
+    edit_json(folder / "tokenizer_config.json", model_input_names=["input_ids", "attention_mask"])
     vocabulary = json.loads((folder / "config.json").read_text())["vocab_size"]
     sizes = {"n_embd": 16, "n_head": 2, "n_layer": 1, "n_positions": MAX_LENGTH}
     config = transformers.GPT2Config(

@@ -181,6 +181,11 @@ def answers(export, tmp_path):
     return run
 
 
+def stored_metadata(folder):
+    with zipfile.ZipFile(folder / "m.pt2") as archive:
+        return json.loads(json.loads(archive.read(archive.namelist()[0]))["aotiserve"])
+
+
 def input_shapes(arrays):
     return [array.shape for name, array in arrays.items() if name.endswith("/input/0")]
 
@@ -222,9 +227,7 @@ def test_a_size_of_1_that_is_compiled_wrongly_is_refused(answers, tmp_path, is_s
     arrays, warning = answers(eager_only, torch.clone, torch.randn(4, 32), dims=dims)
     assert "is 1, so the server will refuse that size" in warning
     assert input_shapes(arrays)[0] == (bounds["batch"][0], bounds["n"][0])
-    with zipfile.ZipFile(tmp_path / "m.pt2") as archive:
-        stored = json.loads(archive.read(archive.namelist()[0]))
-    assert json.loads(stored["aotiserve"])["dims"] == bounds
+    assert stored_metadata(tmp_path)["dims"] == bounds
 
 
 def test_a_package_that_is_wrong_at_a_small_size_is_not_written(answers):
@@ -245,14 +248,18 @@ def test_a_condition_that_would_divide_by_0_only_rules_that_size_out(answers, sh
     ("function", "conditions"),
     [
         (lambda x, w: x[:, : w.shape[1]] * w, ["1.1 0.1 <="]),
+        (lambda x, w: x[:, 1:] * 2, []),
+        (lambda x, w: x if x.shape[1] != w.shape[1] else -x, ["0.1 1.1 !="]),
         (lambda x, w: x.sum() + (w if w.shape[1] % 4 == 0 else -w), ["1.1 4 % 0 =="]),
         (lambda x, w: x.reshape(-1).sum() + w.t().contiguous(), []),
     ],
 )
-def test_what_the_export_assumed_of_sizes_is_recorded(function, conditions):
-    shapes = {"x": ({0: Dim.AUTO, 1: Dim.AUTO},) * 2}
-    described = metadata(Function(function), (torch.ones(3, 9), torch.ones(3, 8)), {}, shapes)
-    assert [" ".join(words) for words in described.get("conditions", [])] == conditions
+def test_the_conditions_that_the_package_needs_are_stored(answers, tmp_path, function, conditions):
+    args, dims = (torch.randn(3, 9), torch.randn(3, 8)), ({1: Dim.AUTO},) * 2
+    traced = torch.export.export(Function(function), args, dynamic_shapes={"x": dims})
+    answers(function, traced.module(check_guards=False), *args, dims=dims)
+    stored = stored_metadata(tmp_path).get("conditions", [])
+    assert [" ".join(words) for words in stored] == conditions
 
 
 def test_an_integer_that_a_near_tie_decides_is_not_stored(answers):

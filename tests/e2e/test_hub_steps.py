@@ -180,7 +180,7 @@ def test_token_ids_give_the_embedding_of_their_text(embed):
 @pytest.mark.parametrize(
     ("text", "options", "error"),
     [
-        ("a", {"prompt_name": "question"}, 'no prompt named "question"; it has query, '),
+        ("a", {"prompt_name": "question"}, 'no prompt named "question"; it has .*passage, query'),
         ("a", {"text_format": "words"}, 'text_format is "words"'),
         ("2 9906", {"text_format": "token_ids"}, "text 1 has the token id 9906, which is not in"),
         ("-1", {"text_format": "token_ids"}, "the token id -1"),

@@ -58,7 +58,7 @@ def test_one_long_text_does_not_pad_the_rest_and_no_batch_passes_its_tokens(serv
 def test_an_error_names_its_step_and_later_steps_do_not_run(serve):
     server = serve(*embedder())
     model = server.model("embed")
-    assert "embed: step \"tokenize\": KeyError: 'x'" in refusal(model, text=["a"], prompt_name="x")
+    assert 'embed: step "tokenize": it has failed' in refusal(model, text=["a"], prompt_name="x")
     assert 'step "Masked": input "ids" has shape [1, 129]' in refusal(model, text=["a" * 129])
     assert server.metric("batch_size_count", "normalise") == 0
     assert_embeds(server, ["fine"])

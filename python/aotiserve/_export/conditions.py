@@ -49,21 +49,37 @@ def holds(condition: Any, values: Mapping[Any, int]) -> bool:
 
 def describe_conditions(inputs: Sequence[torch.Tensor]) -> list[list[str]]:
     """For the traced `inputs`, before the compiler adds conditions that only choose its kernels."""
+    if not (places := _places(inputs)):
+        return []
+    sizes: Any = (size for tensor in inputs for size in tensor.shape if symbols(size))
+    env, described = next(sizes).node.shape_env, []
+    for condition in assumed_by(env, places.keys()):
+        if not _can_be_broken(condition, env.var_to_range):
+            continue
+        if words := words_for(condition, inputs):
+            described.append(words)
+        else:
+            warnings.warn(f"the server cannot check that sizes obey {condition}", stacklevel=2)
+    return described
+
+
+def words_for(condition: Any, inputs: Sequence[torch.Tensor]) -> list[str] | None:
+    """None if the server cannot compute it."""
+    try:
+        return list(_words(condition, _places(inputs)))
+    except KeyError:
+        return None
+
+
+def _places(inputs: Sequence[torch.Tensor]) -> dict[Any, str]:
+    """The first axis whose size is each symbol."""
     places: dict[Any, str] = {}
     for position, tensor in enumerate(inputs):
         size: Any
         for axis, size in enumerate(tensor.shape):
             if symbols(size) and size.node.expr.is_Symbol:
                 places.setdefault(size.node.expr, f"{position}.{axis}")
-                env = size.node.shape_env
-    described = []
-    for condition in assumed_by(env, places.keys()) if places else ():
-        if _can_be_broken(condition, env.var_to_range):
-            try:
-                described.append(list(_words(condition, places)))
-            except KeyError:
-                warnings.warn(f"the server cannot check that sizes obey {condition}", stacklevel=2)
-    return described
+    return places
 
 
 def _can_be_broken(condition: Any, ranges: Mapping[Any, Any]) -> bool:
@@ -83,9 +99,9 @@ def _can_be_broken(condition: Any, ranges: Mapping[Any, Any]) -> bool:
 
 
 def _words(expression: Any, places: Mapping[Any, str]) -> Iterator[str]:
-    """In postfix order. Raises KeyError for what the server cannot compute."""
+    """In postfix order."""
     if expression.is_Symbol or expression.is_Integer:
-        yield places.get(expression, str(expression))
+        yield places[expression] if expression.is_Symbol else str(expression)
         return
     if isinstance(expression, sympy.GreaterThan | sympy.StrictGreaterThan):
         expression = expression.reversed

@@ -22,7 +22,7 @@ from aotiserve._export.examples import Arguments, conform, copy_model, copy_tens
 from aotiserve._export.gpu import gpus_of
 from aotiserve._export.int8 import Int8, why_not_int8
 from aotiserve._export.known_answers import Examiner
-from aotiserve._export.metadata import Dims, refuse_size_one
+from aotiserve._export.metadata import Dims, amend
 from aotiserve._export.precision import compare, use_bfloat16, why_not_bfloat16
 from aotiserve._export.small_sizes import SmallSizes
 
@@ -197,8 +197,9 @@ class _Export:
             raise self._wrong(
                 f"it differs from eager PyTorch for inputs of {marks.wrong[0].describe()}"
             )
+        if sizes.wrong_at_one or sizes.needless:
+            amend(self.draft, sizes.wrong_at_one, sizes.needless)
         if names := sizes.wrong_at_one:
-            refuse_size_one(self.draft, names)
             warnings.warn(
                 f"{self.path} differs from eager PyTorch where {' or '.join(names)} is 1, "
                 "so the server will refuse that size",

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import shutil
 import sys
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
@@ -72,18 +73,27 @@ def describe(
     return metadata | ({"conditions": conditions} if conditions else {})
 
 
-def refuse_size_one(package: Path, names: Collection[str]) -> None:
-    """Raises the least size of those dims to 2 in the metadata of `package`."""
-    draft = package.with_name(f"narrowed-{package.name}")
+def amend(package: Path, from_two: Collection[str], needless: Collection[list[str]] = ()) -> None:
+    """Raises the least size of the dims `from_two`, and drops the `needless` conditions."""
+
+    def amended(text: str) -> str:
+        ours = json.loads(text)
+        ours["dims"] |= {name: [2, ours["dims"].get(name, [1, None])[1]] for name in from_two}
+        ours["conditions"] = [each for each in ours.get("conditions", []) if each not in needless]
+        return json.dumps(ours)
+
+    draft = package.with_name(f"amended-{package.name}")
     with zipfile.ZipFile(package) as old, zipfile.ZipFile(draft, "w") as new:
         for entry in old.infolist():
-            content = old.read(entry)
             if PurePosixPath(entry.filename).match("aotinductor/model/*metadata.json"):
-                whole = json.loads(content)
-                ours = json.loads(whole["aotiserve"])
-                ours["dims"] |= {name: [2, ours["dims"].get(name, [1, None])[1]] for name in names}
-                content = json.dumps(whole | {"aotiserve": json.dumps(ours)}).encode()
-            new.writestr(entry.filename, content)
+                whole = json.loads(old.read(entry))
+                whole["aotiserve"] = amended(whole["aotiserve"])
+                new.writestr(entry.filename, json.dumps(whole))
+                continue
+            copy = zipfile.ZipInfo(entry.filename)
+            copy.file_size = entry.file_size  # It decides whether the entry needs ZIP64.
+            with old.open(entry) as source, new.open(copy, "w") as target:
+                shutil.copyfileobj(source, target)
     draft.replace(package)
 
 

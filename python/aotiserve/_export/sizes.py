@@ -76,6 +76,21 @@ class SizeRules:
         sizes = range(least, values[symbol])[: len(_STEPS)]
         return next(filter(self._allow, (values | {symbol: size} for size in sizes)), values)
 
+    def unequal(self, values: Values) -> Iterator[tuple[Any, Values]]:
+        """Each condition that two sizes differ, and `values` with one moved so that they do not."""
+        kinds = [(c, isinstance(c, sympy.Ne)) for c in self._conditions]
+        others = [condition for condition, is_unequal in kinds if not is_unequal]
+        for condition in (condition for condition, is_unequal in kinds if is_unequal):
+            moved = (
+                values | {symbol: size}
+                for symbol in values
+                if symbol in condition.free_symbols
+                for size in range(2, max(values.values()) + len(_STEPS))
+            )
+            broken = (each for each in moved if not holds(condition, self._hints | each))
+            if found := next((each for each in broken if self._allow(each, others)), None):
+                yield condition, found
+
     def call(self, example: Arguments, values: Values) -> Arguments:
         def at(size: Any) -> int:
             return int(size.node.expr.xreplace(values) if symbols(size) else size)
@@ -88,11 +103,12 @@ class SizeRules:
         call: Arguments = pytree.tree_unflatten(resized, structure)
         return call
 
-    def _allow(self, values: Mapping[Any, int]) -> bool:
+    def _allow(self, values: Mapping[Any, int], conditions: list[Any] | None = None) -> bool:
         """Torch compiles a size as 2 or more, so a 1 is held only to the conditions that equate.
 
         No tensor inside the model may be empty, since a kernel may divide by its size.
         """
+        conditions = self._conditions if conditions is None else conditions
         real = {**self._hints, **values}
         as_compiled = {symbol: max(value, 2) for symbol, value in real.items()}
         return (
@@ -100,6 +116,6 @@ class SizeRules:
                 value == self.example[symbol] or max(value, 2) in self._ranges[symbol]
                 for symbol, value in values.items()
             )
-            and all(holds(c, real if c.is_Equality else as_compiled) for c in self._conditions)
+            and all(holds(c, real if c.is_Equality else as_compiled) for c in conditions)
             and all(holds(sympy.Gt(size, 0, evaluate=False), real) for size in self._inner)
         )

@@ -10,6 +10,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from aotiserve._export.conditions import words_for
 from aotiserve._export.examples import Arguments, symbols, traced_leaves
 from aotiserve._export.known_answers import SIZES, Answer, Examiner, Marks
 from aotiserve._export.metadata import Dims
@@ -26,6 +27,7 @@ class SmallSizes:
         self._least = dict.fromkeys(self._rules.example, 1)
         self._least |= {symbol: max(int(dim.min), 1) for symbol, dim in dims.declared.items()}
         self.wrong_at_one: list[str] = []  # The names of dims.
+        self.needless: list[list[str]] = []  # Conditions without which the package is right too.
 
     def examine(self) -> Marks | None:
         """None if eager PyTorch answers none of the calls."""
@@ -38,6 +40,12 @@ class SmallSizes:
         if (marks := self._examiner.mark([control])).wrong:
             return marks
         limits = marks.margins  # A size of 1 is no reason to round much worse.
+        # Torch often assumes that two sizes differ only to choose a layout.
+        for condition, equal in self._rules.unequal(values):
+            words = words_for(condition, list(self._dims.tensors.values()))
+            answer = words and self._ask(equal)
+            if words and answer and not self._examiner.mark([control, answer], limits).wrong:
+                self.needless.append(words)
         for symbol in values:
             at_one = self._rules.lowered(values, symbol, 1)
             if at_one[symbol] == self._least[symbol] == 1:

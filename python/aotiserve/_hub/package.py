@@ -16,7 +16,7 @@ from aotiserve._export.difference import TOLERANCES
 from aotiserve._export.examples import resize
 from aotiserve._export.helper import MAX_LOSS, export
 from aotiserve._export.known_answers import Examiner
-from aotiserve._export.metadata import refuse_size_one
+from aotiserve._export.metadata import amend
 from aotiserve._hub import PACKAGE, ExportError, GpuError, WrongOnGpu, check
 from aotiserve._hub.options import Options
 from aotiserve._hub.progress import say, stage
@@ -139,7 +139,7 @@ class Packager:
 
         if (marks := mark(shortest=1)).wrong and self.reference.max_length:
             marks = mark(shortest=2)
-            refuse_size_one(self.folder / PACKAGE, ["length"])
+            amend(self.folder / PACKAGE, from_two=["length"])
         if marks.wrong:
             raise check.Mismatch(
                 f"in {dtype} it differs from the original library for inputs of "
