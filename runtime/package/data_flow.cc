@@ -210,8 +210,9 @@ class FlowReader {
   Tensors TensorsIn(std::string_view text) const {
     Tensors named;
     for (const std::string_view word : WordsOf(text)) {
-      if (const auto found = tensors_.find(word); found != tensors_.end())
+      if (const auto found = tensors_.find(word); found != tensors_.end()) {
         named.push_back(found->second);
+      }
     }
     return named;
   }

@@ -230,8 +230,9 @@ absl::StatusOr<Signature> ReadInputs(const CallSpec& call, const WrapperFacts* w
   signature.inputs = TensorSpecs("input", std::move(specs));
   RETURN_IF_ERROR(RequireBounds(signature));
   for (const Declaration& declaration : declarations) {
-    for (const SizeCondition& one : declaration.conditions)
+    for (const SizeCondition& one : declaration.conditions) {
       RETURN_IF_ERROR(AddCondition(one, signature));
+    }
   }
   return signature;
 }

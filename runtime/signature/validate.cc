@@ -152,8 +152,9 @@ absl::StatusOr<std::vector<int64_t>> BindDims(const Signature& signature,
     }
   }
   for (const SizeCondition& condition : signature.conditions) {
-    if (condition.Holds([&](size_t input, size_t axis) { return tensors[input].shape[axis]; }))
+    if (condition.Holds([&](size_t input, size_t axis) { return tensors[input].shape[axis]; })) {
       continue;
+    }
     std::string shapes;
     for (const SizeCondition::Term& term : condition.terms) {
       if (term.kind != SizeCondition::Term::Kind::kSize) continue;

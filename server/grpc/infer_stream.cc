@@ -86,8 +86,9 @@ class InferStream final : public Stream {
     turn->bytes = static_cast<int64_t>(incoming_.Length());
     InferCall call = ReadCall<OpenInferenceCodec>(context_, *call_, {id_, traceparent_}, incoming_,
                                                   api_.limits(), turn->request);
-    if (!call.step.id.empty())
+    if (!call.step.id.empty()) {
       turn->sequence = absl::StrCat(call.model, "/", call.step.id.substr(0, kLongestSequenceId));
+    }
     turn->starts = call.step.starts;
     {
       const MutexLock lock(mutex_);

@@ -139,8 +139,9 @@ void GrpcPorts::SendClientsAway() {
   calls_over_ = std::async(std::launch::async, [this] {
     // gRPC cancels a call that arrives after its shutdown, so its clients hear first.
     const absl::Time end = MonotonicNow() + kLongestRoundTrip;
-    while (SendAway(main_->account()) > 0 && MonotonicNow() < end)
+    while (SendAway(main_->account()) > 0 && MonotonicNow() < end) {
       absl::SleepFor(absl::Milliseconds(5));
+    }
     main_->server().Shutdown();
   });
 }

@@ -21,16 +21,7 @@ RELEASED = ROOT / "tests/released"
     "file", sorted(RELEASED.glob("*/offered.txt")), ids=lambda f: f.parent.name
 )
 def test_all_that_was_offered_still_is(file):
-    # Each stood for a setting that was never sent, and has since got Triton's own type.
-    unread = {
-        f"field inference.ModelConfig.{field} LABEL_OPTIONAL .inference.Unread"
-        for field in (
-            "ensemble_scheduling = 15",
-            "model_repository_agents = 23",
-            "sequence_batching = 13",
-        )
-    }
-    assert set(file.read_text().splitlines()) - offered() <= unread
+    assert set(file.read_text().splitlines()) - offered() == set()
 
 
 def test_metadata_of_format_1_is_read_whole():

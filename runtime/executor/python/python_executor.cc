@@ -132,8 +132,9 @@ class PythonExecutor final : public Executor {
     }
     RETURN_IF_FAILED(CheckOutputSize(bytes, max_output_size_));
     const absl::Status declared = Check(inputs, outputs);
-    if (!declared.ok())
+    if (!declared.ok()) {
       return Failure{Failure::Kind::kWrongResult, std::string(declared.message())};
+    }
     if (const std::optional<Tensor> flags = truncated_ ? outputs[*truncated_] : std::nullopt) {
       faults_.OnTruncated(std::ssize(flags->bytes) -
                           std::ranges::count(flags->bytes, std::byte{0}));

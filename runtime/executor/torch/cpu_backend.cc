@@ -34,8 +34,9 @@ class CpuExecutor final : public Executor {
     if (staging_.size() < bytes) {
       UnmapStaging(staging_);
       staging_ = MapStaging(std::bit_ceil(bytes));
-      if (staging_.empty())
+      if (staging_.empty()) {
         return Failure{Failure::Kind::kOutOfMemory, "the model ran out of memory"};
+      }
     }
     return stale_.WipeAfter(bytes, staging_);
   }

@@ -130,8 +130,9 @@ CudaExecutor::Tensors CudaExecutor::Launch(Inputs inputs, const Graph* graph) {
 void CudaExecutor::GrowGpuInputs(Inputs inputs) {
   const size_t bytes = BlockOf(inputs).size() + 2 * kProbeMargin;
   if (gpu_inputs_.defined() && gpu_inputs_.nbytes() >= bytes) return;
-  if (gpu_inputs_.defined() && gpu_inputs_.use_count() == 1)
+  if (gpu_inputs_.defined() && gpu_inputs_.use_count() == 1) {
     staged_bytes_.erase(gpu_inputs_.data_ptr());
+  }
   gpu_inputs_.reset();
   gpu_inputs_ = at::empty({static_cast<int64_t>(bytes)},
                           at::TensorOptions(at::kByte).device(stream_.get().device()));

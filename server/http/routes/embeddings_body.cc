@@ -111,9 +111,10 @@ absl::Status EmbeddingsBody::Fill(const Signature& signature, InferCall& call) {
   std::vector<NamedTensor> inputs = {
       {"text", AdoptBytes(DType::kString, {count_}, std::move(texts_))}};
   if (are_token_ids_) {
-    if (!TakesText(signature, "text_format", 0))
+    if (!TakesText(signature, "text_format", 0)) {
       return Invalid(
           "it takes text, not token ids; with LangChain, set check_embedding_ctx_length=False");
+    }
     inputs.push_back(TextInput("text_format", "token_ids"));
   }
   if (!prompt_name_.empty()) {
