@@ -90,6 +90,7 @@ def test_embeddings_in_a_lower_precision_are_close_and_still_padded(flag, tmp_pa
         assert "known answers: 2 of 2 pass" in server.log
         assert "requests are merged" in server.log
         assert '"length" is padded' in server.log
+    assert "tolerance: 1" not in (tmp_path / "manifest.yaml").read_text()
     assert 0.99 < (got * wanted).sum(axis=1).min() < 0.999999
 
 
@@ -99,9 +100,9 @@ def test_embeddings_in_a_lower_precision_are_close_and_still_padded(flag, tmp_pa
 def test_reranking(model):
     query = "When does the boat go?"
     documents = [text for text in TEXTS if text != " \n\t"]  # It ties with the empty one.
-    wanted = CrossEncoder(model).rank(query, documents, batch_size=1)
+    wanted = CrossEncoder(model).rank(query, documents, batch_size=1, activation_fn=lambda x: x)
     with serve_from_hub(model) as server:
-        request = {"model": model, "query": query, "documents": documents}
+        request = {"model": model, "query": query, "documents": documents, "raw_scores": True}
         status, reply = server.fetch("/v1/rerank", request)
     assert status == 200, reply
     assert [each["index"] for each in reply["results"]] == [each["corpus_id"] for each in wanted]
