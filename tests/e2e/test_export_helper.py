@@ -119,12 +119,12 @@ def test_arguments_that_share_a_tensor_stay_apart(tmp_path):
         aotiserve.export(model, path, (x, {"b": [x]}), {"c": view}, dynamic_shapes=shapes)
     assert torch.equal(x, original)
     assert not model.calls.any()
-    checked_rows = rows[-2:]
+    checked_rows = [count for count in rows if isinstance(count, int)]
 
     a, b, c = images(), images(), images()
     got = torch._inductor.aoti_load_package(path)(a.clone(), {"b": [b]}, c=c)
     torch.testing.assert_close(got[0], model(a, {"b": [b]}, c=c)[0], rtol=1e-3, atol=1e-3)
-    assert checked_rows == [15, 14]
+    assert list(dict.fromkeys(checked_rows)) == [15, 14, 2, 1]
 
 
 class Function(torch.nn.Module):

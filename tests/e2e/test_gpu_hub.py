@@ -55,6 +55,7 @@ def test_a_gpu_that_computes_wrongly_gives_way_to_the_cpu(hub):
             ("cuda", "float16"),
             ("cuda", "bfloat16"),
             ("cuda", "float32"),
+            ("cuda", "float32"),  # Without optimisations.
             ("cpu", "float32"),
         ]
         assert server.log.count(wrong) == 1
