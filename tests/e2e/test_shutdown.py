@@ -1,6 +1,7 @@
 """Leaving a rollout without losing a request."""
 
 import contextlib
+import itertools
 import json
 import random
 import select
@@ -18,6 +19,7 @@ import torch
 
 import aotiserve
 from tests.e2e.harness import PATIENCE, assert_same, entry, run, traffic, wait_until
+from tests.e2e.steps import step, tensor
 from tests.models.basic import Mlp
 from tests.models.case import eager, expected, package
 
@@ -137,6 +139,31 @@ def test_every_busy_http_connection_gets_a_status_before_it_is_closed(serve):
         ready.wait(PATIENCE)
         assert server.stop() == 0
         assert set(statuses) <= {200, 503}
+
+
+@pytest.mark.sanitized
+def test_a_grpc_call_that_a_stop_fails_has_not_run(serve, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "def note():\n    print(file=open(__file__ + '.runs', 'a'))\n    return {'y': 1}"
+    )
+    server = serve(step("note", {}, {"y": tensor("int64")}, tmp_path / "mine.py"))
+
+    def keep_calling(_):
+        with aotiserve.Client(server.address) as client:
+            model = client.model("note")
+            for answered in itertools.count():
+                try:
+                    model()
+                except aotiserve.Error as error:
+                    return answered, str(error).partition(":")[0]
+
+    with ThreadPoolExecutor(16) as pool:
+        results = pool.map(keep_calling, range(16))
+        wait_until(lambda: server.metric("requests_total", "note", code="OK") > 200)
+        assert server.stop() == 0
+        answered, codes = zip(*results, strict=True)
+    assert set(codes) == {"UNAVAILABLE"}
+    assert sum(answered) == len((tmp_path / "mine.py.runs").read_text())
 
 
 def test_health_checks_may_name_a_service(serve):
