@@ -1,5 +1,6 @@
 """Compiles a model into the package of an export, in the fastest dtype that gives right answers."""
 
+import contextlib
 import dataclasses
 import math
 import warnings
@@ -9,6 +10,7 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from aotiserve._export import known_answers
 from aotiserve._export.check import load, summarise
@@ -69,7 +71,7 @@ class Packager:
                 failures.append(error.with_traceback(None))  # That holds the weights.
             if len(failures) == 2 and _explain(failures[0]) == _explain(failures[1]):
                 break  # The dtype is not the cause.
-        if not all(isinstance(failure, check.Mismatch) for failure in failures):
+        if not isinstance(failures[-1], check.Mismatch):
             raise GpuError(f"the export for it failed: {_explain(failures[-1])}") from failures[-1]
         raise WrongOnGpu(f"the model gives wrong answers on it: {failures[-1]}")
 
@@ -102,7 +104,10 @@ class Packager:
         if options.device == "cuda":
             length = min(_GPU_LENGTH, (recipe.max_length or 0) - 1)
             example = self._resized(example, _GPU_ROWS, length)
-        with warnings.catch_warnings(record=True) as notices:
+        # In float32, torch 2.11's fused attention on a GPU cannot be traced for every length.
+        is_plain = options.device == "cuda" and not optimize
+        attention = sdpa_kernel(SDPBackend.MATH) if is_plain else contextlib.nullcontext()
+        with attention, warnings.catch_warnings(record=True) as notices:
             warnings.filterwarnings("always", module="aotiserve")
             export(
                 recipe.model,

@@ -42,8 +42,8 @@ def main(argv: Sequence[str]) -> int:
             f"{units / served:,.0f} {'images' if 'image' in requests[0] else 'tokens'} a second, "
             f"which is {eager / served:.2f} times eager PyTorch's {units / eager:,.0f}"
         )
-    except ExportError as error:
-        speed = f"not compared, since {error}"
+    except (ExportError, RuntimeError) as error:
+        speed = f"not compared, since eager PyTorch fails: {' '.join(str(error).split())[:200]}"
     versions = (f"{name} {importlib.metadata.version(name)}" for name in ("aotiserve", "torch"))
     rows = {
         "model": f"{source.location} at {facts['commit'][:12]}, for {facts['task']}",
