@@ -66,6 +66,8 @@ class Trial:
         self.library = save_model(self.files, *MODELS[self.name])
         self.texts = samples.mixed_texts(TEXTS)
         self.on_gpu = stand_in.environment(mib=16384)
+        if stand_in.NEEDED:  # It cannot run cuDNN, whose attention eager PyTorch would choose.
+            self.on_gpu |= {"TORCH_CUDNN_SDPA_DEPRIORITIZED": "1"}
 
     def export_and_check(self) -> str:
         if stand_in.NEEDED:  # It would rightly be turned down for its wrong answers.
