@@ -88,8 +88,8 @@ endfunction()
 
 add_subdirectory(proto)
 add_subdirectory(config)
-foreach(folder base telemetry tensor package signature executor batching probing serving tuning
-    lifecycle)
+foreach(folder base telemetry tensor package signature request executor batching probing serving
+    tuning lifecycle)
   add_subdirectory(runtime/${folder})
 endforeach()
 add_subdirectory(server)

@@ -4,8 +4,9 @@
 #include <map>
 #include <set>
 
-#include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+
+#include "config/text.h"
 
 namespace aotiserve {
 namespace {
@@ -18,7 +19,7 @@ Waits FindWaits(const std::vector<ModelConfig>& left) {
   for (const ModelConfig& model : left) names.insert(model.name);
   Waits waits;
   for (const ModelConfig& model : left) {
-    for (const StepConfig& step : model.steps) {
+    for (const StepConfig& step : model.steps()) {
       if (names.contains(step.model)) waits.emplace(model.name, step.model);
     }
   }
@@ -28,8 +29,7 @@ Waits FindWaits(const std::vector<ModelConfig>& left) {
 absl::Status DescribeCycle(const std::string& start, const Waits& waits) {
   std::vector<std::string> path = {start};
   while (std::ranges::count(path, path.back()) == 1) path.push_back(waits.at(path.back()));
-  return absl::InvalidArgumentError(
-      absl::StrCat("its steps form a cycle: ", absl::StrJoin(path, " -> ")));
+  return Invalid("its steps form a cycle: ", absl::StrJoin(path, " -> "));
 }
 
 }  // namespace
@@ -38,7 +38,9 @@ void PairVersions(std::vector<ModelConfig>& models) {
   std::map<std::string, std::set<int64_t>> versions;
   for (const ModelConfig& model : models) versions[model.name].insert(model.version);
   for (ModelConfig& model : models) {
-    for (StepConfig& step : model.steps) {
+    auto* pipeline = std::get_if<PipelineConfig>(&model.kind);
+    if (pipeline == nullptr) continue;
+    for (StepConfig& step : pipeline->steps) {
       if (step.version || versions[model.name].size() == 1) continue;
       if (versions[step.model].contains(model.version)) step.version = model.version;
     }

@@ -7,9 +7,11 @@
 #include <map>
 #include <tuple>
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/string_view.h>
+#include <re2/re2.h>
 
 #include "config/load_order.h"
 #include "config/model_entry.h"
@@ -32,11 +34,11 @@ void FindUnknownSteps(const Origins& origins, Manifest& manifest) {
   std::set<std::string> names;
   for (const auto& [model, origin] : origins) names.insert(model.first);
   std::erase_if(manifest.models, [&](const ModelConfig& model) {
-    const auto step = std::ranges::find_if(model.steps, [&](const StepConfig& one) {
+    const auto step = std::ranges::find_if(model.steps(), [&](const StepConfig& one) {
       return one.version ? !origins.contains({one.model, *one.version})
                          : !names.contains(one.model);
     });
-    if (step == model.steps.end()) return false;
+    if (step == model.steps().end()) return false;
     manifest.problems.push_back(
         absl::StrCat(origins.at({model.name, model.version}), ": its step ", Quote(step->model),
                      " is not among the models",
@@ -102,6 +104,14 @@ TlsConfig ReadTls(Value value, const fs::path& folder) {
   return tls;
 }
 
+// gRPC allows fewer characters than HTTP does, and gives names in lower case.
+std::string ReadHeaderName(Value value) {
+  static const LazyRE2 kName = {"[0-9a-z_.-]+"};
+  std::string name = absl::AsciiStrToLower(value.Text());
+  if (!RE2::FullMatch(name, *kName)) value.Expected("the name of a header, such as x-tenant");
+  return name;
+}
+
 int ReadMessageSize(Value value) {
   const std::optional<int> size = ParseMessageSize(value.Text());
   if (!size) value.Expected("a size from 1kB to under 2GiB, such as 64MiB");
@@ -122,6 +132,7 @@ ServerConfig ReadServer(Value value, const fs::path& folder) {
       {"health_port", [&](Value v) { server.health_port = port(v); }},
       {"tls", [&](Value v) { server.tls = ReadTls(v, folder); }},
       {"api_key_file", [&](Value v) { server.api_key_file = ReadPath(v, folder); }},
+      {"caller_header", [&](Value v) { server.caller_header = ReadHeaderName(v); }},
       {"python", [&](Value v) { server.python = ReadProgram(v, folder); }},
       {"shutdown_delay", [&](Value v) { server.shutdown_delay = duration(v); }},
       {"drain_timeout", [&](Value v) { server.drain_timeout = duration(v); }},
@@ -132,6 +143,7 @@ ServerConfig ReadServer(Value value, const fs::path& folder) {
       {"max_output_size",
        [&](Value v) { limits.max_output_size = std::min(ReadMessageSize(v), kLargestOutputs); }},
       {"max_queue_bytes", [&](Value v) { limits.max_queue_bytes = ReadSize(v); }},
+      {"max_memory", [&](Value v) { limits.max_memory = ReadSize(v); }},
       {"max_concurrent_streams", [&](Value v) { limits.max_concurrent_streams = count(v); }},
       {"max_connections", [&](Value v) { limits.max_connections = count(v); }},
       {"stall_timeout",

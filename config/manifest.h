@@ -6,8 +6,10 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include <absl/status/status.h>
@@ -142,41 +144,70 @@ enum class Tf32 : uint8_t { kDefault, kOn, kOff };
 
 inline constexpr int kMostInstances = 64;
 
-// A package, a Python step or a pipeline.
+// The keys that only an entry with a `path` has.
+struct PackageConfig {
+  std::string model;            // Which model of the archive. Default: its only one.
+  std::vector<Device> devices;  // Default: the first of the package's kind.
+  bool every_gpu = false;       // A CUDA package runs on each GPU after cuda:0 too.
+  int threads = 0;              // For each instance on the CPU. Default: one for each usable core.
+  Tf32 tf32 = Tf32::kDefault;
+  std::optional<GraphSizes> cuda_graphs;  // Nothing if they are off.
+  Isolation isolation = Isolation::kAuto;
+  std::optional<SequenceConfig> sequences;  // Set if every request is a step of a sequence.
+  std::optional<double> tolerance;  // What probes and the audit call rounding. Default: by dtype.
+  std::optional<double> audit;      // The share of the model's time that it may take. Default: 1%.
+  std::filesystem::path sample;
+  std::vector<std::filesystem::path> op_libraries;
+
+  bool operator==(const PackageConfig&) const = default;
+};
+
+struct PythonConfig {
+  std::string function;                      // What it calls.
+  std::vector<std::filesystem::path> files;  // Others that it reads.
+
+  bool operator==(const PythonConfig&) const = default;
+};
+
+struct PipelineConfig {
+  std::vector<StepConfig> steps;
+  std::string hub_id;  // "ORG/NAME", if it is from a hub.
+
+  bool operator==(const PipelineConfig&) const = default;
+};
+
+// An entry of `models`.
 struct ModelConfig {
   std::string name;
   std::filesystem::path path;  // Of the package or the Python file.
   int64_t version = 1;
-  std::string hub_id;            // "ORG/NAME", if it is from a hub.
-  std::string model;             // Which model of the archive. Default: its only one.
-  std::vector<Device> devices;   // Default: the first of the package's kind.
-  bool every_gpu = false;        // A CUDA package runs on each GPU after cuda:0 too.
-  std::optional<int> instances;  // Per device. Default: 1 on the CPU, 2 on CUDA.
-  int threads = 0;               // For each instance on the CPU. Default: one for each usable core.
-  Tf32 tf32 = Tf32::kDefault;
-  std::optional<GraphSizes> cuda_graphs;  // Nothing if they are off.
-  Isolation isolation = Isolation::kAuto;
-  absl::Duration max_run_time = absl::Minutes(5);
-  bool core_files = false;
+  std::variant<PackageConfig, PythonConfig, PipelineConfig> kind;
   bool allow_signature_change = false;  // A reload may replace it with one that callers cannot use.
-  BatchingConfig batching;
-  std::optional<SequenceConfig> sequences;  // Set if every request is a step of a sequence.
-  std::optional<double> tolerance;  // What probes and the audit call rounding. Default: by dtype.
-  std::optional<double> audit;      // The share of the model's time that it may take. Default: 1%.
-  std::vector<DimConfig> dims;
   std::vector<TensorConfig> inputs;
   std::vector<TensorConfig> outputs;
-  std::filesystem::path sample;
-  std::vector<std::filesystem::path> op_libraries;
   std::map<std::filesystem::path, std::string> md5_checksums;  // That a Triton config demands.
-  std::string function;                                        // What a Python step calls.
-  std::vector<std::filesystem::path> files;                    // Others that a Python step reads.
-  std::vector<StepConfig> steps;
   absl::Status problem;  // Fails this model's load, and no other's.
   std::vector<std::string> warnings;
 
-  bool IsPythonStep() const { return !function.empty(); }
-  bool IsPipeline() const { return !steps.empty(); }
+  // For the two kinds that have a queue and run something themselves.
+  std::optional<int> instances;  // Per device. Default: 1 on the CPU, 2 on CUDA.
+  absl::Duration max_run_time = absl::Minutes(5);
+  bool core_files = false;
+  BatchingConfig batching;
+  std::vector<DimConfig> dims;
+
+  // Null for another kind.
+  template <typename Kind>
+  const Kind* As() const {
+    return std::get_if<Kind>(&kind);
+  }
+  // For code that only ever sees packages.
+  const PackageConfig& package() const { return std::get<PackageConfig>(kind); }
+  PackageConfig& package() { return std::get<PackageConfig>(kind); }
+  // Empty unless it is a pipeline.
+  std::span<const StepConfig> steps() const {
+    return As<PipelineConfig>() ? As<PipelineConfig>()->steps : std::span<const StepConfig>();
+  }
   bool operator==(const ModelConfig&) const = default;
 };
 
@@ -190,6 +221,7 @@ struct Limits {
   int max_concurrent_streams = 16384;
   int max_connections = 10000;
   absl::Duration stall_timeout = absl::Minutes(1);
+  std::optional<int64_t> max_memory;  // Default: from what the models leave free.
 
   bool operator==(const Limits&) const = default;
 };
@@ -216,7 +248,8 @@ struct ServerConfig {
   absl::Duration max_connection_age = absl::ZeroDuration();  // Zero for no limit.
   std::optional<std::filesystem::path> cache;                // Empty if it is off.
   std::filesystem::path api_key_file;                        // Empty if no key is asked for.
-  std::filesystem::path python;                              // For Python steps.
+  std::string caller_header;     // In lower case. Empty if no proxy names the callers.
+  std::filesystem::path python;  // For Python steps.
 
   std::filesystem::path CacheFolder() const;  // With the default applied. Empty for none.
   std::string Address(int port) const;        // "host:port"

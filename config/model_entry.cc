@@ -226,14 +226,14 @@ std::vector<fs::path> ReadPaths(Value value, const fs::path& folder) {
   return paths;
 }
 
-void ReadFunction(Value value, const fs::path& folder, ModelConfig& model) {
+void ReadFunction(Value value, const fs::path& folder, fs::path& path, PythonConfig& python) {
   static const LazyRE2 kFunction = {R"((.+):([\pL_][\pL\pN_]*))"};
   std::string file;
   const std::string text = value.Text();
-  if (!RE2::FullMatch(text, *kFunction, &file, &model.function) && !text.empty()) {
+  if (!RE2::FullMatch(text, *kFunction, &file, &python.function) && !text.empty()) {
     value.Expected("a file and a function or class in it, such as steps.py:tokenize");
   }
-  model.path = ResolvePath(file, folder);
+  path = ResolvePath(file, folder);
 }
 
 StepConfig ReadStep(Value value) {
@@ -270,20 +270,23 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
   Kind kind = value.Has("python") ? Kind::kPythonStep : Kind::kPackage;
   if (value.Has("steps")) kind = Kind::kPipeline;
   ModelConfig model;
+  PackageConfig package;
+  PythonConfig python;
+  PipelineConfig pipeline;
   SequenceConfig sequences;
   Fields fields = {
-      {"python", [&](Value v) { ReadFunction(v, folder, model); }},
-      {"steps", [&](Value v) { model.steps = ReadSteps(v); }},
+      {"python", [&](Value v) { ReadFunction(v, folder, model.path, python); }},
+      {"steps", [&](Value v) { pipeline.steps = ReadSteps(v); }},
       {"path", [&](Value v) { model.path = ReadPath(v, folder); }},
       {"version", [&](Value v) { model.version = v.Integer(1, INT64_MAX); }},
-      {"hub_id", [&](Value v) { model.hub_id = ReadName(v); }},
-      {"model", [&](Value v) { model.model = v.Text(); }},
-      {"device", [&](Value v) { model.devices = ReadDevices(v); }},
+      {"hub_id", [&](Value v) { pipeline.hub_id = ReadName(v); }},
+      {"model", [&](Value v) { package.model = v.Text(); }},
+      {"device", [&](Value v) { package.devices = ReadDevices(v); }},
       {"instances", [&](Value v) { model.instances = v.Integer(1, kMostInstances); }},
-      {"threads", [&](Value v) { model.threads = static_cast<int>(v.Integer(1, 1024)); }},
-      {"tf32", [&](Value v) { model.tf32 = ReadBool(v) ? Tf32::kOn : Tf32::kOff; }},
-      {"cuda_graphs", [&](Value v) { model.cuda_graphs = ReadGraphSizes(v); }},
-      {"isolation", [&](Value v) { model.isolation = ReadIsolation(v); }},
+      {"threads", [&](Value v) { package.threads = static_cast<int>(v.Integer(1, 1024)); }},
+      {"tf32", [&](Value v) { package.tf32 = ReadBool(v) ? Tf32::kOn : Tf32::kOff; }},
+      {"cuda_graphs", [&](Value v) { package.cuda_graphs = ReadGraphSizes(v); }},
+      {"isolation", [&](Value v) { package.isolation = ReadIsolation(v); }},
       {"max_run_time",
        [&](Value v) { model.max_run_time = ReadDuration(v, absl::Milliseconds(1), kDay); }},
       {"core_files", [&](Value v) { model.core_files = ReadBool(v); }},
@@ -294,8 +297,8 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
          for (Value entry : v.Entries()) sequences.states.push_back(ReadState(entry));
        }},
       {"sequences", [&](Value v) { ReadSequenceLimits(v, sequences); }},
-      {"tolerance", [&](Value v) { model.tolerance = ReadFraction(v, 1); }},
-      {"audit", [&](Value v) { model.audit = ReadFraction(v, 0.5); }},
+      {"tolerance", [&](Value v) { package.tolerance = ReadFraction(v, 1); }},
+      {"audit", [&](Value v) { package.audit = ReadFraction(v, 0.5); }},
       {"dims",
        [&](Value v) {
          for (Value dim : v.Entries()) {
@@ -304,9 +307,9 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
        }},
       {"inputs", [&](Value v) { model.inputs = ReadTensors(v, folder, kind); }},
       {"outputs", [&](Value v) { model.outputs = ReadTensors(v, folder, kind); }},
-      {"sample", [&](Value v) { model.sample = ReadPath(v, folder); }},
-      {"op_libraries", [&](Value v) { model.op_libraries = ReadPaths(v, folder); }},
-      {"files", [&](Value v) { model.files = ReadPaths(v, folder); }},
+      {"sample", [&](Value v) { package.sample = ReadPath(v, folder); }},
+      {"op_libraries", [&](Value v) { package.op_libraries = ReadPaths(v, folder); }},
+      {"files", [&](Value v) { python.files = ReadPaths(v, folder); }},
   };
   fields = OnlyFor(kind, std::move(fields));
   fields.emplace(fields.begin(), "name", [&](Value v) { model.name = ReadName(v); });
@@ -314,15 +317,18 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
   if (kind == Kind::kPackage && model.path.empty()) {
     value.Report("this model has no path; add `path: model.pt2`");
   }
-  if (model.tf32 != Tf32::kDefault && model.isolation == Isolation::kNone) {
+  if (package.tf32 != Tf32::kDefault && package.isolation == Isolation::kNone) {
     value.Report(
         "`tf32` holds for a whole process, so it needs a worker; remove `isolation: none`");
   }
   if (!sequences.states.empty()) {
-    model.sequences = std::move(sequences);
+    package.sequences = std::move(sequences);
   } else if (sequences != SequenceConfig()) {
     value.Report("`sequences` limits a model's state; add `state: {input: output}`, or remove it");
   }
+  model.kind = std::move(package);
+  if (kind == Kind::kPythonStep) model.kind = std::move(python);
+  if (kind == Kind::kPipeline) model.kind = std::move(pipeline);
   return model;
 }
 

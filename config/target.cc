@@ -1,9 +1,6 @@
 #include "config/target.h"
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
-#include <fstream>
 #include <system_error>
 
 #include <absl/strings/str_cat.h>
@@ -16,8 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::streamsize kLargestSettings = 1 << 20;
-
 Manifest Problem(const fs::path& path, std::string_view problem) {
   return {.problems = {absl::StrCat(path.string(), ": ", problem)}};
 }
@@ -27,7 +22,7 @@ bool IsPackage(const fs::path& file) {
 }
 
 Manifest FromFile(const fs::path& file) {
-  const absl::StatusOr<std::string> text = ReadSettings(file);
+  const absl::StatusOr<std::string> text = ReadFile(file, /*most_mib=*/1);
   if (absl::IsOutOfRange(text.status())) {
     return Problem(file, "a manifest may be 1 MiB at most; if this is a package, name it *.pt2");
   }
@@ -91,19 +86,6 @@ absl::StatusOr<std::vector<fs::path>> ListFolder(const fs::path& folder) try {
   return entries;
 } catch (const fs::filesystem_error& error) {
   return absl::NotFoundError(error.code().message());
-}
-
-absl::StatusOr<std::string> ReadSettings(const fs::path& file) {
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream) return absl::NotFoundError(std::generic_category().message(errno));
-  std::string text;
-  for (std::array<char, 4096> block{}; stream.read(block.data(), block.size()).gcount() > 0;) {
-    text.append(block.data(), stream.gcount());
-    if (std::ssize(text) > kLargestSettings) {
-      return absl::OutOfRangeError("this file may be 1 MiB at most");
-    }
-  }
-  return text;
 }
 
 }  // namespace aotiserve

@@ -22,7 +22,4 @@ std::optional<std::filesystem::path> LonePackage(const std::filesystem::path& ta
 // What a folder holds, in order and without hidden names.
 absl::StatusOr<std::vector<std::filesystem::path>> ListFolder(const std::filesystem::path& folder);
 
-// The text of a manifest or a config. OUT_OF_RANGE if it is over 1 MiB.
-absl::StatusOr<std::string> ReadSettings(const std::filesystem::path& file);
-
 }  // namespace aotiserve

@@ -1,6 +1,8 @@
 #include "config/text.h"
 
 #include <algorithm>
+#include <array>
+#include <fstream>
 #include <numeric>
 #include <vector>
 
@@ -9,6 +11,7 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
 #include <re2/re2.h>
 
 namespace aotiserve {
@@ -32,6 +35,29 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 }
 
 }  // namespace
+
+// In blocks, since a pipe or a device has no size to ask for.
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& file, size_t most_mib) {
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream) return absl::NotFoundError(std::generic_category().message(errno));
+  std::string text;
+  for (std::array<char, 65536> block{}; stream.read(block.data(), block.size()).gcount() > 0;) {
+    text.append(block.data(), stream.gcount());
+    if (text.size() > most_mib << 20) {
+      return absl::OutOfRangeError(absl::StrCat("this file may be ", most_mib, " MiB at most"));
+    }
+  }
+  if (stream.bad()) return absl::NotFoundError(std::generic_category().message(errno));
+  return text;
+}
+
+std::string_view WithoutByteOrderMark(std::string_view text) {
+  return absl::StripPrefix(text, "\xef\xbb\xbf");
+}
+
+std::string Counted(int64_t count, std::string_view noun) {
+  return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
+}
 
 bool IsPrintable(std::string_view text) {
   static const LazyRE2 kPrintableUtf8 = {R"(\PC*)"};

@@ -17,12 +17,14 @@ LAYERS = [
     ["runtime/tensor"],
     ["runtime/package"],
     ["runtime/signature"],
+    ["runtime/request"],
     ["runtime/executor"],
     ["runtime/executor/torch", "runtime/executor/worker"],
     ["runtime/executor/python"],
     ["runtime/batching"],
     ["runtime/probing"],
     ["runtime/serving"],
+    [f"runtime/serving/{kind}" for kind in ("compiled", "pipeline", "python", "sequence")],
     ["runtime/lifecycle", "runtime/tuning"],
     ["config/triton"],
     ["server/api", "server/net"],
@@ -39,7 +41,12 @@ CONFINED = {
     r"google/protobuf/|.*\.pb\.h": ["server/grpc", "config/triton"],
     r"boost/asio": ["server/net"],
     r"opentelemetry/|runtime/telemetry/tracing/": ["runtime/telemetry/tracing"],
-    r"runtime/batching/(batcher|scheduler)\.h": ["runtime/batching", "runtime/serving"],
+    r"runtime/batching/": [
+        "runtime/batching",
+        "runtime/probing",
+        "runtime/serving/compiled",
+        "runtime/serving/python",
+    ],
 }
 
 

@@ -26,8 +26,7 @@ absl::Status AddChecksum(std::string_view key, std::string_view value, Checksums
         R"(name a file inside the model's folder, as in "MD5:1/model.pt2")");
   }
   if (value.size() != 32 || !std::ranges::all_of(value, absl::ascii_isxdigit)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("its value must be the 32 hex digits that md5sum prints, not ", Quote(value)));
+    return Invalid("its value must be the 32 hex digits that md5sum prints, not ", Quote(value));
   }
   const std::string md5 = absl::AsciiStrToLower(value);
   if (checksums.emplace(file, md5).first->second == md5) return absl::OkStatus();
@@ -40,10 +39,9 @@ absl::StatusOr<Checksums> ReadChecksums(const inference::ModelRepositoryAgents& 
   Checksums checksums;
   for (const auto& agent : agents.agents()) {
     if (agent.name() != "checksum") {
-      return absl::InvalidArgumentError(
-          absl::StrCat("the repository agent ", Quote(agent.name()),
-                       R"( is not supported, and only "checksum" is; )",
-                       "do its work before the server starts, and remove it"));
+      return Invalid("the repository agent ", Quote(agent.name()),
+                     R"( is not supported, and only "checksum" is; )",
+                     "do its work before the server starts, and remove it");
     }
     // In order, or the error could differ between two readings, which --watch takes for a change.
     const std::map<std::string, std::string> parameters(agent.parameters().begin(),

@@ -49,11 +49,6 @@ constexpr std::array kChangesAnswers = std::to_array<std::string_view>(
      "cc_model_filenames", "runtime", "is_shape_tensor", "allow_ragged_batch", "optional",
      "is_non_linear_format_io"});
 
-template <typename... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
-
 // Keeps the first mistake. An unknown field is one, except in a group that we do not read.
 class Mistakes final : public google::protobuf::io::ErrorCollector {
  public:
@@ -109,7 +104,7 @@ absl::StatusOr<Config> Parse(std::string_view text, const std::string& file) {
   parser.SetRecursionLimit(32);
   parser.RecordErrorsTo(&mistakes);
   Config config;
-  const std::string tidy = Punctuate(absl::StripPrefix(text, "\xef\xbb\xbf"), mistakes);
+  const std::string tidy = Punctuate(WithoutByteOrderMark(text), mistakes);
   const bool parsed = parser.ParseFromString(tidy, &config);
   if (!parsed || !mistakes.first.empty()) return Invalid(file, mistakes.first);
   ClearDefaults(config);
@@ -210,13 +205,13 @@ absl::Status ReadInstances(const Config& config, ModelConfig& model) {
   constexpr int kCpu = -1;
   constexpr int kMostGpus = 100;
   std::map<int, int64_t> counts;  // By GPU.
-  model.every_gpu = true;
+  model.package().every_gpu = true;
   for (const Group& group : config.instance_group()) {
     std::vector<int> places(group.gpus().begin(), group.gpus().end());
     if (std::ranges::any_of(places, [](int gpu) { return gpu < 0 || gpu >= kMostGpus; })) {
       return Invalid("`gpus` must be from 0 to ", kMostGpus - 1);
     }
-    if (!places.empty() || group.kind() == Group::KIND_MODEL) model.every_gpu = false;
+    if (!places.empty() || group.kind() == Group::KIND_MODEL) model.package().every_gpu = false;
     if (group.kind() == Group::KIND_CPU) places = {kCpu};
     if (places.empty()) places = {group.kind() == Group::KIND_GPU ? 0 : kAnyDevice};
     for (const int place : places) counts[place] += std::max(group.count(), 1);
@@ -227,8 +222,8 @@ absl::Status ReadInstances(const Config& config, ModelConfig& model) {
   for (const auto& [place, count] : counts) {
     if (count > kMostInstances) return Invalid("`count` may be ", kMostInstances, " at most");
     model.instances = std::max<int>(model.instances.value_or(0), static_cast<int>(count));
-    if (place == kCpu) model.devices.push_back({});
-    if (place >= 0) model.devices.push_back({Device::Kind::kCuda, place});
+    if (place == kCpu) model.package().devices.push_back({});
+    if (place >= 0) model.package().devices.push_back({Device::Kind::kCuda, place});
   }
   if (std::ranges::any_of(counts, [&](const auto& on) { return on.second != model.instances; })) {
     model.warnings.push_back(
@@ -290,7 +285,8 @@ absl::StatusOr<std::vector<ModelConfig>> Translate(const Config& config,
   ASSIGN_OR_RETURN(model.batching, ReadBatching(config));
 
   if (config.has_ensemble_scheduling() || config.platform() == kEnsemblePlatform) {
-    ASSIGN_OR_RETURN(model.steps, ReadEnsemble(config.ensemble_scheduling()),
+    ASSIGN_OR_RETURN(model.kind.emplace<PipelineConfig>().steps,
+                     ReadEnsemble(config.ensemble_scheduling()),
                      WithContext("`ensemble_scheduling`", _));
     // Its version folder is empty, so git and object stores lose it.
     model.version = versions.empty() ? 1 : *versions.rbegin();

@@ -4,8 +4,6 @@
 #include <ranges>
 #include <set>
 
-#include <absl/strings/str_cat.h>
-
 #include "config/text.h"
 
 namespace aotiserve {
@@ -24,7 +22,7 @@ absl::StatusOr<std::vector<StepConfig>> ReadEnsemble(const inference::ModelEnsem
                     /*hides_other_outputs=*/true});
     for (const std::string& tensor : left.back().outputs | std::views::values) {
       if (unmade.insert(tensor).second) continue;
-      return absl::InvalidArgumentError(absl::StrCat("two steps give the tensor ", Quote(tensor)));
+      return Invalid("two steps give the tensor ", Quote(tensor));
     }
   }
   if (left.empty()) return absl::InvalidArgumentError("it has no `step`");
@@ -36,8 +34,7 @@ absl::StatusOr<std::vector<StepConfig>> ReadEnsemble(const inference::ModelEnsem
                                   [&](const std::string& name) { return unmade.contains(name); });
     });
     if (next == left.end()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("its steps form a cycle, so ", Quote(left[0].model), " can never run"));
+      return Invalid("its steps form a cycle, so ", Quote(left[0].model), " can never run");
     }
     for (const std::string& tensor : next->outputs | std::views::values) unmade.erase(tensor);
     steps.push_back(std::move(*next));

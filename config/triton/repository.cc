@@ -48,11 +48,12 @@ absl::StatusOr<std::vector<ModelConfig>> ReadModel(const fs::path& folder,
     ModelConfig model = {.name = folder.filename(),
                          .path = folder / absl::StrCat(version, "/model.pt2"),
                          .version = version,
-                         .every_gpu = true};
+                         .kind = PackageConfig{.every_gpu = true}};
     if (HasOnlyTorchScript(model)) model.problem = AskForExport(model);
     return std::vector{model};
   }
-  ASSIGN_OR_RETURN(const std::string text, ReadSettings(file), WithContext(file.string(), _));
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(file, /*most_mib=*/1),
+                   WithContext(file.string(), _));
   return ParseTritonConfig(text, file, versions);
 }
 

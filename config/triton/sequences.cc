@@ -106,7 +106,7 @@ absl::Status ReadSequenceBatching(const inference::ModelConfig& config,
                      ReadState(state, config.max_batch_size() > 0, file, model),
                      WithContext(absl::StrCat("state ", Quote(state.input_name())), _));
   }
-  model.sequences = std::move(sequences);
+  model.package().sequences = std::move(sequences);
   return absl::OkStatus();
 }
 

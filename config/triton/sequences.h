@@ -10,8 +10,9 @@
 
 namespace aotiserve {
 
-// Sets `model.sequences`. A config lists its controls and states apart from its other tensors, so
-// this also adds an entry for each to the model's inputs and outputs, which must be read already.
+// Sets the model's `sequences`. A config lists its controls and states apart from its other
+// tensors, so this also adds an entry for each to the model's inputs and outputs, which must be
+// read already.
 absl::Status ReadSequenceBatching(const inference::ModelConfig& config,
                                   const std::filesystem::path& file, ModelConfig& model);
 

@@ -7,6 +7,8 @@
 #include <absl/strings/str_join.h>
 #include <re2/re2.h>
 
+#include "config/text.h"
+
 namespace aotiserve {
 namespace {
 
@@ -64,7 +66,7 @@ bool HasOnlyTorchScript(const ModelConfig& model) {
 
 absl::Status AskForExport(const ModelConfig& model) {
   const fs::path folder = model.path.parent_path();
-  return absl::InvalidArgumentError(absl::StrCat(
+  return Invalid(
       folder.string(), ": this is a TorchScript model, and only AOTInductor packages are served. ",
       "Export it again with the Python lines below, and then remove any `platform` and ",
       "`default_model_filename` from config.pbtxt. If you have the model's source, set `model` to ",
@@ -76,7 +78,7 @@ absl::Status AskForExport(const ModelConfig& model) {
       PythonText(TorchScriptFile(model)), ", \"cpu\").eval(), example).convert().module()\n",
       "program = torch.export.export(model, example, dynamic_shapes=dynamic)\n",
       "torch._inductor.aoti_compile_and_package(program, package_path=",
-      PythonText(folder / "model.pt2"), ")"));
+      PythonText(folder / "model.pt2"), ")");
 }
 
 }  // namespace aotiserve

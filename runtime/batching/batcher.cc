@@ -65,7 +65,9 @@ Batcher::~Batcher() {  // NOLINT(bugprone-exception-escape): each FailureOr is c
 }
 
 Ticket Batcher::Submit(Request request) {
-  const bool alone = !BindForBatching(request.inputs);
+  // After a failed audit, rows of different lengths still run apart, each range by itself.
+  const bool alone = (failed_audit_ && request.lengths.empty()) || !BindForBatching(request.inputs);
+  if (!request.lengths.empty() && (alone || !batched_.LengthDim())) request.lengths.clear();
   if (alone) {
     absl::StatusOr<std::vector<int64_t>> dims = BindDims(compiled_, request.inputs.tensors);
     if (!dims.ok()) {
@@ -83,7 +85,6 @@ Ticket Batcher::Submit(Request request) {
 }
 
 bool Batcher::BindForBatching(ValidInputs& inputs) const {
-  if (failed_audit_) return false;
   if (inputs.dims.size() != batched_.dims.size()) {  // Some are tied.
     absl::StatusOr<std::vector<int64_t>> tied = BindDims(batched_, inputs.tensors);
     if (!tied.ok()) return false;

@@ -11,125 +11,85 @@ namespace {
 constexpr int kPausePerLoss = 4;
 constexpr absl::Duration kLongestPause = absl::Minutes(5);
 constexpr absl::Duration kMemory = absl::Minutes(10);
-// A caller may send good requests between its bad ones.
-constexpr int kAcquittalsOfACaller = 8;
-constexpr size_t kMostRules = 64;
+constexpr size_t kMostCrashes = 64;
+constexpr size_t kMostStreaks = 4096;
+// After that many crashes and nothing else, all that a caller sends resembles them. A proxy, which
+// also carries good requests, does not get so far.
+constexpr int kLongStreak = 4;
+constexpr Interval kNoIntegers = {INT64_MAX, INT64_MIN};
 
 }  // namespace
 
 RequestTraits RequestTraits::Of(const Request& request) {
-  RequestTraits traits = {.caller = request.caller};
+  RequestTraits traits = {.caller = request.caller.id};
   for (const Tensor& input : request.inputs.tensors) {
     traits.digest = absl::HashOf(traits.digest, input.chars());
-    std::optional<Integers>& integers = traits.inputs.emplace_back();
-    if (!IsInteger(input.dtype) || input.size() == 0) continue;
-    integers = Integers{ExtremesOf(input)};
-    for (size_t i = 0; integers->extremes.Contains(0) && !integers->has_zero && i < input.size();
-         ++i) {
-      integers->has_zero = input.IntegerAt(i) == 0;
-    }
+    traits.extremes.push_back(IsInteger(input.dtype) ? ExtremesOf(input) : kNoIntegers);
   }
   return traits;
 }
 
-bool CrashScreen::Rule::Matches(const RequestTraits& request) const {
-  if (kind == Kind::kBytes) return request.digest == subject;
-  if (kind == Kind::kCaller) return request.caller == subject;
-  const std::optional<RequestTraits::Integers>& input = request.inputs[subject];
-  if (!input) return false;
-  if (values == Interval{0, 0}) return input->has_zero;
-  return values.Contains(input->extremes.min) || values.Contains(input->extremes.max);
-}
-
-int CrashScreen::Suspicion(const RequestTraits& request) const {
-  return static_cast<int>(
-      std::ranges::count_if(rules_, [&](const Rule& rule) { return rule.Matches(request); }));
-}
-
-void CrashScreen::Add(const Rule& rule) {
-  const auto is_same = [&](const Rule& known) {
-    return known.kind == rule.kind && known.subject == rule.subject && known.values == rule.values;
-  };
-  if (std::ranges::any_of(rules_, is_same)) return;
-  if (rules_.size() == kMostRules) {
-    const auto bytes = std::ranges::find(rules_, Rule::Kind::kBytes, &Rule::kind);
-    rules_.erase(bytes != rules_.end() ? bytes : rules_.begin());
+// An error names a bound but not its input, so a request must pass the bound wherever the crashed
+// one did. Without a bound, only the same bytes are known to be harmful.
+bool CrashScreen::Crash::Resembles(const RequestTraits& other) const {
+  bool has_bound = false;
+  for (size_t i = 0; i < request.extremes.size(); ++i) {
+    const bool was_above = request.extremes[i].max > safe_values.max;
+    const bool was_below = request.extremes[i].min < safe_values.min;
+    if (was_above && other.extremes[i].max <= safe_values.max) return false;
+    if (was_below && other.extremes[i].min >= safe_values.min) return false;
+    has_bound |= was_above || was_below;
   }
-  rules_.push_back(rule);
+  return has_bound || other.digest == request.digest;
 }
 
-// The error does not say which input it is about, so each that is outside the bound gets a rule.
-void CrashScreen::LearnBound(const RequestTraits& request, Interval safe_values, absl::Time now) {
-  last_crash_ = now;
-  std::vector<Interval> unsafe;
-  if (safe_values.max < INT64_MAX) unsafe.push_back({safe_values.max + 1, INT64_MAX});
-  if (safe_values.min > 0) unsafe.push_back({0, 0});
-  if (safe_values.min == 0) {  // A negative index may count from the end.
-    unsafe.insert(unsafe.end(), {{INT64_MIN, -1}, {INT64_MIN, -safe_values.max - 2}});
+CrashScreen::Verdict CrashScreen::Screen(const RequestTraits& request) const {
+  const auto streak = streaks_.find(request.caller);
+  if (streak != streaks_.end() && streak->second.crashes >= kLongStreak) return Verdict::kWaits;
+  Verdict verdict = Verdict::kClear;
+  for (const Crash& crash : crashes_) {
+    if (!crash.Resembles(request)) continue;
+    verdict = std::max(verdict, crash.proven ? Verdict::kWaits : Verdict::kRunsAlone);
   }
-  for (size_t input = 0; input < request.inputs.size(); ++input) {
-    for (const Interval values : unsafe) {
-      if (const Rule rule = {Rule::Kind::kValues, input, values}; rule.Matches(request)) Add(rule);
-    }
-  }
+  return verdict;
 }
 
-// Otherwise a caller whose deadline is shorter than a restart would never be found out.
-void CrashScreen::LearnUncleared(const RequestTraits& request) {
-  if (Suspicion(request) > 0) return;
-  Add({Rule::Kind::kCaller, request.caller, {}, kAcquittalsOfACaller});
-  Add({Rule::Kind::kBytes, request.digest});
-}
-
-void CrashScreen::LearnCulprit(const RequestTraits& request, Interval safe_values,
-                               absl::Time start) {
-  const bool was_suspect = std::ranges::any_of(rules_, [&](const Rule& rule) {
-    return rule.kind != Rule::Kind::kCaller && rule.Matches(request);
+void CrashScreen::RecordCrash(const RequestTraits& request, Interval safe_values, bool proven,
+                              absl::Time start) {
+  const Crash crash = {request, safe_values, proven};
+  std::erase_if(crashes_, [&](const Crash& old) {
+    return (proven || !old.proven) && crash.Resembles(old.request);
   });
-  LearnBound(request, safe_values, start);
-  // Guesses would slow many good requests, which one stray crash is not worth.
-  if (!was_suspect && start - last_culprit_ < kMemory) {
-    Add({Rule::Kind::kCaller, request.caller, {}, kAcquittalsOfACaller});
-    for (size_t input = 0; input < request.inputs.size(); ++input) {
-      if (!request.inputs[input]) continue;
-      const auto [least, greatest] = request.inputs[input]->extremes;
-      Add({Rule::Kind::kValues, input, {greatest, INT64_MAX}});
-      Add({Rule::Kind::kValues, input, {INT64_MIN, least}});
-    }
-  }
-  for (Rule& rule : rules_) {
-    rule.matches_last_culprit = rule.Matches(request);
-    if (rule.matches_last_culprit && rule.kind == Rule::Kind::kCaller) {
-      rule.acquittals_needed = kAcquittalsOfACaller;
-    }
-  }
-  Add({Rule::Kind::kBytes, request.digest});
-  pauses_all_ = start < pause_ends_;
-  last_culprit_ = start;
-  pause_ends_ = absl::InfiniteFuture();
+  if (crashes_.size() == kMostCrashes) crashes_.erase(crashes_.begin());
+  crashes_.push_back(crash);
+
+  if (streaks_.size() == kMostStreaks) streaks_.clear();
+  Streak& streak = streaks_[request.caller];
+  if (std::exchange(streak.last_start, start) != start || streak.crashes == 0) ++streak.crashes;
+  last_start_ = start;
+  if (proven) pause_ends_ = absl::InfiniteFuture();  // Until the restart has shown the cost.
+}
+
+bool CrashScreen::RecordHarmlessRun(const RequestTraits& request) {
+  const auto streak = streaks_.extract(request.caller);
+  const size_t disproved =
+      std::erase_if(crashes_, [&](const Crash& crash) { return crash.Resembles(request); });
+  return disproved > 0 || (streak && streak.mapped().crashes >= kLongStreak);
 }
 
 void CrashScreen::OnRestarted(absl::Time now) {
   if (pause_ends_ != absl::InfiniteFuture()) return;
-  lost_ = now - last_culprit_;
-  // A crash in the middle of a pause has to make up for that pause too.
-  pause_ends_ = now + std::min(lost_ * kPausePerLoss * (pauses_all_ ? 2 : 1), kLongestPause);
+  lost_ = now - last_start_;
+  pause_ends_ = now + std::min(lost_ * kPausePerLoss, kLongestPause);
 }
 
-bool CrashScreen::Acquit(const RequestTraits& request) {
-  for (Rule& rule : rules_) rule.acquittals_needed -= static_cast<int>(rule.Matches(request));
-  return std::erase_if(rules_, [](const Rule& rule) { return rule.acquittals_needed == 0; }) > 0;
+void CrashScreen::Expire(absl::Time now) {
+  if (!crashes_.empty() && now - last_start_ > kMemory) *this = {};
 }
 
-void CrashScreen::Forget(absl::Time now) {
-  if (now - last_crash_ > kMemory) rules_.clear();
-}
-
-absl::Time CrashScreen::ReleaseTime(const RequestTraits& suspect, absl::Time wanted_at) const {
-  const bool resembles = std::ranges::all_of(rules_, [&](const Rule& rule) {
-    return !rule.matches_last_culprit || rule.Matches(suspect);
-  });
-  if (!resembles && !pauses_all_) return absl::InfinitePast();
+// A pause is for the others' sake, so it ends once they have stayed away for as long as a crash
+// would take from them.
+absl::Time CrashScreen::ReleaseTime(absl::Time wanted_at) const {
   return std::min(pause_ends_, wanted_at + std::max(lost_, absl::Seconds(1)));
 }
 

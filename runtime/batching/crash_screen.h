@@ -1,73 +1,69 @@
-// Learns from a model's crashes which requests may crash it again. Those are suspects. A suspect is
-// never refused, only made to run alone and to wait its turn, so a wrong guess costs only time.
-// docs/failures.md gives the rules. It reads no clock. Not thread-safe.
+// Remembers a model's recent crashes. A request that resembles one is a suspect. It is never
+// refused for that, only made to run alone and to wait, so a wrong guess costs only time.
+// It reads no clock. Not thread-safe.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
-#include "runtime/batching/request.h"
+#include <absl/container/flat_hash_map.h>
+
+#include "runtime/request/request.h"
 
 namespace aotiserve {
 
-// What a rule can look at.
+// What the screen looks at.
 struct RequestTraits {
-  struct Integers {
-    Interval extremes;
-    bool has_zero = false;
-  };
-
   static RequestTraits Of(const Request& request);
 
   CallerId caller = 0;
-  size_t digest = 0;                            // Of its bytes.
-  std::vector<std::optional<Integers>> inputs;  // Nothing for one that holds no integers.
+  size_t digest = 0;               // Of its bytes.
+  std::vector<Interval> extremes;  // Of each input. Empty for one that holds no integers.
 };
 
 class CrashScreen {
  public:
-  bool HasRules() const { return !rules_.empty(); }
-  // How many rules a request matches. It is a suspect if it matches any.
-  int Suspicion(const RequestTraits& request) const;
-
-  // A crash has named `safe_values`, and this request was in the batch.
-  void LearnBound(const RequestTraits& request, Interval safe_values, absl::Time now);
-  // This request was in a batch that crashed, and has left before it could run alone.
-  void LearnUncleared(const RequestTraits& request);
-  // This request has crashed the model alone, in a run that began at `start`.
-  void LearnCulprit(const RequestTraits& request, Interval safe_values, absl::Time start);
-  // The model can run again after that crash.
-  void OnRestarted(absl::Time now);
-  // A suspect has run without harm. Gives whether that has disproved a rule.
-  bool Acquit(const RequestTraits& request);
-  // Drops every rule, if the last crash was long ago.
-  void Forget(absl::Time now);
-
-  // When a suspect may run. `wanted_at` is the last time that other requests wanted the model.
-  absl::Time ReleaseTime(const RequestTraits& suspect, absl::Time wanted_at) const;
-
- private:
-  struct Rule {
-    enum class Kind : uint8_t { kValues, kBytes, kCaller };
-
-    bool Matches(const RequestTraits& request) const;
-
-    Kind kind;
-    uint64_t subject;  // The input's position, the digest or the caller.
-    Interval values;   // Either open at one end, or only zero.
-    int acquittals_needed = 1;
-    bool matches_last_culprit = false;
+  enum class Verdict : uint8_t {
+    kClear,
+    kRunsAlone,  // It resembles a request that was in a batch that crashed.
+    kWaits,      // It resembles one that crashed alone, so it also waits until ReleaseTime.
   };
 
-  void Add(const Rule& rule);
+  bool empty() const { return crashes_.empty(); }
+  Verdict Screen(const RequestTraits& request) const;
 
-  std::vector<Rule> rules_;
-  absl::Time last_crash_ = absl::InfinitePast();
-  absl::Time last_culprit_ = absl::InfinitePast();  // When its run began.
-  absl::Duration lost_;                             // From then until the model could run again.
+  // `request` was in a run that began at `start` and crashed. It is `proven` if it was alone there.
+  void RecordCrash(const RequestTraits& request, Interval safe_values, bool proven,
+                   absl::Time start);
+  // Forgets the crashes that it resembles. Gives whether a verdict may have changed.
+  bool RecordHarmlessRun(const RequestTraits& request);
+  // The model can run again after a crash.
+  void OnRestarted(absl::Time now);
+  // Forgets every crash, if the last was long ago.
+  void Expire(absl::Time now);
+
+  // `wanted_at` is the last time that other requests wanted the model.
+  absl::Time ReleaseTime(absl::Time wanted_at) const;
+
+ private:
+  struct Crash {
+    bool Resembles(const RequestTraits& other) const;
+
+    RequestTraits request;
+    Interval safe_values;
+    bool proven;
+  };
+  // A caller's crashes since its last harmless run.
+  struct Streak {
+    int crashes = 0;
+    absl::Time last_start;
+  };
+
+  std::vector<Crash> crashes_;
+  absl::flat_hash_map<CallerId, Streak> streaks_;
+  absl::Time last_start_ = absl::InfinitePast();
+  absl::Duration lost_;  // From then until the model could run again.
   absl::Time pause_ends_ = absl::InfinitePast();
-  bool pauses_all_ = false;  // Not only the suspects that resemble the last culprit.
 };
 
 }  // namespace aotiserve

@@ -58,12 +58,6 @@ int64_t RowsOf(const Signature& signature, const ValidInputs& request) {
   return has_rows ? request.tensors[0].shape[0] : 1;
 }
 
-int64_t BytesOf(const ValidInputs& request) {
-  int64_t bytes = 0;
-  for (const Tensor& tensor : request.tensors) bytes += std::ssize(tensor.bytes);
-  return bytes;
-}
-
 std::vector<int64_t> RunDims(const Signature& signature, Requests requests) {
   std::vector<int64_t> dims(signature.dims.size());
   for (size_t i = 0; i < dims.size(); ++i) {
@@ -88,22 +82,6 @@ int64_t RowsWithin(int64_t max_tokens, const Signature& signature, std::span<con
     length = std::max(length, dim.RoundUp(dims[i]));
   }
   return std::max<int64_t>(max_tokens / length, 1);
-}
-
-int64_t InputBytes(const Signature& signature, std::span<const int64_t> dims) {
-  int64_t bytes = 0;
-  for (const TensorSpec& spec : signature.inputs) {
-    bytes += ByteCount(spec.dtype, spec.ShapeAt(dims)).value_or(0);
-  }
-  return bytes;
-}
-
-double OutputBytes(const Signature& signature, std::span<const int64_t> dims) {
-  double bytes = 0;
-  for (const TensorSpec& spec : signature.outputs) {
-    bytes += static_cast<double>(ByteCount(spec.dtype, spec.ShapeAt(dims)).value_or(0));
-  }
-  return bytes;
 }
 
 Layout LayOut(const Signature& signature, std::span<const int64_t> dims,
@@ -198,25 +176,32 @@ ValidInputs SliceRows(const Signature& signature, const ValidInputs& request, in
   return part;
 }
 
+void CutToLength(const Signature& signature, int64_t length, ValidInputs& request) {
+  request.dims[signature.LengthDim().value()] = length;
+  for (size_t i = 0; i < request.tensors.size(); ++i) {
+    request.tensors[i] = Resized(request.tensors[i], signature.inputs[i].ShapeAt(request.dims));
+  }
+}
+
 FailureOr<std::vector<Tensor>> JoinRows(const Signature& signature, const Pieces& pieces,
                                         const ValidInputs& whole) {
   std::vector<Tensor> joined;
   for (const Tensor& first : pieces.begin()->second) {
     const size_t output = joined.size();
     const auto [axis, dim] = signature.RowsAxisOf(signature.outputs[output]).value();
-    Shape shape = first.shape;
+    const Shape predicted = signature.outputs[output].ShapeAt(whole.dims);
+    const Shape shape = WithActualSizes(predicted, first.shape);
     int64_t rows = 0;
     for (const auto& [row, piece] : pieces) {
       const Shape& own = piece[output].shape;
-      if (axis >= std::min(own.size(), shape.size())) break;
-      shape[axis] = own[axis];
-      if (own != shape) break;
+      const bool fits = own.size() == shape.size() && WithActualSizes(predicted, own) == shape &&
+                        std::ranges::equal(own, shape, std::less_equal());
+      if (!fits) break;
       rows += own[axis];
     }
     if (rows != whole.dims[dim]) {
       return WrongShape("its pieces gave results that cannot be joined; send fewer rows");
     }
-    shape[axis] = rows;
     joined.push_back(Tensor::Make(first.dtype, shape, [&](std::span<std::byte> to) {
       int64_t used = 0;
       for (const auto& [row, piece] : pieces) {

@@ -16,7 +16,6 @@ using Requests = std::span<const ValidInputs* const>;
 
 // Where the signature has no rows, dim 0 of the first input, or 1 if it has none.
 int64_t RowsOf(const Signature& signature, const ValidInputs& request);
-int64_t BytesOf(const ValidInputs& request);
 
 // The dims at which `requests` run together: their rows in all, their greatest lengths, and each
 // rounded up to a size that was compiled. If they fit into a CUDA graph, they take the smallest.
@@ -25,12 +24,6 @@ std::vector<int64_t> RunDims(const Signature& signature, Requests requests);
 // How many rows of the length that `dims` give fit into `max_tokens`, and at least one. A length is
 // the largest of the dims that are not rows.
 int64_t RowsWithin(int64_t max_tokens, const Signature& signature, std::span<const int64_t> dims);
-
-// The size of all inputs at `dims`.
-int64_t InputBytes(const Signature& signature, std::span<const int64_t> dims);
-
-// The size of the outputs whose shapes are known at `dims`. A double holds any sum of sizes.
-double OutputBytes(const Signature& signature, std::span<const int64_t> dims);
 
 // Where each input lies in the staging memory of a run at `dims`. Text never merges, and takes the
 // room that it has in `texts`, which are the tensors of the one request.
@@ -54,7 +47,10 @@ FailureOr<std::vector<std::vector<Tensor>>> Scatter(const Signature& signature,
 ValidInputs SliceRows(const Signature& signature, const ValidInputs& request, int64_t first,
                       int64_t count);
 
-// The outputs of such slices, each under its first row.
+// Cuts the signature's LengthDim down to `length`.
+void CutToLength(const Signature& signature, int64_t length, ValidInputs& request);
+
+// The outputs of such slices, each under its first row. What was cut off comes back as zeros.
 using Pieces = std::map<int64_t, std::vector<Tensor>>;
 FailureOr<std::vector<Tensor>> JoinRows(const Signature& signature, const Pieces& pieces,
                                         const ValidInputs& whole);

@@ -1,10 +1,10 @@
-// Holds the jobs that wait, indexed so that every step takes logarithmic time. Not thread-safe.
+// Holds the jobs that wait, in the order in which they run: by priority, then in turns among
+// callers by the work done for each, then by arrival. Not thread-safe.
 #pragma once
 
 #include <array>
 #include <map>
 #include <memory>
-#include <tuple>
 #include <vector>
 
 #include <absl/container/flat_hash_map.h>
@@ -18,83 +18,69 @@ class JobQueue {
  public:
   // A job of the next priority waits this much longer at most, so that none starves.
   static constexpr absl::Duration kWaitPerLevel = absl::Seconds(10);
-  // How much longer a batch's longest request may be than its shortest.
-  static constexpr double kMostStretch = 1.5;
 
   // Nothing in a job that ranks it or is counted may change while it is here.
   void Push(std::shared_ptr<Job> job);
   // Null if that job is not here.
   std::shared_ptr<Job> Remove(Ticket ticket);
+  // Notes that a batch takes `bytes` of a job that is still here, which uses up its caller's turn.
+  void RecordWork(const Job& job, int64_t bytes, bool leads_batch);
 
-  bool empty() const { return entries_.empty(); }
-  int64_t size() const { return std::ssize(entries_); }
-  int64_t bytes() const { return bytes_; }
-  int64_t rows() const { return rows_; }
-  // Of the first `pieces` of each job whose priority's level is `level` or more urgent, or more.
-  absl::Duration Cost(int64_t pieces = 1, int level = Urgency::kLevels - 1) const;
-  std::vector<Ticket> Tickets() const;
+  // The first job in the order for which `is_wanted` holds, or null. It must not change the queue.
+  Job* Find(absl::FunctionRef<bool(Job&)> is_wanted) const;
+  // The time of the jobs that would run before the last batch of `job`, which is not here yet.
+  absl::Duration CostAhead(const Job& job) const;
 
-  // What the jobs of one caller take.
   struct Share {
     int64_t jobs = 0;
     int64_t bytes = 0;
   };
-  // The least urgent job, not yet started, of the caller that takes the most of `measure`. Null
-  // unless that is more than `asker` would take with `more`. This looks at every caller.
+  // The job that gives way if `asker` needs `more` of `measure`: the newest and least urgent one,
+  // not yet started, of the caller who holds the most. Null if the asker itself must give way.
   const Job* FindExcess(int64_t Share::* measure, CallerId asker, int64_t more) const;
 
-  absl::Time FirstExpiry() const {
-    return empty() ? absl::InfiniteFuture() : FirstToExpire().Expiry();
-  }
+  bool empty() const { return jobs_.empty(); }
+  int64_t size() const { return std::ssize(jobs_); }
+  int64_t bytes() const { return bytes_; }
+  int64_t rows() const { return rows_; }
+  absl::Duration cost() const { return cost_; }
+  std::vector<Ticket> Tickets() const;
 
   // The queue must not be empty.
-  const Job& Oldest() const { return *entries_.begin()->second.job; }
-  // The least suspect job comes first.
-  const Job& MostUrgent() const { return *by_rank_.begin()->second; }
-  const Job& FirstToExpire() const { return *by_expiry_.begin()->second; }
-
-  // Among the jobs with the same shape as that one, which must be here.
-  const Job& MostUrgentLike(Ticket ticket) const {
-    return *entries_.at(ticket).group->second.by_rank.begin()->second;
+  const Job& Oldest() const { return *jobs_.begin()->second; }
+  // Null if no job expires.
+  const Job* FirstToExpire() const {
+    return by_expiry_.empty() ? nullptr : by_expiry_.begin()->second;
   }
 
-  // The rows that could share a batch with that job, its own too, counted up to about `enough`. A
-  // job that cannot merge always has enough.
-  int64_t RowsNear(Ticket ticket, int64_t enough) const;
-  // Visits the other jobs that could, until `visit` returns false: the nearest lengths first, and
-  // the most urgent of each.
-  void VisitNear(Ticket ticket, absl::FunctionRef<bool(const Job&)> visit) const;
-  bool HasSeveralShapes() const { return groups_.size() > 1; }
-
  private:
-  using ByTime = std::map<std::pair<absl::Time, Ticket>, const Job*>;
-  using ByRank = std::map<std::tuple<int, absl::Time, Ticket>, const Job*>;
-  struct Group {
-    ByRank by_rank;
-    int64_t rows = 0;
+  using ByTime = std::map<std::pair<absl::Time, Ticket>, Job*>;
+  using LaneId = std::pair<CallerId, int>;
+  // The work that will have been done for a lane once its next job has run, and a tie-breaker.
+  using Rank = std::pair<int64_t, uint64_t>;
+  // The jobs of one caller at one priority.
+  struct Lane {
+    Rank rank;
+    ByTime jobs;
+    absl::Duration cost;
+    absl::Duration piece_cost;
   };
-  // The dims that must agree, then the padded ones as they would run. The jobs that cannot merge
-  // have one key, which no shape has.
-  using Key = std::pair<std::vector<int64_t>, std::vector<int64_t>>;
-  using Groups = std::map<Key, Group>;
-  struct Entry {
-    std::shared_ptr<Job> job;
-    Groups::iterator group;
+  struct Level {
+    std::map<Rank, Lane*> lanes;
+    int64_t work = 0;  // Of the lane that last led a batch. An idle caller saves nothing up.
   };
 
-  static Key KeyOf(const Job& job);
-  void Count(const Job& job, Group& group, int sign);
-  void VisitGroupsNear(Ticket ticket, absl::FunctionRef<bool(const Group&)> visit) const;
+  void Count(const Job& job, Lane& lane, int sign);
 
-  std::map<Ticket, Entry> entries_;
-  Groups groups_;
-  ByRank by_rank_;
+  std::map<Ticket, std::shared_ptr<Job>> jobs_;
+  std::map<LaneId, Lane> lanes_;
+  std::array<Level, Urgency::kLevels> levels_;
   ByTime by_expiry_;
+  absl::flat_hash_map<CallerId, Share> shares_;
   int64_t bytes_ = 0;
   int64_t rows_ = 0;
-  std::array<absl::Duration, Urgency::kLevels> cost_;
-  std::array<absl::Duration, Urgency::kLevels> piece_cost_;
-  absl::flat_hash_map<CallerId, Share> shares_;
+  absl::Duration cost_;
+  uint64_t next_serial_ = 0;
 };
 
 }  // namespace aotiserve

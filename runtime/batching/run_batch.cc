@@ -23,7 +23,7 @@ RunReport Report(const Signature& signature, Requests requests, absl::Duration t
   RunReport report = {.requests = std::ssize(requests), .took = took};
   for (const ValidInputs* request : requests) {
     report.rows += RowsOf(signature, *request);
-    report.bytes += BytesOf(*request);
+    report.bytes += BytesOf(request->tensors);
   }
   std::vector<int64_t> dims = RunDims(signature, requests);
   if (const std::optional<size_t> rows_dim = signature.RowsDim()) {
@@ -68,14 +68,15 @@ class BatchRetrier {
         context_(context),
         signature_(batch.signature()),
         pieces_(batch.pieces),
+        requests_(batch.requests),
         on_retry_(on_retry) {}
 
   BatchOutcome AnswerAll() && {
     Group all(pieces_.size());
     std::iota(all.begin(), all.end(), 0);
     const Job& first = *pieces_[0].job();
-    if (first.retry_alone) context_.metrics.OnRetry();
-    if (first.retry_alone || first.suspicion > 0) executor_.SetExclusive(exclusive_ = true);
+    if (first.is_retry) context_.metrics.OnRetry();
+    if (first.is_retry || first.suspect) executor_.SetExclusive(exclusive_ = true);
     outcome_.results.resize(pieces_.size());
     RunUntilAnswered(all);
     executor_.SetExclusive(false);
@@ -134,7 +135,8 @@ class BatchRetrier {
     const absl::Time start = MonotonicNow();
     FailureOr<Outputs> outputs = GatherAndRun(executor_, signature_, requests);
     const absl::Duration took = MonotonicNow() - start;
-    const RunReport report = Report(signature_, requests, took);
+    RunReport report = Report(signature_, requests, took);
+    report.requests = std::min(report.requests, requests_);
     context_.metrics.OnRun(report);
     outcome_.staged_bytes = std::max(outcome_.staged_bytes, report.bytes + report.padding_bytes);
     if (outputs.ok()) {
@@ -186,7 +188,7 @@ class BatchRetrier {
     std::vector<Group> parts;
     if (!group.empty()) parts.push_back(std::move(group));
     for (const size_t i : alone) {
-      if (EndedWorker(failure) && pieces_[i].IsWholeJob()) {
+      if (EndedWorker(failure)) {
         outcome_.crashes.push_back({i, failure.safe_values, /*proven=*/false});
       } else {
         parts.push_back({i});
@@ -250,6 +252,7 @@ class BatchRetrier {
   const RunContext& context_;
   const Signature& signature_;
   const std::vector<Piece>& pieces_;
+  const int64_t requests_;
   absl::FunctionRef<void()> on_retry_;
   BatchOutcome outcome_;
   FailureOr<> fatal_;  // Why nothing more can run.
@@ -278,14 +281,15 @@ BatchOutcome RunBatch(Executor& executor, const RunContext& context, const Batch
                       absl::FunctionRef<void()> on_retry) {
   std::vector<RequestSpan*> spans;
   for (const Piece& piece : batch.pieces) {
-    if (RequestSpan* span = piece.job()->request.trace.span) spans.push_back(span);
+    RequestSpan* span = piece.job()->request.trace.span;
+    if (span != nullptr && std::ranges::count(spans, span) == 0) spans.push_back(span);
   }
   const absl::Time start = spans.empty() ? absl::Time() : MonotonicNow();
   BatchOutcome outcome = BatchRetrier(executor, context, batch, on_retry).AnswerAll();
   if (spans.empty()) return outcome;
   int64_t rows = 0;
   for (const Piece& piece : batch.pieces) rows += RowsOf(batch.signature(), piece.inputs());
-  spans[0]->RecordBatch({start, MonotonicNow(), std::ssize(batch.pieces), rows, spans});
+  spans[0]->RecordBatch({start, MonotonicNow(), batch.requests, rows, spans});
   return outcome;
 }
 

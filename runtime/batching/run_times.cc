@@ -49,7 +49,7 @@ bool RunTimes::IsMeasured(RunSize size) const {
   return own != classes_.end() && own->second.samples.size() == kSamples;
 }
 
-absl::Duration RunTimes::Predict(RunSize size) const {
+absl::Duration RunTimes::Predict(RunSize size, double most_growth) const {
   const std::pair<int, int> wanted = ClassOf(size);
   const auto distance = [&](const auto& entry) {
     const auto& [key, known] = entry;
@@ -65,7 +65,7 @@ absl::Duration RunTimes::Predict(RunSize size) const {
 
   absl::InlinedVector<absl::Duration, kSamples> times;
   for (const Sample& sample : nearest->second.samples) {
-    times.push_back(sample.took * Growth(WorkOf(size) / sample.work));
+    times.push_back(sample.took * std::min(Growth(WorkOf(size) / sample.work), most_growth));
   }
   const auto median = times.begin() + (times.size() - 1) / 2;
   std::ranges::nth_element(times, median);

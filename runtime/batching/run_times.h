@@ -1,6 +1,7 @@
 // Learns how long a run takes from its rows and their size. Not thread-safe.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <utility>
@@ -22,8 +23,10 @@ class RunTimes {
   void Record(RunSize size, absl::Duration took);
 
   // The median of the last few runs of the nearest class, scaled. Zero while nothing is known.
-  absl::Duration Predict(RunSize size) const;
-  // Whether that comes from a full set of runs of its own class.
+  absl::Duration Guess(RunSize size) const { return Predict(size, INFINITY); }
+  // The same, but never scaled up, since a larger run may well be no slower.
+  absl::Duration AtLeast(RunSize size) const { return Predict(size, 1); }
+  // Whether those come from a full set of runs of its own class.
   bool IsMeasured(RunSize size) const;
 
  private:
@@ -36,6 +39,8 @@ class RunTimes {
     absl::InlinedVector<Sample, kSamples> samples;  // The newest last.
     int64_t last_run = 0;
   };
+
+  absl::Duration Predict(RunSize size, double most_growth) const;
 
   std::map<std::pair<int, int>, Class> classes_;
   int64_t runs_ = 0;

@@ -1,28 +1,17 @@
-// Decides which requests are admitted, which run together, and when. docs/batching.md gives the
-// rules. It owns no thread and reads no clock, so a test can replay any schedule. Not thread-safe.
+// Decides which requests are admitted, and when the next batch starts. It owns no thread and reads
+// no clock, so a test can replay any schedule. Not thread-safe.
 #pragma once
 
-#include <deque>
 #include <map>
 #include <memory>
 #include <utility>
 #include <variant>
 #include <vector>
 
-#include "runtime/batching/jagged.h"
-#include "runtime/batching/job_queue.h"
-#include "runtime/batching/run_times.h"
+#include "runtime/batching/batch_plan.h"
 #include "runtime/telemetry/metrics.h"
 
 namespace aotiserve {
-
-struct BatchLimits {
-  int64_t max_batch_size = 1;  // In rows, and within the model's bound. 1 if it has no rows.
-  absl::Duration max_delay = absl::ZeroDuration();
-  int64_t max_queue = 1024;  // In requests.
-  int64_t max_queue_bytes = INT64_MAX;
-  int64_t max_batch_tokens = INT64_MAX;  // Rows times length. One row always runs.
-};
 
 class Scheduler {
  public:
@@ -39,7 +28,7 @@ class Scheduler {
   void Expire(absl::Time now);
 
   // Notes how long a free instance has waited for its turn on a thread.
-  void OnTurn(absl::Duration waited) { turn_waits_ = {turn_waits_.second, waited}; }
+  void OnTurn(absl::Duration waited) { forecast_.OnTurn(waited); }
   // For a free instance: its next batch, or the time at which to ask again.
   std::variant<Batch, absl::Time> Next(absl::Time now);
   // Notes that a part of `batch` starts to run again.
@@ -69,49 +58,37 @@ class Scheduler {
   struct Running {
     RunSize size;
     absl::Time start;
-    absl::Time predicted_end;
+    absl::Time expected_end;
     std::vector<Job*> jobs;
   };
 
-  // Sets the job's suspicion, and gives the queue that it belongs in.
+  // Notes whether the job is a suspect, and gives the queue that it belongs in.
   JobQueue& Screen(Job& job);
-  void ScreenAgain();
-  void RetryAlone(const std::shared_ptr<Job>& job);
   void Enqueue(std::shared_ptr<Job> job);
   std::shared_ptr<Job> Dequeue(Ticket ticket);
-  // The limit that `job` would pass, if any. With `evict`, callers that take more give way first.
+  // The limit that `job` would pass, if any. With `evict`, callers that hold more give way first.
   std::optional<Refusal> MakeRoom(JobQueue& queue, const Job& job, bool evict);
-  absl::Time ReleaseTime(absl::Time now);  // Of the next suspect.
-
-  RunSize Filled(int64_t rows, int64_t row_bytes) const;
-  absl::Duration Predict(int64_t rows, int64_t row_bytes) const;
-  void Forecast(Job& job) const;
-  absl::Duration TimeToServe(const Job& job, absl::Time now) const;
-  bool IsTooLate(const Job& job, absl::Time now) const;
+  absl::Duration BusyFor(absl::Time now) const;
   absl::Time HoldUntil() const;
-  const Job* FindFullBatch();
-  Batch Form(const Job& first, absl::Time now);
+  Batch Start(Job& first, JobQueue& queue, absl::Time now);
+  void RetryAlone(Piece& piece);
   void Refuse(const std::shared_ptr<Job>& job, Refusal why);
-  bool FinishIfOver(const std::shared_ptr<Job>& job);
+  void FinishIfOver(const std::shared_ptr<Job>& job);
 
   const Signature& signature_;
   const BatchLimits limits_;
-  const JaggedRoom jagged_room_;  // Of an empty batch.
   bool merges_;
   int instances_;
   ModelMetrics& metrics_;
 
   JobQueue queue_;
-  JobQueue suspects_;  // They have limits of their own, so that they crowd out no other job.
+  JobQueue paused_;  // Suspects that must wait. They have limits of their own, to crowd nobody out.
   CrashScreen screen_;
-  bool rules_changed_ = false;                   // Since the waiting jobs were screened.
+  bool screen_has_changed_ = false;              // Since the waiting jobs were screened.
   absl::Time wanted_at_ = absl::InfinitePast();  // The last time that `queue_` held a job.
-  std::deque<Ticket> arrivals_;  // Those that may have completed a batch during a delay.
+  Forecast forecast_;
   std::map<uint64_t, Running> running_;
-  RunTimes run_times_;
-  std::pair<absl::Duration, absl::Duration> turn_waits_;  // The last two.
   std::vector<std::shared_ptr<Job>> finished_;
-  absl::Time last_overload_ = absl::InfinitePast();
   Ticket next_ticket_ = 0;
   uint64_t next_batch_ = 0;
   int64_t in_flight_ = 0;

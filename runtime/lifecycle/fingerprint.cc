@@ -13,17 +13,21 @@ namespace fs = std::filesystem;
 
 // The package comes first.
 std::vector<fs::path> FilesOf(const ModelConfig& config) {
-  std::vector<fs::path> files = {config.path, config.sample};
-  files.insert(files.end(), config.op_libraries.begin(), config.op_libraries.end());
-  files.insert(files.end(), config.files.begin(), config.files.end());
+  std::vector<fs::path> files = {config.path};
+  if (const auto* python = config.As<PythonConfig>()) {
+    std::ranges::copy(python->files, std::back_inserter(files));
+  }
+  if (const auto* package = config.As<PackageConfig>()) {
+    files.push_back(package->sample);
+    std::ranges::copy(package->op_libraries, std::back_inserter(files));
+    const SequenceConfig sequences = package->sequences.value_or(SequenceConfig());
+    for (const StateConfig& state : sequences.states) files.push_back(state.initial_file);
+  }
   for (const auto& [file, md5] : config.md5_checksums) {
     if (file != config.path) files.push_back(file);
   }
   for (const TensorConfig& output : config.outputs) {
     if (!output.label_file.empty()) files.push_back(output.label_file);
-  }
-  if (config.sequences) {
-    for (const StateConfig& state : config.sequences->states) files.push_back(state.initial_file);
   }
   return files;
 }

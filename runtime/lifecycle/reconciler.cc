@@ -117,7 +117,7 @@ absl::Status Reconciler::Enable(const Manifest& manifest, const std::string& nam
   std::set<std::string> needed = WithItsPipelines(name);
   for (const ModelConfig& config : waves | std::views::reverse | std::views::join) {
     if (!needed.contains(config.name)) continue;
-    for (const StepConfig& step : config.steps) needed.insert(step.model);
+    for (const StepConfig& step : config.steps()) needed.insert(step.model);
   }
   for (const std::vector<ModelConfig>& wave : waves) {
     for (const std::string& one : NamesIn(wave)) {
@@ -186,7 +186,7 @@ absl::Status Reconciler::Refresh(const ModelConfig& config) {
   ModelConfig checked = config;
   checked.problem.Update(CheckRoom(config));
   checked.problem.Update(CheckSteps(config));
-  if (!config.IsPythonStep()) return Install(Build(checked, stop_));
+  if (!config.As<PythonConfig>()) return Install(Build(checked, stop_));
   const absl::Status late = absl::AbortedError("it was still starting when a newer reload was due");
   if (given_up_ && given_up_->config.name == config.name &&
       std::exchange(given_up_, std::nullopt)->Matches(config)) {
@@ -224,7 +224,7 @@ absl::Status Reconciler::Install(Attempt attempt) {
   metrics->OnLoadAttempt(status.ok());
   RETURN_IF_ERROR(status);
   MarkPipelinesOf(config.name);
-  LOG_IF(INFO, !config.IsPipeline())
+  LOG_IF(INFO, !config.As<PipelineConfig>())
       << config.name << ": version " << config.version << " is " << config.path.string()
       << ", with SHA-256 " << origin.files.package_sha256();
   served_[config.name].insert_or_assign(config.version, Served{std::move(origin)});
@@ -253,7 +253,7 @@ absl::Status Reconciler::CheckReplacement(const LoadedModel& model, const Origin
 }
 
 absl::Status Reconciler::CheckSteps(const ModelConfig& config) const {
-  for (const StepConfig& step : config.steps) {
+  for (const StepConfig& step : config.steps()) {
     const auto failed = behind_.find(step.model);
     if (failed == behind_.end() || (step.version && !failed->second.contains(*step.version))) {
       continue;
@@ -270,7 +270,7 @@ std::set<std::string> Reconciler::WithItsPipelines(const std::string& name) cons
   for (size_t before = 0; std::exchange(before, names.size()) < names.size();) {
     for (const auto& [pipeline, versions] : served_) {
       for (const auto& [version, served] : versions) {
-        if (std::ranges::any_of(served.origin.config.steps, is_among)) names.insert(pipeline);
+        if (std::ranges::any_of(served.origin.config.steps(), is_among)) names.insert(pipeline);
       }
     }
   }
@@ -280,7 +280,7 @@ std::set<std::string> Reconciler::WithItsPipelines(const std::string& name) cons
 void Reconciler::MarkPipelinesOf(const std::string& step) {
   for (auto& [name, versions] : served_) {
     for (auto& [version, served] : versions) {
-      if (std::ranges::count(served.origin.config.steps, step, &StepConfig::model) == 0) continue;
+      if (std::ranges::count(served.origin.config.steps(), step, &StepConfig::model) == 0) continue;
       served.steps_changed = true;
       served.refused.reset();
     }

@@ -208,7 +208,9 @@ bool EditsBatching(const ModelConfig& before, const ModelConfig& after) {
     for (const TensorConfig& input : config.inputs) {
       if (input.pad || input.offsets_into) padded_or_jagged.insert(input.tensor);
     }
-    return std::tuple(config.batching.enabled, config.tolerance, padded_or_jagged);
+    const PackageConfig* package = config.As<PackageConfig>();
+    return std::tuple(config.batching.enabled, package ? package->tolerance : std::nullopt,
+                      padded_or_jagged);
   };
   return before.path == after.path && settings(before) != settings(after);
 }

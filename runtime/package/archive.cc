@@ -43,8 +43,8 @@ absl::StatusOr<Archive> Archive::Open(const fs::path& file) {
 
   const int64_t count = zip_get_num_entries(opened, 0);
   if (count > kMostEntries) {
-    return absl::InvalidArgumentError(absl::StrCat("it has ", count, " entries, and the limit is ",
-                                                   kMostEntries, "; package fewer models in it"));
+    return Invalid("it has ", count, " entries, and the limit is ", kMostEntries,
+                   "; package fewer models in it");
   }
   uint64_t total = 0;
   for (int64_t i = 0; i < count; ++i) {
@@ -52,14 +52,13 @@ absl::StatusOr<Archive> Archive::Open(const fs::path& file) {
     if (zip_stat_index(opened, i, 0, &stat) != 0) return Damaged(zip_strerror(opened));
     const std::string_view name = stat.name;
     if (Escapes(name)) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "entry ", Quote(name), " points outside the archive; torch writes no such name, so ",
-          "export the model again"));
+      return Invalid("entry ", Quote(name),
+                     " points outside the archive; torch writes no such name, so ",
+                     "export the model again");
     }
     if (stat.size > kMostUnpackedBytes - total) {
-      return absl::InvalidArgumentError(absl::StrCat("it unpacks to more than the limit of ",
-                                                     kMostUnpackedBytes >> 30,
-                                                     " GiB; package fewer models in it"));
+      return Invalid("it unpacks to more than the limit of ", kMostUnpackedBytes >> 30,
+                     " GiB; package fewer models in it");
     }
     total += stat.size;
     if (!name.ends_with('/')) archive.files_.push_back({std::string(name), stat.size, stat.index});
@@ -93,8 +92,8 @@ absl::Status Archive::Verify(const Entry& entry) const {
 
 absl::StatusOr<std::string> Archive::Read(const Entry& entry) const {
   if (entry.size > kMostBytesInMemory) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "entry ", Quote(entry.name), " is over the limit of ", kMostBytesInMemory >> 30, " GiB"));
+    return Invalid("entry ", Quote(entry.name), " is over the limit of ", kMostBytesInMemory >> 30,
+                   " GiB");
   }
   std::string bytes;
   RETURN_IF_ERROR(Stream(entry, [&](std::string_view chunk) { bytes += chunk; }));

@@ -1,8 +1,9 @@
 #include "runtime/package/call_spec.h"
 
 #include <absl/status/status_macros.h>
-#include <absl/strings/str_cat.h>
 #include <nlohmann/json.hpp>
+
+#include "config/text.h"
 
 namespace aotiserve {
 namespace {
@@ -24,9 +25,8 @@ absl::StatusOr<Tree> ToTree(const json& node, int depth) {
   Tree tree;
   if (node.at("type").is_null()) return tree;
   if (depth > kDeepestNesting) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("its arguments or results nest more than ", kDeepestNesting,
-                     " levels deep; wrap the model in a module with a flatter call"));
+    return Invalid("its arguments or results nest more than ", kDeepestNesting,
+                   " levels deep; wrap the model in a module with a flatter call");
   }
   const json& children = node.at("children_spec");
   const json keys = KeysOf(node.at("context"));
@@ -65,8 +65,8 @@ absl::StatusOr<CallSpec> ParseCallSpec(std::string_view in_spec, std::string_vie
   ASSIGN_OR_RETURN(spec.result, ToTree(json::parse(out_spec).at(1), 1));
   return spec;
 } catch (const json::exception& error) {
-  return absl::InvalidArgumentError(absl::StrCat("its call spec cannot be read (", error.what(),
-                                                 "); export it through torch.export.export"));
+  return Invalid("its call spec cannot be read (", error.what(),
+                 "); export it through torch.export.export");
 }
 
 std::vector<std::vector<std::string>> LeafPaths(const Tree& tree) {

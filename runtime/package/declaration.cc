@@ -7,6 +7,8 @@
 #include <nlohmann/json.hpp>
 #include <re2/re2.h>
 
+#include "config/text.h"
+
 namespace aotiserve {
 namespace {
 
@@ -30,9 +32,8 @@ std::string ToFormula(const json& size) {
 }
 
 absl::Status Unreadable(Source source, const json::exception& error) {
-  return absl::InvalidArgumentError(absl::StrCat("what the ", NameOf(source),
-                                                 " put in it cannot be read (", error.what(),
-                                                 "); export the model again"));
+  return Invalid("what the ", NameOf(source), " put in it cannot be read (", error.what(),
+                 "); export the model again");
 }
 
 }  // namespace

@@ -7,7 +7,6 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/match.h>
-#include <absl/strings/str_cat.h>
 #include <nlohmann/json.hpp>
 
 #include "config/text.h"
@@ -32,17 +31,16 @@ fs::path Find(const fs::path& folder, std::string_view suffix) {
 absl::StatusOr<std::string> ReadText(const fs::path& file) {
   if (!fs::exists(file)) return "";
   if (fs::file_size(file) > Archive::kMostBytesInMemory) {
-    return absl::InvalidArgumentError(absl::StrCat(Quote(file.filename().string()),
-                                                   " is over the limit of ",
-                                                   Archive::kMostBytesInMemory >> 30, " GiB"));
+    return Invalid(Quote(file.filename().string()), " is over the limit of ",
+                   Archive::kMostBytesInMemory >> 30, " GiB");
   }
   return (std::ostringstream() << std::ifstream(file, std::ios::binary).rdbuf()).str();
 }
 
 absl::Status MissingWeights(std::string_view which) {
-  return absl::InvalidArgumentError(absl::StrCat(
-      "it does not hold ", which, "; export it with aot_inductor.package_constants_in_so=True, ",
-      "or with aot_inductor.package_constants_on_disk_format=\"binary_blob\""));
+  return Invalid("it does not hold ", which,
+                 "; export it with aot_inductor.package_constants_in_so=True, ",
+                 "or with aot_inductor.package_constants_on_disk_format=\"binary_blob\"");
 }
 
 // Each weight file is a torch.save of one tensor. We take its storage and leave its pickle unread.
@@ -160,8 +158,7 @@ absl::StatusOr<Package> OpenPackage(const fs::path& file, std::string_view model
   RETURN_IF_ERROR(package.folder->Remember());
   return package;
 } catch (const json::exception& error) {
-  return absl::InvalidArgumentError(
-      absl::StrCat("its metadata cannot be read (", error.what(), "); export the model again"));
+  return Invalid("its metadata cannot be read (", error.what(), "); export the model again");
 } catch (const fs::filesystem_error& error) {
   return absl::InternalError(error.what());
 }

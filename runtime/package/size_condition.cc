@@ -72,9 +72,8 @@ absl::StatusOr<SizeCondition> SizeCondition::Parse(std::span<const std::string> 
     depth += term.kind == kOperator ? -1 : 1;
   }
   if (depth == 1) return condition;
-  return absl::InvalidArgumentError(
-      absl::StrCat("its condition ", Quote(absl::StrJoin(words, " ")),
-                   " cannot be read; upgrade the server, or export the model again"));
+  return Invalid("its condition ", Quote(absl::StrJoin(words, " ")),
+                 " cannot be read; upgrade the server, or export the model again");
 }
 
 bool SizeCondition::Holds(absl::FunctionRef<int64_t(size_t, size_t)> size) const {

@@ -25,9 +25,8 @@ const LazyRE2 kModelFile = {R"((?:[^/]+/)?data/aotinductor/([^/]+)/([^/].*))"};
 const LazyRE2 kSharedFile = {R"((?:[^/]+/)?(models|data/weights|data/constants)/([^/]+))"};
 
 absl::Status NotAPackage(std::string_view what) {
-  return absl::InvalidArgumentError(
-      absl::StrCat("this is ", what, ", not an AOTInductor package; make one with ",
-                   "torch._inductor.aoti_compile_and_package(torch.export.export(model, args))"));
+  return Invalid("this is ", what, ", not an AOTInductor package; make one with ",
+                 "torch._inductor.aoti_compile_and_package(torch.export.export(model, args))");
 }
 
 bool Has(const Archive& archive, const RE2& pattern) {
@@ -57,13 +56,12 @@ absl::StatusOr<std::string> PickModel(const std::set<std::string>& found, std::s
   if (wanted.empty() && found.size() == 1) return *found.begin();
   const std::vector<std::string> names(found.begin(), found.end());
   if (wanted.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "it holds ", names.size(), " models; add `model:` to its manifest entry (--model to ",
-        "inspect it) and ", Choices(names)));
+    return Invalid("it holds ", names.size(),
+                   " models; add `model:` to its manifest entry (--model to ", "inspect it) and ",
+                   Choices(names));
   }
   if (found.contains(std::string(wanted))) return std::string(wanted);
-  return absl::InvalidArgumentError(
-      absl::StrCat("it holds no model ", Quote(wanted), "; ", Suggest(wanted, names)));
+  return Invalid("it holds no model ", Quote(wanted), "; ", Suggest(wanted, names));
 }
 
 absl::Status CheckFormatVersion(const Archive& archive) {

@@ -92,7 +92,7 @@ class RowProber {
 
   // The most rows, up to `wanted`, that a probe can afford and that keep jagged dims in bounds.
   int64_t MostRows(int64_t wanted) const {
-    wanted = std::min(wanted, kMostProbeBytes * count() / BytesOf(base_));
+    wanted = std::min(wanted, kMostProbeBytes * count() / BytesOf(base_.tensors));
     JaggedRoom room(signature_);
     int64_t size = 0;
     for (; size < wanted && room.Fit(rows_[size % count()].inputs, 0, 1) == 1; ++size) {

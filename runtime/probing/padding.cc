@@ -47,10 +47,9 @@ class PaddingProber {
       RETURN_IF_ERROR(probe(/*avoids_pad=*/false).status());
     }
     if (differences_.FoundPlainly()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(differences_.Describe(),
-                       "; give each input the `pad` that the model ignores, such as 0 for a mask, "
-                       "or remove `pad`"));
+      return Invalid(differences_.Describe(),
+                     "; give each input the `pad` that the model ignores, such as 0 for a mask, "
+                     "or remove `pad`");
     }
     if (tried.empty()) {
       return absl::FailedPreconditionError(

@@ -285,9 +285,8 @@ absl::Status ProbeBounds(const Signature& signature, const ProbedModel& model) {
       dims[i] = size;
       const absl::Status ran = model.target.RunAt(signature, dims, model.results.values).status();
       if (size == 1 || !RefusesSize(ran.message())) continue;
-      return absl::InvalidArgumentError(absl::StrCat(Quote(dim.name), " is ", dim.bounds.ToString(),
-                                                     " in the manifest, but at ", size, " ",
-                                                     ran.message()));
+      return Invalid(Quote(dim.name), " is ", dim.bounds.ToString(), " in the manifest, but at ",
+                     size, " ", ran.message());
     }
   }
   return absl::OkStatus();

@@ -93,9 +93,9 @@ absl::Status Compare(const Signature& compiled, const Outputs& expected, const O
     const double difference =
         present ? Difference(wanted, *actual[spec.leaf], TypicalSize(wanted)) : INFINITY;
     if (difference <= tolerance.For(wanted)) continue;
-    return absl::InvalidArgumentError(absl::StrCat(
-        "it changes output ", Quote(spec.name), DescribeExcess(difference, tolerance.For(wanted)),
-        "; if that is only rounding, raise `tolerance`"));
+    return Invalid("it changes output ", Quote(spec.name),
+                   DescribeExcess(difference, tolerance.For(wanted)),
+                   "; if that is only rounding, raise `tolerance`");
   }
   return absl::OkStatus();
 }

@@ -245,7 +245,7 @@ absl::StatusOr<ProbeVerdict> ReachVerdict(const ModelConfig& config, const Wrapp
     plan.padding.clear();
     plan.signature.warnings.push_back(absl::StrCat("nothing is padded, since ", padded.message()));
   }
-  if (config.audit.value_or(0) > 0 && !plan.signature.Merges()) {
+  if (config.package().audit.value_or(0) > 0 && !plan.signature.Merges()) {
     plan.signature.warnings.emplace_back("`audit` has no merged requests to check");
   }
   ASSIGN_OR_RETURN(PlannedWarmUp warm,

@@ -220,12 +220,13 @@ absl::StatusOr<PlannedWarmUp> PlanWarmUp(const Signature& signature, int64_t max
       planned.plan.inputs = {
           StageForWarmUp(signature, Rebind(signature, model.results.inputs), /*on_gpu=*/false)};
     }
-    if (config.cuda_graphs) planner.Warn(kNoGraphs, "it was compiled for the CPU");
+    if (config.package().cuda_graphs) planner.Warn(kNoGraphs, "it was compiled for the CPU");
     return planned;
   }
 
   // Buffers can be put back afterwards. State inside a custom operator cannot.
-  if (model.KeepsState() && (!model.results.writes_weights || !config.op_libraries.empty())) {
+  if (model.KeepsState() &&
+      (!model.results.writes_weights || !config.package().op_libraries.empty())) {
     planner.Warn(kNotWarm, "a run may change state that cannot be put back");
   } else {
     planned.plan = {.inputs = VariedInputs(signature, model),
@@ -233,9 +234,9 @@ absl::StatusOr<PlannedWarmUp> PlanWarmUp(const Signature& signature, int64_t max
     if (model.results.noisy) planned.plan.noise = model.target.tolerance.computes_in;
     planner.TrySizes(max_batch_size);
   }
-  if (!config.cuda_graphs) return planned;
+  if (!config.package().cuda_graphs) return planned;
 
-  const auto buckets = GraphBuckets(signature, max_batch_size, *config.cuda_graphs);
+  const auto buckets = GraphBuckets(signature, max_batch_size, *config.package().cuda_graphs);
   if (absl::IsInvalidArgument(buckets.status())) return buckets.status();
   if (const auto why = WhyNoGraphs(model)) {
     planner.Warn(kNoGraphs, *why);

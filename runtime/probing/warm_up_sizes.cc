@@ -96,9 +96,8 @@ absl::StatusOr<std::vector<int64_t>> BucketsOf(const Dim& dim, int64_t max_batch
   const Interval runs = {dim.bounds.min, dim.role == Dim::Role::kRows ? largest : dim.bounds.max};
   for (const int64_t size : own->second) {
     if (runs.Contains(size) && dim.RoundUp(size) == size) continue;
-    return absl::InvalidArgumentError(
-        absl::StrCat("`cuda_graphs` lists ", size, " for ", Quote(dim.name), ", which runs at ",
-                     runs.ToString(), dim.step > 1 ? absl::StrCat(" in steps of ", dim.step) : ""));
+    return Invalid("`cuda_graphs` lists ", size, " for ", Quote(dim.name), ", which runs at ",
+                   runs.ToString(), dim.step > 1 ? absl::StrCat(" in steps of ", dim.step) : "");
   }
   return std::vector(own->second.begin(), own->second.end());
 }
@@ -158,9 +157,8 @@ absl::StatusOr<SizeLists> GraphBuckets(const Signature& signature, int64_t max_b
   std::ranges::transform(signature.dims, names.begin(), &Dim::name);
   for (const auto& [name, sizes] : listed) {
     if (std::ranges::count(names, name) > 0) continue;
-    return absl::InvalidArgumentError(
-        absl::StrCat("`cuda_graphs` lists ", Quote(name), ", which is none of its dims; ",
-                     names.empty() ? "write `cuda_graphs: true`" : Suggest(name, names)));
+    return Invalid("`cuda_graphs` lists ", Quote(name), ", which is none of its dims; ",
+                   names.empty() ? "write `cuda_graphs: true`" : Suggest(name, names));
   }
   SizeLists lists;
   for (const Dim& dim : signature.dims) {

@@ -1,5 +1,6 @@
-aotiserve_library(serving
-  SOURCES analysis.cc compiled_model.cc length_groups.cc pipeline.cc pipeline_run.cc
-          pipeline_wiring.cc probe_cache.cc probe_worker.cc python_step.cc sequence_model.cc
-          sequence_table.cc state_wiring.cc
-  USES aotiserve_probing aotiserve_python aotiserve_worker Boost::headers)
+add_library(aotiserve_serving INTERFACE)
+target_link_libraries(aotiserve_serving INTERFACE aotiserve_request)
+
+foreach(kind compiled pipeline python sequence)
+  add_subdirectory(${kind})
+endforeach()

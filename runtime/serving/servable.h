@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/batching/request.h"
+#include "runtime/request/request.h"
 #include "runtime/telemetry/metrics.h"
 
 namespace aotiserve {

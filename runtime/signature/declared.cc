@@ -15,10 +15,6 @@ namespace {
 
 constexpr size_t kLargestDefault = 1 << 20;  // In elements.
 
-absl::Status Invalid(const auto&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
-
 // Adds a dim for each new name, and for each -1.
 absl::StatusOr<Formula> ReadSize(const std::string& text, const std::string& axis_name,
                                  std::vector<Dim>& dims) {

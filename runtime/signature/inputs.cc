@@ -23,10 +23,10 @@ absl::Status AskForInputs(const Specs& specs) {
   for (const TensorSpec& spec : specs) {
     absl::StrAppend(&lines, "      ", Quote(spec.name), ": {dtype: float32, shape: [batch, 8]}\n");
   }
-  return absl::InvalidArgumentError(absl::StrCat(
+  return Invalid(
       "it has no wrapper source that says what its inputs are. Describe each tensor in the ",
       "manifest as it was exported, and leave out constants:\n    inputs:\n", lines,
-      "    dims: {batch: [1, 64]}"));
+      "    dims: {batch: [1, 64]}");
 }
 
 // With no wrapper, the tensors are the leaves that the manifest describes.
@@ -54,10 +54,10 @@ absl::StatusOr<Specs> NameTensors(const CallSpec& call, const WrapperFacts* wrap
       if (declaration.inputs.size() == count && std::ranges::none_of(declaration.inputs, outside)) {
         continue;
       }
-      return absl::InvalidArgumentError(absl::StrCat(
-          "the ", NameOf(declaration.source),
-          " in it describes another call than its compiled model takes (",
-          declaration.inputs.size(), " and ", count, " tensors); package them together again"));
+      return Invalid("the ", NameOf(declaration.source),
+                     " in it describes another call than its compiled model takes (",
+                     declaration.inputs.size(), " and ", count,
+                     " tensors); package them together again");
     }
     return NameInputs(call, leaves, &last);
   }
@@ -75,8 +75,7 @@ absl::Status ReadDTypes(const WrapperFacts& wrapper, Specs& specs) {
   for (size_t i = 0; i < specs.size(); ++i) {
     const std::string label = absl::StrCat("input ", Quote(specs[i].name));
     if (wrapper.inputs[i].dtype.empty()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(label, " is a dynamic number; export it as a 0-d tensor instead"));
+      return Invalid(label, " is a dynamic number; export it as a 0-d tensor instead");
     }
     ASSIGN_OR_RETURN(specs[i].dtype, ParseDType(wrapper.inputs[i].dtype), WithContext(label, _));
     // Until the shapes are solved, this tells apart the inputs of a Triton config.
@@ -95,9 +94,8 @@ absl::Status SetRange(TensorSpec& spec, const std::optional<Interval>& range, So
   spec.range = {std::max(range->min, limits.min), std::min(range->max, limits.max)};
   spec.sources.range = source;
   if (IsFloat(spec.dtype) || spec.range->min > spec.range->max) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("input ", Quote(spec.name), " is ", NameOf(spec.dtype),
-                     ", which a range of whole numbers ", range->ToString(), " does not fit"));
+    return Invalid("input ", Quote(spec.name), " is ", NameOf(spec.dtype),
+                   ", which a range of whole numbers ", range->ToString(), " does not fit");
   }
   return absl::OkStatus();
 }
@@ -108,9 +106,8 @@ absl::Status SetPad(TensorSpec& spec, std::optional<double> pad) {
     constexpr int64_t kExact = int64_t{1} << 53;
     const bool whole = std::abs(*pad) <= kExact && *pad == std::round(*pad);
     if (!whole || !LimitsOf(spec.dtype).Contains(std::llround(*pad))) {
-      return absl::InvalidArgumentError(absl::StrCat("input ", Quote(spec.name), " is ",
-                                                     NameOf(spec.dtype),
-                                                     ", which cannot hold the pad ", *pad));
+      return Invalid("input ", Quote(spec.name), " is ", NameOf(spec.dtype),
+                     ", which cannot hold the pad ", *pad);
     }
   }
   spec.pad = Tensor::Generate(spec.dtype, {}, [&](size_t) { return *pad; });
@@ -144,9 +141,8 @@ absl::StatusOr<ShapeSolver::Solution> SolveShapes(const WrapperFacts* wrapper,
       return AskForInputs(specs);
     }
     if (IsText(specs[i].dtype)) {
-      return absl::InvalidArgumentError(absl::StrCat(names.Label(i), " is declared as ",
-                                                     NameOf(specs[i].dtype),
-                                                     ", but a package takes only numbers"));
+      return Invalid(names.Label(i), " is declared as ", NameOf(specs[i].dtype),
+                     ", but a package takes only numbers");
     }
   }
   for (const Declaration& declaration : declarations) {
@@ -166,15 +162,14 @@ absl::Status SetOffsets(const TensorConfig& config, const std::string& into, siz
   ASSIGN_OR_RETURN(const size_t values, inputs.Find(into));
   const TensorSpec& spec = specs[i];
   if ((spec.dtype != DType::kInt32 && spec.dtype != DType::kInt64) || spec.shape.size() != 1) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        inputs.Label(i), " cannot hold offsets, which are int32 or int64 and have one dim"));
+    return Invalid(inputs.Label(i),
+                   " cannot hold offsets, which are int32 or int64 and have one dim");
   }
   const std::vector<Formula>& shape = specs[values].shape;
   const std::optional<int> count = shape.empty() ? std::nullopt : shape[0].AsSymbol();
   if (!count || spec.Has(*count)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("offsets into ", inputs.Label(values),
-                     " need its dim 0 to be dynamic, with a Dim of its own"));
+    return Invalid("offsets into ", inputs.Label(values),
+                   " need its dim 0 to be dynamic, with a Dim of its own");
   }
   if (config.pad) return absl::InvalidArgumentError("offsets are never padded; remove `pad`");
   specs[i].offsets_into = values;
@@ -184,9 +179,9 @@ absl::Status SetOffsets(const TensorConfig& config, const std::string& into, siz
 absl::Status RequireBounds(const Signature& signature) {
   const auto dim = std::ranges::find(signature.dims, Source::kDefault, &Dim::bounds_source);
   if (dim == signature.dims.end()) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      "nothing says which sizes of ", Quote(dim->name), " it was compiled for; add them to the ",
-      "manifest, as in `dims: {", Quote(dim->name), ": [1, 64]}`"));
+  return Invalid("nothing says which sizes of ", Quote(dim->name),
+                 " it was compiled for; add them to the ", "manifest, as in `dims: {",
+                 Quote(dim->name), ": [1, 64]}`");
 }
 
 absl::Status AddCondition(const SizeCondition& condition, Signature& signature) {

@@ -98,12 +98,12 @@ absl::Status AskForPosition(const TensorConfig& config, const TensorSpecs& specs
   const auto spell = [&](std::string* out, size_t i) {
     absl::StrAppend(out, Quote(absl::StrCat(config.tensor, "__", i)), " for ", specs.Label(i));
   };
-  return absl::InvalidArgumentError(absl::StrCat(
+  return Invalid(
       config.origin, ": the package has no tensor ", Quote(config.tensor),
       ", and `data_type` and `dims` do not tell which one is meant; end the name in the tensor's ",
       "position: write ",
       absl::StrJoin(std::span(free).first(std::min(free.size(), kMostShown)), ", or ", spell),
-      free.size() > kMostShown ? ", and so on" : ""));
+      free.size() > kMostShown ? ", and so on" : "");
 }
 
 // A config may contradict the package, so weaker evidence counts where nothing fits the stronger.
@@ -129,8 +129,8 @@ absl::StatusOr<Matches> Match(std::span<const TensorConfig> configs, const Tenso
     if (!i) {
       plain.push_back(&config);
     } else if (const TensorConfig* first = std::exchange(matches[*i], &config)) {
-      return absl::InvalidArgumentError(absl::StrCat(config.origin, ": ", specs.Label(*i),
-                                                     " is already described at ", first->origin));
+      return Invalid(config.origin, ": ", specs.Label(*i), " is already described at ",
+                     first->origin);
     }
   }
   return PlacePlainNames(plain, specs, matches);
@@ -159,9 +159,8 @@ absl::Status ApplyDType(const TensorConfig& config, const std::string& label, Te
   if (!config.dtype) return absl::OkStatus();
   ASSIGN_OR_RETURN(const DType dtype, ParseDType(*config.dtype));
   if (spec.sources.dtype != Source::kDefault && dtype != spec.dtype) {
-    return absl::InvalidArgumentError(absl::StrCat(label, " is ", NameOf(spec.dtype),
-                                                   " in the package, but is declared as ",
-                                                   NameOf(dtype), "; nothing is ever cast"));
+    return Invalid(label, " is ", NameOf(spec.dtype), " in the package, but is declared as ",
+                   NameOf(dtype), "; nothing is ever cast");
   }
   spec.dtype = dtype;
   spec.sources.dtype = Source::kManifest;
@@ -238,8 +237,7 @@ absl::StatusOr<std::vector<const TensorConfig*>> ApplyConfigs(const std::string&
   }
   for (const TensorConfig& config : configs) {
     if (config.name && std::ranges::count(specs, *config.name, &TensorSpec::name) > 1) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(config.origin, ": two ", role, "s would be named ", Quote(*config.name)));
+      return Invalid(config.origin, ": two ", role, "s would be named ", Quote(*config.name));
     }
   }
   return matched;

@@ -53,8 +53,7 @@ absl::Status InferShape(const Signature& signature, std::span<const Observation>
   for (const Observation& observation : observations) {
     const std::optional<Tensor>& output = observation.outputs[spec.leaf];
     if (!output || (!seen.empty() && output->shape.size() != seen[0].shape.size())) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("output ", Quote(spec.name), " changes its rank between runs"));
+      return Invalid("output ", Quote(spec.name), " changes its rank between runs");
     }
     seen.push_back(*output);
   }
@@ -90,10 +89,9 @@ absl::Status ApplyShape(const Signature& signature, const TensorConfig& config, 
     }
   }
   if (agrees) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat(config.origin, ": output ", Quote(spec.name), " has shape ",
-                   signature.DescribeShape(spec), " in the package, but the manifest says ",
-                   Quote(absl::StrCat("[", absl::StrJoin(declared, ", "), "]"))));
+  return Invalid(config.origin, ": output ", Quote(spec.name), " has shape ",
+                 signature.DescribeShape(spec), " in the package, but the manifest says ",
+                 Quote(absl::StrCat("[", absl::StrJoin(declared, ", "), "]")));
 }
 
 }  // namespace

@@ -104,9 +104,9 @@ void ShapeSolver::BoundAsCompiled(size_t input, size_t axis) {
 absl::Status ShapeSolver::Declare(size_t input, std::span<const std::string> shape, Source source) {
   std::vector<Axis>& axes = axes_[input];
   const auto contradiction = [&](std::string_view known) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        inputs_.Label(input), " has ", known, " in the package, but the ", NameOf(source), " says ",
-        Quote(absl::StrCat("[", absl::StrJoin(shape, ", "), "]"))));
+    return Invalid(inputs_.Label(input), " has ", known, " in the package, but the ",
+                   NameOf(source), " says ",
+                   Quote(absl::StrCat("[", absl::StrJoin(shape, ", "), "]")));
   };
   if (!rank_known_[input]) {
     rank_known_[input] = true;
@@ -120,8 +120,8 @@ absl::Status ShapeSolver::Declare(size_t input, std::span<const std::string> sha
                                                 : Parse(shape[a], ScopeOf(source));
     if (!declared && source != Source::kManifest) continue;
     if (!declared || declared->AsConstant().value_or(1) < 1) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          Quote(shape[a]), " is no size; write a number, -1, a name, or a formula such as 4*k+1"));
+      return Invalid(Quote(shape[a]),
+                     " is no size; write a number, -1, a name, or a formula such as 4*k+1");
     }
     const bool is_static = wrapper_ != nullptr && wrapper_->inputs[input].axes[a].size;
     const std::optional<int64_t> known = equations_.Resolve(axes[a].size).AsConstant();
@@ -165,8 +165,7 @@ absl::Status ShapeSolver::Bound(const std::string& dim, Interval bounds, Source 
   std::vector<std::string> names;
   names.reserve(sizes.size());
   for (const auto& entry : sizes) names.push_back(entry.first);
-  return absl::InvalidArgumentError(
-      absl::StrCat(origin, "there is no dim ", Quote(dim), "; ", Suggest(dim, names)));
+  return Invalid(origin, "there is no dim ", Quote(dim), "; ", Suggest(dim, names));
 }
 
 std::string ShapeSolver::AskForShape(size_t input, size_t axis) const {
@@ -289,8 +288,7 @@ absl::Status ShapeSolver::ApplyConstraints(Solution& solution) const {
   std::ranges::stable_sort(constraints, {}, &Constraint::source);
   for (const auto& [formula, bounds, source, label] : constraints) {
     const auto contradiction = [&](std::string_view other) {
-      return absl::InvalidArgumentError(absl::StrCat(label, " is ", bounds.ToString(), " in the ",
-                                                     NameOf(source), ", but ", other));
+      return Invalid(label, " is ", bounds.ToString(), " in the ", NameOf(source), ", but ", other);
     };
     const std::optional<Formula> size = InDims(formula);
     const std::optional<int64_t> fixed = size ? size->AsConstant() : std::nullopt;

@@ -66,8 +66,7 @@ absl::StatusOr<size_t> TensorSpecs::Find(std::string_view name) const {
   std::vector<std::string> names;
   names.reserve(size());
   for (const TensorSpec& spec : specs_) names.push_back(spec.name);
-  return absl::InvalidArgumentError(
-      absl::StrCat("there is no ", role_, " ", Quote(name), "; ", Suggest(name, names)));
+  return Invalid("there is no ", role_, " ", Quote(name), "; ", Suggest(name, names));
 }
 
 bool TensorSpecs::HasNameStartingWith(std::string_view prefix) const {
@@ -121,6 +120,22 @@ bool Signature::LeadsWithRows() const {
   return RowsDim() && std::ranges::all_of(inputs, leads) && std::ranges::all_of(outputs, leads);
 }
 
+std::optional<int> Signature::LengthDim() const {
+  std::optional<int> length;
+  for (const TensorSpec& spec : inputs) {
+    if (spec.shape.size() < 2 || spec.shape[1] == spec.shape[0]) continue;
+    const std::optional<int> dim = spec.shape[1].AsSymbol();
+    if (dim && length && dim != length) return std::nullopt;
+    if (dim) length = dim;
+  }
+  return length && LeadsWithRows() ? length : std::nullopt;
+}
+
+bool Signature::KnowsOutputSizes() const {
+  return std::ranges::none_of(
+      outputs, [](const TensorSpec& spec) { return IsText(spec.dtype) || spec.Has(kUnknownDim); });
+}
+
 bool Signature::Allows(std::span<const int64_t> values) const {
   const auto size = [&](size_t input, size_t axis) {
     return inputs[input].shape[axis].Evaluate(values);
@@ -171,6 +186,22 @@ std::string Signature::Describe(const Formula& size) const {
 std::string Signature::DescribeShape(const TensorSpec& spec) const {
   const auto describe = [&](std::string* out, const auto& size) { *out += Describe(size); };
   return absl::StrCat("[", absl::StrJoin(spec.shape, ", ", describe), "]");
+}
+
+int64_t InputBytes(const Signature& signature, std::span<const int64_t> dims) {
+  int64_t bytes = 0;
+  for (const TensorSpec& spec : signature.inputs) {
+    bytes += ByteCount(spec.dtype, spec.ShapeAt(dims)).value_or(0);
+  }
+  return bytes;
+}
+
+double OutputBytes(const Signature& signature, std::span<const int64_t> dims) {
+  double bytes = 0;
+  for (const TensorSpec& spec : signature.outputs) {
+    bytes += static_cast<double>(ByteCount(spec.dtype, spec.ShapeAt(dims)).value_or(0));
+  }
+  return bytes;
 }
 
 }  // namespace aotiserve

@@ -135,6 +135,12 @@ struct Signature {
   bool Merges() const;
   // Whether dim 0 of every input and output is the rows.
   bool LeadsWithRows() const;
+  // The dim along which a row may be shorter than its tensor. Nothing unless the tensors lead with
+  // rows and have one such dim as their axis 1: of a query's and a document's, either could be
+  // meant.
+  std::optional<int> LengthDim() const;
+  // False if only a run can tell the size of some output.
+  bool KnowsOutputSizes() const;
   // Whether those values of the dims meet every condition.
   bool Allows(std::span<const int64_t> values) const;
   // A condition that a change of `dim` alone could break, in words. Nothing if there is none.
@@ -147,5 +153,11 @@ struct Signature {
   // "[batch, 500]"
   std::string DescribeShape(const TensorSpec& spec) const;
 };
+
+// The size of all inputs at `dims`.
+int64_t InputBytes(const Signature& signature, std::span<const int64_t> dims);
+
+// The size of the outputs whose shapes are known at `dims`. A double holds any sum of sizes.
+double OutputBytes(const Signature& signature, std::span<const int64_t> dims);
 
 }  // namespace aotiserve

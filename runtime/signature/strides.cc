@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include <absl/strings/str_cat.h>
+#include "config/text.h"
 
 namespace aotiserve {
 namespace {
@@ -39,9 +39,9 @@ absl::StatusOr<std::vector<Formula>> CompleteStrides(
   Formula extent(1);
   for (const size_t axis : known) {
     if (Magnitude(strides[axis]) < Magnitude(extent)) {
-      return absl::InvalidArgumentError(absl::StrCat(
+      return Invalid(
           "its example was an expanded or overlapping view, so the model ignores values along dim ",
-          axis, "; export it again from example.contiguous()"));
+          axis, "; export it again from example.contiguous()");
     }
     extent = extent + strides[axis] * (shape[axis] - Formula(1));
   }

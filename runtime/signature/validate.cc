@@ -15,8 +15,8 @@ namespace aotiserve {
 namespace {
 
 template <typename... Parts>
-absl::Status Invalid(const TensorSpecs& specs, size_t i, const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(specs.Label(i), " ", parts...));
+absl::Status InvalidTensor(const TensorSpecs& specs, size_t i, const Parts&... parts) {
+  return Invalid(specs.Label(i), " ", parts...);
 }
 
 absl::StatusOr<std::vector<Tensor>> Order(const TensorSpecs& specs,
@@ -25,7 +25,7 @@ absl::StatusOr<std::vector<Tensor>> Order(const TensorSpecs& specs,
   std::vector<bool> seen(specs.size());
   for (NamedTensor& input : given) {
     ASSIGN_OR_RETURN(const size_t i, specs.Find(input.name));
-    if (seen[i]) return Invalid(specs, i, "is given twice");
+    if (seen[i]) return InvalidTensor(specs, i, "is given twice");
     seen[i] = true;
     tensors[i] = std::move(input.tensor);
     // The Open Inference Protocol has one name for both kinds of text.
@@ -34,7 +34,7 @@ absl::StatusOr<std::vector<Tensor>> Order(const TensorSpecs& specs,
   for (size_t i = 0; i < specs.size(); ++i) {
     if (seen[i]) continue;
     const std::optional<Tensor>& fallback = specs[i].fallback;
-    if (!fallback) return Invalid(specs, i, "is missing");
+    if (!fallback) return InvalidTensor(specs, i, "is missing");
     tensors[i] = *fallback;
   }
   return tensors;
@@ -51,8 +51,8 @@ absl::Status CheckAlone(const Signature& signature, size_t i, const Tensor& tens
   const TensorSpecs& specs = signature.inputs;
   const TensorSpec& spec = specs[i];
   if (tensor.dtype != spec.dtype) {
-    return Invalid(specs, i, "is ", NameOf(tensor.dtype), ", but the model takes ",
-                   NameOf(spec.dtype));
+    return InvalidTensor(specs, i, "is ", NameOf(tensor.dtype), ", but the model takes ",
+                         NameOf(spec.dtype));
   }
   bool fits = tensor.shape.size() == spec.shape.size();
   for (size_t axis = 0; fits && axis < spec.shape.size(); ++axis) {
@@ -60,24 +60,25 @@ absl::Status CheckAlone(const Signature& signature, size_t i, const Tensor& tens
     fits = spec.shape[axis].AsConstant().value_or(size) == size;
   }
   if (!fits) {
-    return Invalid(specs, i, "has shape ", ToString(tensor.shape), ", but the model takes ",
-                   signature.DescribeShape(spec));
+    return InvalidTensor(specs, i, "has shape ", ToString(tensor.shape), ", but the model takes ",
+                         signature.DescribeShape(spec));
   }
   if (std::ranges::any_of(tensor.shape, [](int64_t size) { return size < 0; })) {
-    return Invalid(specs, i, "has shape ", ToString(tensor.shape), ", but no size may be negative");
+    return InvalidTensor(specs, i, "has shape ", ToString(tensor.shape),
+                         ", but no size may be negative");
   }
   if (IsText(tensor.dtype)) return WithContext(specs.Label(i), CheckText(tensor));
   const std::optional<size_t> needed = ByteCount(tensor.dtype, tensor.shape);
   if (needed != tensor.bytes.size()) {
-    return Invalid(specs, i, "has ", tensor.bytes.size(), " bytes of data, but ",
-                   NameOf(spec.dtype), ToString(tensor.shape), " takes ",
-                   needed ? absl::StrCat(*needed) : "more than 2^63");
+    return InvalidTensor(specs, i, "has ", tensor.bytes.size(), " bytes of data, but ",
+                         NameOf(spec.dtype), ToString(tensor.shape), " takes ",
+                         needed ? absl::StrCat(*needed) : "more than 2^63");
   }
   if (!spec.range) return absl::OkStatus();
   if (const std::optional<size_t> at = FindOutside(tensor, *spec.range)) {
-    return Invalid(specs, i, "holds ", tensor.IntegerAt(*at), " at ",
-                   ToString(Position(*at, tensor.shape)), ", but its range is ",
-                   spec.range->ToString());
+    return InvalidTensor(specs, i, "holds ", tensor.IntegerAt(*at), " at ",
+                         ToString(Position(*at, tensor.shape)), ", but its range is ",
+                         spec.range->ToString());
   }
   return absl::OkStatus();
 }
@@ -90,10 +91,10 @@ absl::Status CheckOffsets(const TensorSpecs& specs, size_t i, const Tensor& offs
     const int64_t offset = offsets.IntegerAt(at);
     const bool closes = at + 1 == offsets.size() && specs[i].HasClosingOffset();
     if (offset < (closes ? count : last) || offset > (at == 0 ? 0 : count)) {
-      return Invalid(specs, i, "holds ", offset, " at [", at,
-                     "], but offsets start at 0, never fall",
-                     specs[i].HasClosingOffset() ? ", and end at " : ", and go up to ", count,
-                     ", the length of ", specs.Label(into));
+      return InvalidTensor(specs, i, "holds ", offset, " at [", at,
+                           "], but offsets start at 0, never fall",
+                           specs[i].HasClosingOffset() ? ", and end at " : ", and go up to ", count,
+                           ", the length of ", specs.Label(into));
     }
     last = offset;
   }
@@ -122,8 +123,8 @@ absl::StatusOr<std::vector<int64_t>> BindDims(const Signature& signature,
                                               std::span<const Tensor> tensors) {
   const TensorSpecs& specs = signature.inputs;
   const auto wrong = [&](size_t i, size_t axis, std::string_view rule) {
-    return Invalid(specs, i, "has shape ", ToString(tensors[i].shape), ", but dim ", axis, " (",
-                   signature.Describe(specs[i].shape[axis]), ") ", rule);
+    return InvalidTensor(specs, i, "has shape ", ToString(tensors[i].shape), ", but dim ", axis,
+                         " (", signature.Describe(specs[i].shape[axis]), ") ", rule);
   };
   std::vector<int64_t> dims(signature.dims.size(), -1);
   std::vector<size_t> bound_by(dims.size());
@@ -161,8 +162,8 @@ absl::StatusOr<std::vector<int64_t>> BindDims(const Signature& signature,
       absl::StrAppend(&shapes, shapes.empty() ? "" : " and ", specs.Label(term.value),
                       " has shape ", ToString(tensors[term.value].shape));
     }
-    return absl::InvalidArgumentError(absl::StrCat(
-        shapes, ", but the model takes only sizes for which ", signature.Describe(condition)));
+    return Invalid(shapes, ", but the model takes only sizes for which ",
+                   signature.Describe(condition));
   }
   return dims;
 }
@@ -191,7 +192,7 @@ absl::StatusOr<std::vector<size_t>> SelectOutputs(const Signature& signature,
   for (const std::string& name : names) {
     ASSIGN_OR_RETURN(const size_t i, signature.outputs.Find(name));
     if (std::ranges::count(selected, i) > 0) {
-      return Invalid(signature.outputs, i, "is asked for twice");
+      return InvalidTensor(signature.outputs, i, "is asked for twice");
     }
     selected.push_back(i);
   }

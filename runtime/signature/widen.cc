@@ -219,8 +219,7 @@ absl::StatusOr<std::vector<int>> MakePaddedDims(std::span<const DimConfig> decla
       }
     }
     if (!spec.pad || has_length) continue;
-    return absl::InvalidArgumentError(
-        absl::StrCat(signature.inputs.Label(i), " cannot be padded: ", problem));
+    return Invalid(signature.inputs.Label(i), " cannot be padded: ", problem);
   }
   for (const int dim : padded) MakeDerivedSizeTheDim(dim, signature);
   return std::vector(padded.begin(), padded.end());

@@ -4,8 +4,6 @@
 #include <string>
 #include <vector>
 
-#include <absl/strings/str_cat.h>
-
 #include "config/text.h"
 
 namespace aotiserve {
@@ -49,8 +47,7 @@ absl::StatusOr<DType> ParseDType(std::string_view name) {
   std::vector<std::string> names;
   names.reserve(kTraits.size());
   for (const Traits& traits : kTraits) names.emplace_back(traits.name);
-  return absl::InvalidArgumentError(
-      absl::StrCat("dtype ", Quote(name), " is not supported; ", Choices(names)));
+  return Invalid("dtype ", Quote(name), " is not supported; ", Choices(names));
 }
 
 }  // namespace aotiserve

@@ -93,6 +93,12 @@ Tensor Tensor::Slice(size_t axis, int64_t first, int64_t count) const {
   });
 }
 
+int64_t BytesOf(std::span<const Tensor> tensors) {
+  int64_t bytes = 0;
+  for (const Tensor& tensor : tensors) bytes += std::ssize(tensor.bytes);
+  return bytes;
+}
+
 Interval ExtremesOf(const Tensor& tensor) {
   return VisitInteger(tensor.dtype, [&]<typename T>(T) {
     // There is no branch, so that the loop is vectorised.

@@ -52,6 +52,8 @@ struct Tensor {
   Tensor Slice(size_t axis, int64_t first, int64_t count) const;
 };
 
+int64_t BytesOf(std::span<const Tensor> tensors);
+
 // Both take a tensor of bools or integers. If it is empty, its least element exceeds its greatest.
 Interval ExtremesOf(const Tensor& tensor);
 // The position of the first element outside `range`.

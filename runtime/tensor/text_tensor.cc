@@ -1,9 +1,9 @@
 #include "runtime/tensor/text_tensor.h"
 
 #include <absl/status/status_macros.h>
-#include <absl/strings/str_cat.h>
 #include <utf8_validity.h>
 
+#include "config/text.h"
 #include "runtime/tensor/elements.h"
 
 namespace aotiserve {
@@ -30,8 +30,8 @@ absl::Status ForEachText(const Tensor& tensor,
     const size_t length =
         rest.size() < sizeof(Length) ? 0 : Load<Length>(std::as_bytes(std::span(rest)), 0);
     if (sizeof(Length) + length > rest.size()) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "its data ends within element ", i, "; each is a 4-byte length, and that many bytes"));
+      return Invalid("its data ends within element ", i,
+                     "; each is a 4-byte length, and that many bytes");
     }
     RETURN_IF_ERROR(visit(i, rest.substr(sizeof(Length), length)));
     rest.remove_prefix(sizeof(Length) + length);
@@ -44,11 +44,11 @@ absl::Status CheckText(const Tensor& tensor) {
   RETURN_IF_ERROR(ForEachText(tensor, [&](size_t i, std::string_view element) {
     ++count;
     if (tensor.dtype == DType::kBytes || IsUtf8(element)) return absl::OkStatus();
-    return absl::InvalidArgumentError(absl::StrCat("element ", i, " is not UTF-8"));
+    return Invalid("element ", i, " is not UTF-8");
   }));
   if (ByteCount(DType::kUInt8, tensor.shape) == count) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      "it has ", count, " elements, which do not make the shape ", ToString(tensor.shape)));
+  return Invalid("it has ", count, " elements, which do not make the shape ",
+                 ToString(tensor.shape));
 }
 
 bool IsUtf8(std::string_view text) { return utf8_range::IsStructurallyValid(text); }

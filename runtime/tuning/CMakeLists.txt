@@ -1,1 +1,1 @@
-aotiserve_library(tuning SOURCES callers.cc search.cc USES aotiserve_serving)
+aotiserve_library(tuning SOURCES callers.cc search.cc USES aotiserve_compiled_model)

@@ -5,13 +5,17 @@
 #include <absl/strings/str_cat.h>
 
 #include "config/text.h"
-#include "runtime/batching/gather.h"
-#include "runtime/serving/sequence_model.h"
+#include "runtime/executor/executor.h"
+#include "runtime/serving/sequence/sequence_model.h"
 #include "server/api/classification.h"
 #include "server/api/triton_shapes.h"
 
 namespace aotiserve {
 namespace {
+
+// As JSON, this much takes about a millisecond.
+constexpr int64_t kMostBytesEncodedAtOnce = 64 << 10;
+constexpr int kJsonBytesPerByte = 3;
 
 std::vector<Shape> AsClientsSee(std::span<const TensorConfig> configs, const TensorSpecs& specs) {
   const TritonShapes shapes(configs, specs);
@@ -40,19 +44,18 @@ struct Api::Exchange {
   const Limits& limits;
   InferCall call;
   ReplyCallback callback;
+  Registry::Listing listing;  // Its handle keeps the model alive.
   absl::Time arrival = MonotonicNow();
-  Registry::Listing listing;     // Its handle keeps the model alive.
   std::vector<size_t> selected;  // The outputs that the call wants.
-  Account::Charge place = {call.account, Account::kRequests};
-  Account::Charge request_room = {call.account, Account::kRequestBytes};
-  std::optional<Account::Charge> reply_room;
+  Budget::Charge place = {call.budget, Budget::kRequests};
+  Budget::Charge request_room = {call.budget, Budget::kRequestBytes};
+  Budget::Results results = Budget::Results(call.budget);
   std::unique_ptr<RequestSpan> span;
 
-  // It leaves the call as it is, since that may have to wait and then meet another model.
   absl::StatusOr<ValidInputs> Validate() {
     if (listing.state == ModelState::kStopping) listing.metrics->OnRefusal(Refusal::kStopping);
     RETURN_IF_ERROR(listing.CheckReady());
-    ASSIGN_OR_RETURN(std::vector<NamedTensor> given, call.inputs);
+    ASSIGN_OR_RETURN(std::vector<NamedTensor> given, std::move(call.inputs));
     const Signature& signature = listing.handle->servable->signature();
     if (signature.has_state && call.step.ends && given.empty() && signature.inputs.size() > 0) {
       call.outputs = std::vector<std::string>();
@@ -65,29 +68,30 @@ struct Api::Exchange {
     ASSIGN_OR_RETURN(selected, SelectOutputs(signature, call.outputs));
     for (size_t i = 0; i < call.classes.size(); ++i) {
       if (call.classes[i] == 0 || !IsText(signature.outputs[selected[i]].dtype)) continue;
-      return absl::InvalidArgumentError(absl::StrCat(signature.outputs.Label(selected[i]),
-                                                     " holds text, which has no classification"));
+      return Invalid(signature.outputs.Label(selected[i]),
+                     " holds text, which has no classification");
     }
     return inputs;
   }
 
-  absl::Status Admit(const ValidInputs& inputs, double reply_bytes) {
+  absl::Status Admit(const ValidInputs& inputs) {
+    const double reply_bytes = PredictOutputSize(listing.handle->servable->signature(), inputs);
     RETURN_IF_ERROR(CheckReplySize(reply_bytes, limits));
+    RETURN_IF_ERROR(results.CheckSize(reply_bytes));
     absl::Status room = place.Resize(1);
-    if (room.ok()) room = request_room.Resize(std::max(call.message_bytes, BytesOf(inputs)));
+    if (room.ok())
+      room = request_room.Resize(std::max(call.message_bytes, BytesOf(inputs.tensors)));
     if (!room.ok()) listing.metrics->OnRefusal(Refusal::kServerFull);
     return room;
   }
 
   absl::StatusOr<InferReply> MakeReply(Result result) {
     RETURN_IF_ERROR(result.status());
-    double bytes = 0;
-    for (const Tensor& output : *result) bytes += static_cast<double>(output.bytes.size());
-    RETURN_IF_ERROR(CheckReplySize(bytes, limits));
+    RETURN_IF_ERROR(CheckReplySize(static_cast<double>(BytesOf(*result)), limits));
     const Signature& signature = listing.handle->servable->signature();
     const TritonShapes shapes(listing.handle->config.outputs, signature.outputs);
     InferReply reply = {
-        .version = listing.version, .signature = &signature, .room = *std::move(reply_room)};
+        .version = listing.version, .signature = &signature, .room = std::move(results)};
     for (const size_t i : selected) {
       const size_t asked = reply.outputs.size();
       const std::string& name =
@@ -130,99 +134,73 @@ struct Api::Exchange {
     if (call.step.undelivered) *call.step.undelivered = !status.ok();
     if (span) span->End(status);
   }
+
+  static void Finish(std::unique_ptr<Exchange> self, Result result) {
+    const int64_t bytes = result.ok() ? BytesOf(*result) : 0;
+    const Dispatch* slow_threads = self->call.slow_threads;
+    // A sequence must know at once whether its step's reply could be sent.
+    if (slow_threads == nullptr || bytes <= kMostBytesEncodedAtOnce ||
+        self->call.step.undelivered) {
+      return self->Reply(std::move(result));
+    }
+    // Now, or the model could run far ahead of the encoder within the budget.
+    self->results.Add(bytes * kJsonBytesPerByte);
+    (*slow_threads)([self = std::move(self), result = std::move(result)]() mutable {
+      self->Reply(std::move(result));
+    });
+  }
 };
 
-PendingCall Api::Infer(InferCall call, ReplyCallback reply) {
+absl::StatusOr<Caller> Api::Identify(const Caller& peer, Headers header) const {
+  ASSIGN_OR_RETURN(const std::string_view key,
+                   keys_.Check(keys_.are_needed() ? header("authorization") : ""));
+  return peer.With(key, caller_header_.empty() ? "" : header(caller_header_));
+}
+
+PendingCall Api::Infer(InferCall asked, ReplyCallback reply) {
+  absl::StatusOr<Registry::Listing> listing =
+      asked.decoded.ok() ? registry_.Lookup(asked.model, asked.version) : asked.decoded;
+  if (!listing.ok()) {  // An unknown name makes no metric series and no throttle.
+    LogFailedRequest("", listing.status(), asked.trace);
+    reply(listing.status()).IgnoreError();
+    return {};
+  }
+  auto exchange =
+      std::make_unique<Exchange>(limits_, std::move(asked), std::move(reply), *std::move(listing));
+  InferCall& call = exchange->call;
   // No limit counts an id. This much of it is still refused where it matters.
   if (call.step.id.size() > kLongestSequenceId) {
     call.step.id.erase(kLongestSequenceId + 1).shrink_to_fit();
   }
-  return Start({limits_, std::move(call), std::move(reply)});
-}
-
-PendingCall Api::Start(Exchange exchange) {
-  InferCall& call = exchange.call;
-  absl::StatusOr<Registry::Listing> listing =
-      call.decoded.ok() ? registry_.Lookup(call.model, call.version) : call.decoded;
-  if (!listing.ok()) {  // An unknown name makes no metric series and no throttle.
-    LogFailedRequest("", listing.status(), call.trace);
-    exchange.callback(listing.status()).IgnoreError();
-    return {};
+  const Registry::Listing& listed = exchange->listing;
+  if (tracer_ != nullptr) {
+    exchange->span = tracer_->StartRequest(listed.name, listed.version, call.trace);
+    call.trace.span = exchange->span.get();
   }
-  exchange.listing = *std::move(listing);
-  const ServableHandle model = exchange.listing.handle;
-  if (tracer_ != nullptr && !exchange.reply_room) {
-    exchange.span =
-        tracer_->StartRequest(exchange.listing.name, exchange.listing.version, call.trace);
-    call.trace.span = exchange.span.get();
-  }
-  absl::StatusOr<ValidInputs> inputs = exchange.Validate();
-  const double reply_bytes =
-      inputs.ok() ? PredictOutputSize(model->servable->signature(), *inputs) : 0;
-  if (const absl::Status admitted =
-          inputs.ok() ? exchange.Admit(*inputs, reply_bytes) : inputs.status();
+  absl::StatusOr<ValidInputs> inputs = exchange->Validate();
+  if (const absl::Status admitted = inputs.ok() ? exchange->Admit(*inputs) : inputs.status();
       !admitted.ok()) {
-    exchange.Reply(admitted);
+    exchange->Reply(admitted);
     return {};
   }
+
+  const ServableHandle model = listed.handle;  // The reply may come before Submit returns.
   const bool has_state = model->servable->signature().has_state;
   if (has_state) call.step.undelivered = std::make_shared<bool>();
-  if (!has_state && !call.step.id.empty()) WarnOfSequence(exchange.listing.name);
-  if (!exchange.reply_room) {
-    // A step takes its room after its run, since a wait here could put steps out of order.
-    const auto bytes = has_state ? 0 : static_cast<int64_t>(reply_bytes);
-    std::optional<Account::Charge> room = call.account->ReserveReply(bytes);
-    if (!room) return StartWhenThereIsRoom(std::move(exchange), bytes);
-    exchange.reply_room.emplace(*std::move(room));
-  }
-  const CallerId caller = call.account->caller();
-  SequenceStep step = call.step;
-  Request request = {*std::move(inputs),
-                     exchange.arrival,
-                     call.urgency,
-                     call.trace,
-                     Completion([exchange = std::move(exchange)](Result result) mutable {
-                       exchange.Reply(std::move(result));
-                     }),
-                     caller,
-                     std::move(step)};
-  return {model, model->servable->Submit(std::move(request)), model->config.batching.max_queue};
-}
-
-PendingCall Api::StartWhenThereIsRoom(Exchange exchange, int64_t reply_bytes) {
-  struct Shared {
-    Mutex mutex;
-    bool cancelled ABSL_GUARDED_BY(mutex) = false;
-    PendingCall started ABSL_GUARDED_BY(mutex);
-  };
-  const auto shared = std::make_shared<Shared>();
-  const std::shared_ptr<Account::Call> account = exchange.call.account;
-  // Without its handle, so that a reload never waits for a client.
-  const int64_t max_queue =
-      std::exchange(exchange.listing.handle, nullptr)->config.batching.max_queue;
-  const uint64_t id = account->WaitForReplyRoom(
-      reply_bytes,
-      [this, shared, exchange = std::move(exchange)](absl::StatusOr<Account::Charge> room) mutable {
-        if (!room.ok()) return exchange.Reply(room.status());
-        exchange.reply_room.emplace(*std::move(room));
-        const PendingCall started = Start(std::move(exchange));
-        {
-          const MutexLock lock(shared->mutex);
-          shared->started = started;
-          if (!shared->cancelled) return;
-        }
-        started.Cancel();
-      });
-  return {.max_queue = max_queue, .stop_waiting = [shared, account, id] {
-            account->StopWaiting(id);
-            PendingCall started;
-            {
-              const MutexLock lock(shared->mutex);
-              shared->cancelled = true;
-              started = shared->started;
-            }
-            started.Cancel();
-          }};
+  if (!has_state && !call.step.id.empty()) WarnOfSequence(listed.name);
+  Exchange& kept = *exchange;
+  Completion done([exchange = std::move(exchange)](Result result) mutable {
+    Exchange::Finish(std::move(exchange), std::move(result));
+  });
+  const Ticket ticket = model->servable->Submit({.inputs = *std::move(inputs),
+                                                 .arrival = kept.arrival,
+                                                 .urgency = call.urgency,
+                                                 .trace = call.trace,
+                                                 .done = std::move(done),
+                                                 .caller = call.budget->caller(),
+                                                 .results = &kept.results,
+                                                 .step = call.step});
+  return {model, ticket, model->config.batching.max_queue};
 }
 
 void Api::WarnOfSequence(const std::string& model) {
@@ -305,9 +283,8 @@ void Api::LoadModel(const std::string& name, std::span<const std::string> parame
                     Loader::Done done) {
   if (const absl::Status allowed = CheckControl(name); !allowed.ok()) return done(allowed);
   if (parameters.empty()) return control_->Enable(name, std::move(done));
-  done(absl::InvalidArgumentError(absl::StrCat(
-      "the parameter ", Quote(parameters[0]),
-      " is not supported; a load takes its files and settings from the server's own")));
+  done(Invalid("the parameter ", Quote(parameters[0]),
+               " is not supported; a load takes its files and settings from the server's own"));
 }
 
 void Api::UnloadModel(const std::string& name, Loader::Done done) {

@@ -21,14 +21,18 @@ class Api {
   // With a null `control`, clients may not load or unload. With a null `tracer`, no request is
   // traced. Both are borrowed, like `registry`.
   Api(const Limits& limits, Registry& registry, Loader* control, Tracer* tracer = nullptr,
-      ApiKeys keys = {})
+      ApiKeys keys = {}, std::string caller_header = "")
       : limits_(limits),
         registry_(registry),
         control_(control),
         tracer_(tracer),
-        keys_(std::move(keys)) {}
+        keys_(std::move(keys)),
+        caller_header_(std::move(caller_header)) {}
 
-  // A transport asks these before every call but those of health.
+  // Who sends a request from `peer`, or UNAUTHENTICATED. A transport asks before every call but
+  // those of health. `header` gives the last value of a header, or nothing.
+  using Headers = absl::FunctionRef<std::string_view(std::string_view name)>;
+  absl::StatusOr<Caller> Identify(const Caller& peer, Headers header) const;
   const ApiKeys& keys() const { return keys_; }
 
   // Calls `reply` exactly once, on any thread.
@@ -62,8 +66,6 @@ class Api {
  private:
   struct Exchange;
 
-  PendingCall Start(Exchange exchange);
-  PendingCall StartWhenThereIsRoom(Exchange exchange, int64_t reply_bytes);
   void WarnOfSequence(const std::string& model);
   // An empty name stands for all, and so does no version.
   std::vector<Registry::Listing> ListReady(std::string_view name,
@@ -75,6 +77,7 @@ class Api {
   Loader* const control_;
   Tracer* const tracer_;
   const ApiKeys keys_;
+  const std::string caller_header_;
   std::atomic<Health> health_ = Health::kDown;
   Mutex mutex_;
   std::set<std::string> warned_of_sequences_ ABSL_GUARDED_BY(mutex_);  // Models without state.

@@ -5,11 +5,8 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
-#include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
-#include <absl/strings/strip.h>
 
-#include "config/target.h"
 #include "config/text.h"
 #include "runtime/base/hash.h"
 
@@ -25,18 +22,17 @@ absl::StatusOr<ApiKeys> ApiKeys::Load(const std::filesystem::path& file) {
 absl::Status ApiKeys::Reload() const {
   if (!are_needed()) return absl::OkStatus();
   const std::string context = "the API key file " + Quote(state_->file.string());
-  const absl::StatusOr<std::string> read = ReadSettings(state_->file);
+  const absl::StatusOr<std::string> read = ReadFile(state_->file, /*most_mib=*/1);
   absl::Status status = read.ok() ? absl::OkStatus() : WithContext(context, read.status());
   const std::string text = read.value_or("");
   std::set<std::string> hashes;
   int number = 0;
-  for (const std::string_view line :
-       absl::StrSplit(absl::StripPrefix(text, "\xef\xbb\xbf"), '\n')) {
+  for (const std::string_view line : absl::StrSplit(WithoutByteOrderMark(text), '\n')) {
     ++number;
     const std::string_view key = absl::StripAsciiWhitespace(line);
     if (!std::ranges::all_of(key, absl::ascii_isgraph)) {
-      status.Update(absl::InvalidArgumentError(absl::StrCat(
-          context, ": line ", number, " must hold one key, in ASCII and without spaces")));
+      status.Update(
+          Invalid(context, ": line ", number, " must hold one key, in ASCII and without spaces"));
     } else if (!key.empty()) {
       hashes.insert(Sha256Of(key));
     }
@@ -48,9 +44,9 @@ absl::Status ApiKeys::Reload() const {
 }
 
 // The time that it takes to compare hashes says nothing of a key.
-absl::Status ApiKeys::Check(std::string_view authorization) const {
+absl::StatusOr<std::string_view> ApiKeys::Check(std::string_view authorization) const {
   constexpr std::string_view kScheme = "Bearer ";
-  if (!are_needed()) return absl::OkStatus();
+  if (!are_needed()) return "";
   if (!absl::StartsWithIgnoreCase(authorization, kScheme)) {
     return absl::UnauthenticatedError(
         "this server needs an API key; send it in the header `Authorization: Bearer KEY`");
@@ -58,8 +54,8 @@ absl::Status ApiKeys::Check(std::string_view authorization) const {
   const std::string_view key = absl::StripAsciiWhitespace(authorization.substr(kScheme.size()));
   const std::string hash = Sha256Of(key);
   const MutexLock lock(state_->mutex);
-  return state_->hashes.contains(hash) ? absl::OkStatus()
-                                       : absl::UnauthenticatedError("the API key is wrong");
+  if (!state_->hashes.contains(hash)) return absl::UnauthenticatedError("the API key is wrong");
+  return key;
 }
 
 }  // namespace aotiserve

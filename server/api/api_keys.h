@@ -24,8 +24,8 @@ class ApiKeys {
   absl::Status Reload() const;
 
   bool are_needed() const { return state_ != nullptr; }
-  // UNAUTHENTICATED unless the value of that header admits its client.
-  absl::Status Check(std::string_view authorization) const;
+  // The key in that header, or UNAUTHENTICATED. It is empty if the server asks for none.
+  absl::StatusOr<std::string_view> Check(std::string_view authorization) const;
 
  private:
   struct State {

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "runtime/serving/servable.h"
-#include "server/api/account.h"
 
 namespace aotiserve {
 
@@ -27,34 +26,30 @@ struct InferCall {
   int64_t message_bytes = 0;   // The memory that the transport holds until the reply.
   bool triton_shapes = false;  // Tensors have the shapes that a Triton config shows clients.
   absl::Status decoded;        // An error if even the model is unknown. Only `trace` counts then.
-  std::shared_ptr<Account::Call> account;
+  std::shared_ptr<Budget::Call> budget;
+  // If it is set, the callback runs there for a large reply, whose encoding would hold others up.
+  const Dispatch* slow_threads = nullptr;
 };
 
 struct InferReply {
   int64_t version = 0;
   std::vector<NamedTensor> outputs;      // Under the names that were asked for.
   const Signature* signature = nullptr;  // Valid during the callback.
-  Account::Charge room;  // Resize it to the encoded reply, and keep it until the client has that.
+  Budget::Results room;  // Set it to the encoded size, and keep it until the client has the reply.
 };
 
 // It gives an error if it could not send the outputs, and has sent that error instead.
 using ReplyCallback = absl::AnyInvocable<absl::Status(absl::StatusOr<InferReply>)>;
 
-// RESOURCE_EXHAUSTED for something that is over a limit by itself, so that no retry helps.
-absl::Status TooLarge(std::string_view message);
-bool IsTooLarge(const absl::Status& status);
-
 // A call that may still wait in a queue.
 struct PendingCall {
   std::weak_ptr<const LoadedModel> model;
   Ticket ticket = kNoTicket;
-  int64_t max_queue = INT64_MAX;       // How many requests that queue holds.
-  std::function<void()> stop_waiting;  // Only for a call that had to wait for room for its reply.
+  int64_t max_queue = INT64_MAX;  // How many requests that queue holds.
 
   // Gives up the call's place. Any thread may do this, even after the reply.
   void Cancel() const {
     if (const ServableHandle alive = model.lock()) alive->servable->Cancel(ticket);
-    if (stop_waiting) stop_waiting();
   }
 };
 

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <fstream>
 #include <ranges>
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
+#include "config/text.h"
 #include "runtime/tensor/elements.h"
 #include "runtime/tensor/text_tensor.h"
 #include "server/api/calls.h"
@@ -19,20 +20,12 @@ namespace {
 constexpr size_t kMostClasses = 1 << 20;  // Each takes a microsecond of a shared thread.
 
 absl::StatusOr<std::vector<std::string>> ReadLines(const std::filesystem::path& file) {
-  constexpr size_t kLargestFile = 64 << 20;
-  std::error_code error;
-  const size_t size = std::filesystem::file_size(file, error);
-  std::ifstream text;
-  if (!error && size <= kLargestFile) text.open(file);
-  if (!text.is_open()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot read the labels in ", file.string(), ": ",
-                     error ? error.message() : "it must be readable, and of 64 MiB at most"));
-  }
-  std::vector<std::string> lines;
-  for (std::string line; std::getline(text, line);) {
-    lines.emplace_back(absl::StripSuffix(absl::StripPrefix(line, "\xef\xbb\xbf"), "\r"));
-  }
+  ASSIGN_OR_RETURN(
+      const std::string text, ReadFile(file, /*most_mib=*/64),
+      Invalid("cannot read the labels in ", file.string(), ": ", absl::Status(_).message()));
+  std::vector<std::string> lines = absl::StrSplit(WithoutByteOrderMark(text), '\n');
+  if (lines.back().empty()) lines.pop_back();
+  for (std::string& line : lines) line = std::string(absl::StripSuffix(line, "\r"));
   return lines;
 }
 

@@ -59,8 +59,8 @@ Json ConfigureSteps(std::span<const StepConfig> steps) {
 }
 
 std::string_view PlatformOf(const ModelConfig& config) {
-  if (config.IsPipeline()) return kEnsemblePlatform;
-  return config.IsPythonStep() ? "python" : kPlatform;
+  if (config.As<PipelineConfig>()) return kEnsemblePlatform;
+  return config.As<PythonConfig>() ? "python" : kPlatform;
 }
 
 Json ToJson(const Statistics::Timing& timing) {
@@ -122,22 +122,23 @@ std::string ModelConfigJson(const ModelDescription& model) {
   Json config = {
       {"name", model.config.name},
       {"platform", PlatformOf(model.config)},
-      {"backend", model.config.IsPythonStep() ? "python" : "pytorch"},
+      {"backend", model.config.As<PythonConfig>() ? "python" : "pytorch"},
       {"max_batch_size", std::min<int64_t>(most_rows, INT32_MAX)},
       {"input", ConfigureTensors(signature.inputs, model.triton_input_shapes, most_rows > 0)},
       {"output", ConfigureTensors(signature.outputs, model.triton_output_shapes, most_rows > 0)},
       {"instance_group", Json::array({ConfigureInstances(model.info)})}};
   const BatchingConfig& batching = model.config.batching;
   const int64_t delay = absl::ToInt64Microseconds(batching.max_delay);
-  if (model.config.IsPipeline()) {
+  if (model.config.As<PipelineConfig>()) {
     config.erase("backend");
     config.erase("instance_group");
-    config["ensemble_scheduling"] = {{"step", ConfigureSteps(model.config.steps)}};
-  } else if (const std::optional<SequenceConfig>& sequences = model.config.sequences) {
+    config["ensemble_scheduling"] = {{"step", ConfigureSteps(model.config.steps())}};
+  } else if (signature.has_state) {
+    const SequenceConfig& sequences = model.config.package().sequences.value();
     config["sequence_batching"] = {
-        {"max_sequence_idle_microseconds", absl::ToInt64Microseconds(sequences->max_idle)},
+        {"max_sequence_idle_microseconds", absl::ToInt64Microseconds(sequences.max_idle)},
         {"oldest",
-         {{"max_candidate_sequences", sequences->max_count},
+         {{"max_candidate_sequences", sequences.max_count},
           {"max_queue_delay_microseconds", delay}}}};
   } else if (most_rows > 0) {
     config["dynamic_batching"] = {

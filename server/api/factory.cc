@@ -5,10 +5,10 @@
 #include "config/text.h"
 #include "runtime/base/hash.h"
 #include "runtime/lifecycle/checksums.h"
-#include "runtime/serving/compiled_model.h"
-#include "runtime/serving/pipeline.h"
-#include "runtime/serving/python_step.h"
-#include "runtime/serving/sequence_model.h"
+#include "runtime/serving/compiled/compiled_model.h"
+#include "runtime/serving/pipeline/pipeline.h"
+#include "runtime/serving/python/python_step.h"
+#include "runtime/serving/sequence/sequence_model.h"
 #include "server/api/classification.h"
 #include "server/api/triton_shapes.h"
 
@@ -16,22 +16,24 @@ namespace aotiserve {
 namespace {
 
 std::string DigestOfWeights(const ModelConfig& config) {
-  std::string digest = config.model + Sha256OfFile(config.path).value_or("");
-  for (const auto& file : config.op_libraries) digest += Sha256OfFile(file).value_or("");
+  std::string digest = config.package().model + Sha256OfFile(config.path).value_or("");
+  for (const auto& file : config.package().op_libraries) digest += Sha256OfFile(file).value_or("");
   return digest;
 }
 
 struct Factory {
+  using Metrics = std::shared_ptr<ModelMetrics>;
+
   ServerConfig server;
   const Registry& registry;
   Dispatch dispatch;
 
-  absl::StatusOr<LoadedModel> operator()(const ModelConfig& config,
-                                         std::shared_ptr<ModelMetrics> metrics,
+  absl::StatusOr<LoadedModel> operator()(const ModelConfig& config, Metrics metrics,
                                          std::stop_token stop) const {
     RETURN_IF_ERROR(config.problem);
     RETURN_IF_ERROR(VerifyChecksums(config));
-    ASSIGN_OR_RETURN(LoadedModel model, Load(config, std::move(metrics), std::move(stop)));
+    const auto load = [&](const auto& kind) { return Load(kind, config, metrics, stop); };
+    ASSIGN_OR_RETURN(LoadedModel model, std::visit(load, config.kind));
     RETURN_IF_ERROR(ReadLabelFiles(model));
     const Signature& signature = model.servable->signature();
     TritonShapes(config.inputs, signature.inputs).Warn(model.info.warnings);
@@ -39,27 +41,32 @@ struct Factory {
     return model;
   }
 
-  absl::StatusOr<LoadedModel> Load(const ModelConfig& config, std::shared_ptr<ModelMetrics> metrics,
-                                   std::stop_token stop) const {
-    if (config.IsPipeline()) {
-      std::vector<std::shared_ptr<const LoadedModel>> steps;
-      for (const StepConfig& step : config.steps) {
-        ASSIGN_OR_RETURN(steps.emplace_back(), registry.Share(step.model, step.version),
-                         WithContext("a step is not ready", _));
-      }
-      return LoadPipeline(config, std::move(steps), server.limits.max_output_size,
-                          std::move(metrics));
+  absl::StatusOr<LoadedModel> Load(const PipelineConfig& pipeline, const ModelConfig& config,
+                                   Metrics metrics, const std::stop_token& /*stop*/) const {
+    std::vector<std::shared_ptr<const LoadedModel>> steps;
+    for (const StepConfig& step : pipeline.steps) {
+      ASSIGN_OR_RETURN(steps.emplace_back(), registry.Share(step.model, step.version),
+                       WithContext("a step is not ready", _));
     }
-    if (config.IsPythonStep()) {
-      return LoadPythonStep(config, server, std::move(metrics), std::move(stop));
-    }
-    const std::string weights = config.sequences ? DigestOfWeights(config) : "";
-    ASSIGN_OR_RETURN(LoadedModel model, LoadCompiledModel(config, server, std::move(metrics),
-                                                          dispatch, std::move(stop)));
-    if (!config.sequences) return model;
+    return LoadPipeline(config, std::move(steps), server.limits.max_output_size,
+                        std::move(metrics));
+  }
+
+  absl::StatusOr<LoadedModel> Load(const PythonConfig& /*python*/, const ModelConfig& config,
+                                   Metrics metrics, const std::stop_token& stop) const {
+    return LoadPythonStep(config, server, std::move(metrics), stop);
+  }
+
+  absl::StatusOr<LoadedModel> Load(const PackageConfig& package, const ModelConfig& config,
+                                   Metrics metrics, const std::stop_token& stop) const {
+    const std::string weights = package.sequences ? DigestOfWeights(config) : "";
+    ASSIGN_OR_RETURN(LoadedModel model,
+                     LoadCompiledModel(config, server, std::move(metrics), dispatch, stop));
+    if (!package.sequences) return model;
     const ServableHandle old = registry.FindReady(config.name, config.version).value_or(nullptr);
+    // Files that changed during the load may not be the ones that were loaded.
     const bool held_still = weights == DigestOfWeights(config);
-    return KeepState(std::move(model), *config.sequences, dispatch, held_still ? weights : "",
+    return KeepState(std::move(model), *package.sequences, dispatch, held_still ? weights : "",
                      old ? old->servable.get() : nullptr);
   }
 };

@@ -29,13 +29,11 @@ absl::StatusOr<bool> AsSwitch(std::string_view key, const Parameter& value) {
   if (const uint64_t* number = std::get_if<uint64_t>(&value)) return *number > 0;
   const std::string_view* text = std::get_if<std::string_view>(&value);
   if (bool flag = false; text != nullptr && absl::SimpleAtob(*text, &flag)) return flag;
-  return absl::InvalidArgumentError(
-      absl::StrCat("the parameter ", Quote(key), " must be true or false"));
+  return Invalid("the parameter ", Quote(key), " must be true or false");
 }
 
 absl::Status Unsupported(std::string_view key) {
-  return absl::InvalidArgumentError(
-      absl::StrCat("the parameter ", Quote(key), " is not supported"));
+  return Invalid("the parameter ", Quote(key), " is not supported");
 }
 
 }  // namespace
@@ -59,8 +57,7 @@ absl::StatusOr<std::optional<int64_t>> DecodeVersion(std::string_view version) {
 
 absl::StatusOr<uint64_t> AsCount(std::string_view key, const Parameter& value) {
   if (const uint64_t* count = std::get_if<uint64_t>(&value)) return *count;
-  return absl::InvalidArgumentError(
-      absl::StrCat("the parameter ", Quote(key), " must be an int64 or a uint64 of 0 or more"));
+  return Invalid("the parameter ", Quote(key), " must be an int64 or a uint64 of 0 or more");
 }
 
 absl::Status ApplyRequestParameter(std::string_view key, const Parameter& value, InferCall& call) {

@@ -7,7 +7,7 @@
 #include <absl/strings/str_join.h>
 #include <nlohmann/json.hpp>
 
-#include "runtime/serving/analysis.h"
+#include "runtime/serving/compiled/analysis.h"
 #include "server/cli/commands.h"
 #include "server/cli/table.h"
 #include "server/http/routes/example.h"

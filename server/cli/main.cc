@@ -108,7 +108,7 @@ struct ServeFlags {
     for (const ModelConfig& model : manifest.models) names.insert(model.name);
     if (model_name.empty() || names.contains(model_name)) return manifest;
     for (const ModelConfig& model : manifest.models) {
-      for (const StepConfig& step : model.steps) names.erase(step.model);
+      for (const StepConfig& step : model.steps()) names.erase(step.model);
     }
     for (ModelConfig& model : manifest.models) {
       if (names.size() == 1 && names.contains(model.name)) model.name = model_name;
@@ -188,9 +188,9 @@ int Main(int argc, char** argv) {
       app.add_subcommand("inspect", "Show a package's inputs, outputs and batching");
   inspect->add_option("package", model.path, "A .pt2 package")->required();
   inspect->add_flag("--json", as_json, "Print JSON");
-  inspect->add_option("--model", model.model, "Which model, in an archive of several");
-  inspect->add_option("--sample", model.sample, "A real request for the probes, as .npz");
-  inspect->add_option("--op-library", model.op_libraries, "A library of custom operators")
+  inspect->add_option("--model", model.package().model, "Which model, in an archive of several");
+  inspect->add_option("--sample", model.package().sample, "A real request for the probes, as .npz");
+  inspect->add_option("--op-library", model.package().op_libraries, "A library of custom operators")
       ->allow_extra_args(false);
 
   CLI::App* check =

@@ -83,14 +83,15 @@ const char* FallbackCommand() { return std::getenv("AOTISERVE_FALLBACK"); }
 
 // Null if no port is given.
 absl::StatusOr<std::shared_ptr<HttpPort>> OpenHttp(const ServerConfig& config, Api& api,
-                                                   const std::shared_ptr<Account>& account) {
+                                                   const std::shared_ptr<Budget>& budget) {
   if (!config.http_port) return nullptr;
   ASSIGN_OR_RETURN(const std::shared_ptr<Tls> tls, Tls::Load(config.tls, Tls::Protocol::kHttp1));
   static EventLoop* const kSlowLoop = new EventLoop(std::clamp(UsableCores() / 2, 1, 8));
+  const Dispatch slow_threads = [](auto task) { kSlowLoop->PostLast(std::move(task)); };
   const Limits& limits = config.limits;
   std::shared_ptr<HttpPort> port = HttpPort::Open(
-      std::make_shared<HttpService>(GrpcLoop(), *kSlowLoop, limits, config.max_connection_age,
-                                    account, RouteTo(api, config.host), AskForKey(api.keys())),
+      std::make_shared<HttpService>(GrpcLoop(), slow_threads, limits, config.max_connection_age,
+                                    budget, RouteTo(api, config.host), IdentifyCallers(api)),
       {config.host, *config.http_port, limits.max_connections, Listener::MainShare(config), tls,
        limits.stall_timeout});
   if (port == nullptr) return config.CannotListen(*config.http_port, "--http-port");
@@ -105,16 +106,21 @@ void SuggestRequest(const Api& api, std::string_view url) {
   const std::vector<ServableHandle> models = api.FindAllReady();
   if (models.empty() || api.keys().are_needed()) return;
   const auto pipeline =
-      std::ranges::find_if(models, [](const auto& one) { return one->config.IsPipeline(); });
+      std::ranges::find_if(models, [](const auto& one) { return !one->config.steps().empty(); });
   const LoadedModel& model = pipeline == models.end() ? *models[0] : **pipeline;
   LOG(INFO) << "try: " << ExampleCommand(url, model.config.name, model.servable->signature());
 }
 
+int64_t FreeMemory() {
+  const MemoryUse memory = HostMemory();
+  return memory.total - memory.used;
+}
+
 // Until a signal stops it or the first loads fail. Gives whether the server has been ready.
-absl::StatusOr<bool> Run(const Signals& signals, Registry& registry, Loader& loader,
+absl::StatusOr<bool> Run(const Signals& signals, Registry& registry, Loader& loader, Budget& budget,
                          absl::FunctionRef<void(Health)> set_health,
                          absl::FunctionRef<void()> on_ready) {
-  absl::Time trimmed_at = MonotonicNow();
+  absl::Time trimmed_at;
   for (bool ready = false;;) {
     const int signal = signals.Await(absl::Milliseconds(ready ? 100 : 10));
     if (Stops(signal)) return ready;
@@ -123,10 +129,11 @@ absl::StatusOr<bool> Run(const Signals& signals, Registry& registry, Loader& loa
     if (!started) continue;
     if (!started->ok()) return *started;
     set_health(registry.CheckHealth());
-    if (!std::exchange(ready, true)) on_ready();
-    if (MonotonicNow() - trimmed_at < kTrimInterval) continue;
+    if (ready && MonotonicNow() - trimmed_at < kTrimInterval) continue;
     ReturnFreeMemory(kKeptHeap);
     trimmed_at = MonotonicNow();
+    budget.FitInto(FreeMemory());  // Again and again, so that it follows each reload.
+    if (!std::exchange(ready, true)) on_ready();
   }
 }
 
@@ -163,19 +170,21 @@ int Serve(Loader::Options options, bool model_control) {
   options.first_loads_at_once = UsableCores();
   Loader loader(std::move(options), manifest, registry);
   Tracer* const tracer = OpenTracer();
-  Api api(config.limits, registry, model_control ? &loader : nullptr, tracer, *keys);
-  const auto account = std::make_shared<Account>(config.limits, OnGrpcThreads());
-  auto opened = GrpcPorts::Open(config, api, account);
+  Api api(config.limits, registry, model_control ? &loader : nullptr, tracer, *keys,
+          config.caller_header);
+  const auto budget = std::make_shared<Budget>(config.limits, OnGrpcThreads());
+  budget->FitInto(FreeMemory());
+  auto opened = GrpcPorts::Open(config, api, budget);
   if (!opened.ok()) return Fail(opened.status().message());
   const std::unique_ptr<GrpcPorts> ports = *std::move(opened);
-  const auto opened_http = OpenHttp(config, api, account);
+  const auto opened_http = OpenHttp(config, api, budget);
   if (!opened_http.ok()) return Fail(opened_http.status().message());
   const std::shared_ptr<HttpPort>& http = *opened_http;
   const absl::Cleanup close_http = [&] {
     if (http) http->Close(absl::ZeroDuration());
   };
   auto metrics = MetricsPort::Open(
-      config, {registry, loader, *account, [&] { return ports->CountConnections(); }, http});
+      config, {registry, loader, *budget, [&] { return ports->CountConnections(); }, http});
   if (!metrics.ok()) return Fail(metrics.status().message());
   LOG_IF(INFO, http) << "listening: HTTP on " << UrlOf(config, *http);
   LOG(INFO) << "listening: gRPC on " << ports->grpc_address() << ", metrics on http://"
@@ -186,7 +195,7 @@ int Serve(Loader::Options options, bool model_control) {
   };
 
   loader.Start();
-  const absl::StatusOr<bool> was_ready = Run(signals, registry, loader, set_health, [&] {
+  const absl::StatusOr<bool> was_ready = Run(signals, registry, loader, *budget, set_health, [&] {
     if (http) SuggestRequest(api, UrlOf(config, *http));
     LOG(INFO) << "ready";
   });

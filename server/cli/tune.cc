@@ -9,8 +9,7 @@
 
 #include "config/text.h"
 #include "runtime/base/resources.h"
-#include "runtime/batching/gather.h"
-#include "runtime/serving/compiled_model.h"
+#include "runtime/serving/compiled/compiled_model.h"
 #include "runtime/tuning/search.h"
 #include "server/cli/commands.h"
 #include "server/cli/table.h"
@@ -25,7 +24,7 @@ absl::StatusOr<ModelConfig> PickModel(const Manifest& manifest, const std::strin
   std::vector<std::string> names;
   const ModelConfig* found = nullptr;
   for (const ModelConfig& config : manifest.models) {
-    if (config.IsPipeline() || config.IsPythonStep()) continue;
+    if (!config.As<PackageConfig>()) continue;
     if (std::ranges::count(names, config.name) == 0) names.push_back(config.name);
     if (!wanted.empty() && config.name != wanted) continue;
     if (found == nullptr || config.version > found->version) found = &config;
@@ -36,16 +35,15 @@ absl::StatusOr<ModelConfig> PickModel(const Manifest& manifest, const std::strin
         absl::StrCat("there is no package ", Quote(wanted), "; ", Suggest(wanted, names)));
   }
   if (!wanted.empty() || names.size() == 1) return *found;
-  return absl::InvalidArgumentError(
-      absl::StrCat("there are ", names.size(), " packages; add --model and ", Choices(names)));
+  return Invalid("there are ", names.size(), " packages; add --model and ", Choices(names));
 }
 
 // The sample's sizes if there is one, and else one short row.
 absl::StatusOr<ValidInputs> MakeRequest(const Signature& signature, const ModelConfig& config,
                                         const std::map<std::string, int64_t>& sizes) {
   ProbeTarget maker;
-  if (!config.sample.empty()) {
-    ASSIGN_OR_RETURN(maker.sample, ReadSample(signature, config.sample));
+  if (!config.package().sample.empty()) {
+    ASSIGN_OR_RETURN(maker.sample, ReadSample(signature, config.package().sample));
   }
   Dims dims;
   std::vector<std::string> names;
@@ -60,12 +58,10 @@ absl::StatusOr<ValidInputs> MakeRequest(const Signature& signature, const ModelC
   for (const auto& [name, size] : sizes) {
     const size_t i = std::ranges::find(names, name) - names.begin();
     if (i == names.size()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("it has no dim ", Quote(name), "; ", Suggest(name, names)));
+      return Invalid("it has no dim ", Quote(name), "; ", Suggest(name, names));
     }
     if (!signature.dims[i].Accepts(size)) {
-      return absl::InvalidArgumentError(absl::StrCat("its dim ", Quote(name), " takes ",
-                                                     signature.dims[i].Accepted().ToString()));
+      return Invalid("its dim ", Quote(name), " takes ", signature.dims[i].Accepted().ToString());
     }
     dims[i] = size;
   }
@@ -89,11 +85,11 @@ SearchSpace SpaceOf(const Analysis& analysis, const ModelConfig& config,
   if (verdict.batched.Merges()) {
     space.batch_sizes.min =
         std::min(verdict.batched.dims[*verdict.batched.RowsDim()].bounds.min, most);
-    space.request_rows = RowsOf(verdict.batched, request);
+    space.request_rows = request.dims[*verdict.batched.RowsDim()];
   }
-  space.most_callers =
-      std::clamp<int64_t>(config.batching.max_queue_bytes / std::max<int64_t>(BytesOf(request), 1),
-                          1, space.most_callers);
+  space.most_callers = std::clamp<int64_t>(
+      config.batching.max_queue_bytes / std::max<int64_t>(BytesOf(request.tensors), 1), 1,
+      space.most_callers);
   return space;
 }
 
@@ -147,7 +143,7 @@ class Bench {
                                       int callers, absl::Duration time) {
     if (model_ == nullptr || settings != loaded_) {
       model_.reset();
-      config_.threads = settings.threads;
+      config_.package().threads = settings.threads;
       config_.batching.max_batch_size = settings.max_batch_size;
       config_.batching.max_delay = settings.max_delay;
       ASSIGN_OR_RETURN(model_, StartCompiledModel(analysis_, config_, settings.instances, limits_,
@@ -167,7 +163,7 @@ class Bench {
 };
 
 absl::Status TuneModel(ModelConfig config, const ServerConfig& server, const TuneOptions& options) {
-  if (!options.sample.empty()) config.sample = options.sample;
+  if (!options.sample.empty()) config.package().sample = options.sample;
   std::cerr << "Loading " << config.name << '\n';
   std::unique_lock<std::mutex> gpu_turn;
   ASSIGN_OR_RETURN(Analysis loaded, Analyse(config, server.CacheFolder(), {}, gpu_turn));

@@ -8,7 +8,7 @@ namespace {
 
 using enum FrameHeader::Type;
 using enum FrameHeader::Flag;
-using Reason = Account::DropReason;
+using Reason = Budget::DropReason;
 
 constexpr size_t kLongestFrame = 16 << 10;  // HTTP/2's default, which the server never raises.
 constexpr size_t kLongestHeaders = 128 << 10;
@@ -26,8 +26,8 @@ size_t SizeOfFrame(std::string_view bytes) {
 
 }  // namespace
 
-std::optional<std::pair<CallerId, StreamId>> CallTracker::ParseHeader(std::string_view value) {
-  std::pair<CallerId, StreamId> call;
+std::optional<std::pair<ConnectionId, StreamId>> CallTracker::ParseHeader(std::string_view value) {
+  std::pair<ConnectionId, StreamId> call;
   const bool valid = value.size() > 16 && absl::SimpleHexAtoi(value.substr(0, 16), &call.first) &&
                      absl::SimpleHexAtoi(value.substr(16), &call.second);
   return valid ? std::optional(call) : std::nullopt;
@@ -105,21 +105,21 @@ bool CallTracker::OnHeaders(const FrameHeader& header, std::string_view frame) {
   last_stream_ = id;
   const auto header_bytes = static_cast<int64_t>(block.size());
   block[last_frame + FrameHeader::kFlagsAt] = static_cast<char>(header.flags & ~kEndHeaders);
-  Pass(block += LastHeaderFrame(id, kHeader,
-                                absl::StrCat(absl::Hex(caller_, absl::kZeroPad16), absl::Hex(id))));
+  Pass(block +=
+       LastHeaderFrame(id, kHeader, absl::StrCat(absl::Hex(id_, absl::kZeroPad16), absl::Hex(id))));
 
-  const std::shared_ptr<Account::Call> account =
-      account_->Open(caller_, [ask = ask_for_drop_, id](const absl::Status& why) { ask(id, why); });
+  const std::shared_ptr<Budget::Call> budget =
+      budget_->Open(peer_, [ask = ask_for_drop_, id](const absl::Status& why) { ask(id, why); });
   Stream& stream = streams_
-                       .emplace(id, Stream{std::make_shared<OpenCall>(account),
-                                           {account, Account::kOpenCalls},
-                                           {account, Account::kTransferBytes}})
+                       .emplace(id, Stream{std::make_shared<OpenCall>(budget),
+                                           {budget, Budget::kOpenCalls},
+                                           {budget, Budget::kTransferBytes}})
                        .first->second;
   stream.client_done = first.Has(kEndStream);
   if (const absl::Status room = stream.place.Resize(1); !room.ok()) {
     Refuse(id, stream, Reason::kNoRoom, room);
   }
-  if (header_bytes > Account::kOverhead) {
+  if (header_bytes > Budget::kOverhead) {
     Charge(id, stream, header_bytes);
   }
   return true;
@@ -141,7 +141,7 @@ bool CallTracker::OnData(StreamId id, Stream& stream, std::string_view data) {
     }
     stream.unanswered.push_back(0);
     const bool taken_up = stream.unanswered.size() <= kMostRequestsTakenUp;
-    Charge(id, stream, length + (taken_up ? Account::kOverhead : kCostOfAFrame));
+    Charge(id, stream, length + (taken_up ? Budget::kOverhead : kCostOfAFrame));
     return length;
   };
   stream.requests.Feed(data, on_header, [&](std::string_view /*chunk*/, bool last) {
@@ -155,14 +155,15 @@ bool CallTracker::OnData(StreamId id, Stream& stream, std::string_view data) {
 void CallTracker::Charge(StreamId id, Stream& stream, int64_t bytes) {
   if (!stream.dropped.ok()) return;
   const absl::Status room = stream.charge.Resize(stream.charge.amount() + bytes);
-  // The account has just dropped the call, and that drop knows the reason.
+  // The budget has just dropped the call, and that drop knows the reason.
   if (absl::IsCancelled(room)) return;
-  if (!room.ok()) return Refuse(id, stream, Reason::kNoRoom, room);
+  if (!room.ok())
+    return Refuse(id, stream, IsTooLarge(room) ? Reason::kTooLarge : Reason::kNoRoom, room);
   if (!stream.unanswered.empty()) stream.unanswered.back() += bytes;
 }
 
 void CallTracker::Refuse(StreamId id, Stream& stream, Reason reason, const absl::Status& why) {
-  stream.call->account->Drop(reason, why);
+  stream.call->budget->Drop(reason, why);
   Drop(id, why);
 }
 
@@ -172,7 +173,7 @@ void CallTracker::Drop(StreamId stream, const absl::Status& why) {
   found->second.dropped = why;
   if (found->second.finished) return;
   Pass(CancelFrame(stream));
-  farewells_.push_back(stream);
+  to_be_told_.push_back(stream);
 }
 
 void CallTracker::OnSending(std::string_view bytes) {
@@ -220,7 +221,7 @@ bool CallTracker::Tick(int64_t slowly_sent) {
     stream.upload.Tick(uploads && call.reading && !stream.finished, received);
     stream.download.Tick(call.writing || stream.finished, sent);
     const bool stalled = stream.upload.IsStalled() || stream.download.IsStalled();
-    if (std::exchange(stream.stalled, stalled) || stalled) call.account->SetStalled(stalled);
+    if (std::exchange(stream.stalled, stalled) || stalled) call.budget->SetStalled(stalled);
     in_use |= !stalled && !stream.unanswered.empty();
 
     const bool unsent = stream.upload.IsSilentFor(limits_.stall_timeout);
@@ -244,9 +245,9 @@ void CallTracker::TakeInput(absl::FunctionRef<void(Slice)> take) {
   }
 }
 
-std::string CallTracker::TakeFarewells() {
+std::string CallTracker::TakeStatusFrames() {
   std::string frames;
-  for (const StreamId id : std::exchange(farewells_, {})) {
+  for (const StreamId id : std::exchange(to_be_told_, {})) {
     const auto stream = streams_.extract(id);
     if (!stream || stream.mapped().finished) continue;  // It has ended meanwhile.
     frames += FinalStatusFrames(id, stream.mapped().dropped, stream.mapped().reply_started);

@@ -1,6 +1,6 @@
 // gRPC shows a handler its request only once all of it is in memory, and says nothing of a reply
 // that is not read. So this stands between a connection's bytes and gRPC. It charges each call to
-// the account from its first byte, sees which calls have stalled, and can end one without the
+// the budget from its first byte, sees which calls have stalled, and can end one without the
 // others.
 #pragma once
 
@@ -23,21 +23,24 @@
 
 namespace aotiserve {
 
+using ConnectionId = uint64_t;
+
 // One for each connection. It does no I/O and reads no clock. Not thread-safe.
 class CallTracker {
  public:
   using Slice = grpc_event_engine::experimental::Slice;
-  // Asks for a call of Drop. The account calls it, on any thread.
+  // Asks for a call of Drop. The budget calls it, on any thread.
   using AskForDrop = std::function<void(StreamId, const absl::Status&)>;
 
   // It adds this header to each call, so that the handler can find its OpenCall.
   static constexpr std::string_view kHeader = "aotiserve-call";
-  static std::optional<std::pair<CallerId, StreamId>> ParseHeader(std::string_view value);
+  static std::optional<std::pair<ConnectionId, StreamId>> ParseHeader(std::string_view value);
 
-  CallTracker(CallerId caller, std::shared_ptr<Account> account, const Limits& limits,
+  CallTracker(ConnectionId id, Caller peer, std::shared_ptr<Budget> budget, const Limits& limits,
               AskForDrop ask)
-      : caller_(caller),
-        account_(std::move(account)),
+      : id_(id),
+        peer_(peer),
+        budget_(std::move(budget)),
         limits_(limits),
         ask_for_drop_(std::move(ask)) {}
 
@@ -62,13 +65,13 @@ class CallTracker {
   void TakeInput(absl::FunctionRef<void(Slice)> take);
   // The frames that tell clients why their calls were dropped. Take them only once gRPC has read
   // all its input, since it may write to those calls until then.
-  std::string TakeFarewells();
+  std::string TakeStatusFrames();
 
  private:
   struct Stream {
     std::shared_ptr<OpenCall> call;
-    Account::Charge place;
-    Account::Charge charge;
+    Budget::Charge place;
+    Budget::Charge charge;
     std::list<int64_t> unanswered;  // The charge of each request.
     MessageScanner requests;
     MessageScanner replies;
@@ -87,18 +90,19 @@ class CallTracker {
   // Gives whether a compressed request is complete.
   bool OnData(StreamId id, Stream& stream, std::string_view data);
   void Charge(StreamId id, Stream& stream, int64_t bytes);
-  void Refuse(StreamId id, Stream& stream, Account::DropReason reason, const absl::Status& why);
+  void Refuse(StreamId id, Stream& stream, Budget::DropReason reason, const absl::Status& why);
   void Pass(std::string_view bytes);
 
-  const CallerId caller_;
-  const std::shared_ptr<Account> account_;
+  const ConnectionId id_;
+  const Caller peer_;
+  const std::shared_ptr<Budget> budget_;
   const Limits limits_;
   const AskForDrop ask_for_drop_;
 
   absl::node_hash_map<StreamId, Stream> streams_;
   StreamId last_stream_ = 0;
   uint64_t requests_ = 0;
-  std::vector<StreamId> farewells_;
+  std::vector<StreamId> to_be_told_;  // That they were dropped.
   std::vector<StreamId> finished_;
   int64_t backlog_received_ = 0;  // Both since the last tick.
   int64_t backlog_sent_ = 0;

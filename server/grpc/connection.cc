@@ -1,5 +1,7 @@
 #include "server/grpc/connection.h"
 
+#include <random>
+
 #include <absl/base/no_destructor.h>
 #include <absl/container/flat_hash_map.h>
 
@@ -13,19 +15,19 @@ using grpc_event_engine::experimental::EventEngine;
 using grpc_event_engine::experimental::SliceBuffer;
 using Done = absl::AnyInvocable<void(absl::Status)>;
 
-constexpr size_t kMostFarewellBytes = 8 << 20;
+constexpr size_t kMostOwnFrameBytes = 8 << 20;
 
 absl::Status Ended() { return absl::UnavailableError("the connection has ended"); }
 
 // gRPC has one read and one write under way at a time. No callback runs under the lock.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(CallerId id, std::shared_ptr<Socket> socket, std::shared_ptr<Account> account,
+  Connection(ConnectionId id, std::shared_ptr<Socket> socket, std::shared_ptr<Budget> budget,
              const Limits& limits, CallTracker::AskForDrop ask_for_drop)
       : socket_(std::move(socket)),
-        account_(account.get()),
+        budget_(budget.get()),
         stall_timeout_(limits.stall_timeout),
-        tracker_(id, std::move(account), limits, std::move(ask_for_drop)) {}
+        tracker_(id, socket_->Identify(), std::move(budget), limits, std::move(ask_for_drop)) {}
 
   void Read(Done done, SliceBuffer& buffer) {
     const MutexLock lock(mutex_);
@@ -34,9 +36,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (tracker_.HasInput() || ended_) {
       return GrpcLoop().PostLast([self = shared_from_this()] { self->Deliver(); });
     }
-    farewells_ += tracker_.TakeFarewells();
-    if (farewells_.size() > kMostFarewellBytes) socket_->Close();
-    if (!farewells_.empty()) SendSoon();
+    own_frames_ += tracker_.TakeStatusFrames();
+    if (own_frames_.size() > kMostOwnFrameBytes) socket_->Close();
+    if (!own_frames_.empty()) SendSoon();
     Receive();
   }
 
@@ -89,12 +91,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
     return tracker_.Find(stream);
   }
 
-  // False if it draws on another account.
-  bool SendAway(const Account& account) {
-    if (&account != account_) return false;
+  // False if it draws on another budget.
+  bool SendAway(const Budget& budget) {
+    if (&budget != budget_) return false;
     const MutexLock lock(mutex_);
     if (std::exchange(sent_away_, true)) return true;
-    farewells_ += GoAwayFrame();
+    own_frames_ += GoAwayFrame();
     SendSoon();
     return true;
   }
@@ -151,9 +153,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // True if everything has gone out at once. Otherwise OnSent follows.
   bool Send() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     in_flight_.Swap(unsent_);
-    farewells_in_flight_.swap(farewells_);
+    own_frames_in_flight_.swap(own_frames_);
     on_sent_ = std::exchange(on_written_, nullptr);
-    std::vector<std::string_view> parts(in_flight_.Count() + 1, farewells_in_flight_);
+    std::vector<std::string_view> parts(in_flight_.Count() + 1, own_frames_in_flight_);
     for (size_t i = 0; i < in_flight_.Count(); ++i) parts[i] = in_flight_[i].as_string_view();
     return socket_->Write(std::move(parts),
                           [self = shared_from_this()](bool ok) { self->OnSent(ok); });
@@ -162,7 +164,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Done ClearSent() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (in_flight_.Count() > 0) tracker_.OnSent();
     in_flight_.Clear();
-    farewells_in_flight_ = std::string();
+    own_frames_in_flight_ = std::string();
     has_dropped_ = false;
     return std::exchange(on_sent_, nullptr);
   }
@@ -173,13 +175,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
       const MutexLock lock(mutex_);
       sending_ = false;
       done = ClearSent();
-      if (on_written_ || !farewells_.empty()) SendSoon();
+      if (on_written_ || !own_frames_.empty()) SendSoon();
     }
     if (done) done(ok ? absl::OkStatus() : Ended());
   }
 
   const std::shared_ptr<Socket> socket_;
-  const Account* const account_;
+  const Budget* const budget_;
   const absl::Duration stall_timeout_;
   Mutex mutex_;
   CallTracker tracker_ ABSL_GUARDED_BY(mutex_);
@@ -190,12 +192,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool sent_away_ ABSL_GUARDED_BY(mutex_) = false;
   bool ended_ ABSL_GUARDED_BY(mutex_) = false;
 
-  // What waits to be sent, and what is being sent.
+  // What waits to be sent, and what is being sent. Our own frames follow those of gRPC.
   SliceBuffer unsent_ ABSL_GUARDED_BY(mutex_);
-  std::string farewells_ ABSL_GUARDED_BY(mutex_);
+  std::string own_frames_ ABSL_GUARDED_BY(mutex_);
   Done on_written_ ABSL_GUARDED_BY(mutex_);
   SliceBuffer in_flight_ ABSL_GUARDED_BY(mutex_);
-  std::string farewells_in_flight_ ABSL_GUARDED_BY(mutex_);
+  std::string own_frames_in_flight_ ABSL_GUARDED_BY(mutex_);
   Done on_sent_ ABSL_GUARDED_BY(mutex_);
   bool sending_ ABSL_GUARDED_BY(mutex_) = false;
   bool has_written_ ABSL_GUARDED_BY(mutex_) = false;
@@ -214,15 +216,15 @@ class Connections {
 
   Connections() { TickLater(); }
 
-  void Add(CallerId id, std::shared_ptr<Connection> connection) {
+  void Add(ConnectionId id, std::shared_ptr<Connection> connection) {
     const MutexLock lock(mutex_);
     all_[id] = std::move(connection);
   }
-  void Remove(CallerId id) {
+  void Remove(ConnectionId id) {
     const MutexLock lock(mutex_);
     all_.erase(id);
   }
-  std::shared_ptr<Connection> Find(CallerId id) {
+  std::shared_ptr<Connection> Find(ConnectionId id) {
     const MutexLock lock(mutex_);
     const auto found = all_.find(id);
     return found != all_.end() ? found->second : nullptr;
@@ -243,22 +245,28 @@ class Connections {
   }
 
   Mutex mutex_;
-  absl::flat_hash_map<CallerId, std::shared_ptr<Connection>> all_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<ConnectionId, std::shared_ptr<Connection>> all_ ABSL_GUARDED_BY(mutex_);
 };
 
 EventEngine::ResolvedAddress ToGrpc(Socket::Address address) {
   return {address.get(), address.size};
 }
 
+// It is random, so that no client can pass its calls off as another's.
+ConnectionId NewConnectionId() {
+  thread_local std::random_device random;
+  return std::uniform_int_distribution<ConnectionId>()(random);
+}
+
 class Endpoint final : public EventEngine::Endpoint {
  public:
-  Endpoint(std::shared_ptr<Socket> socket, std::shared_ptr<Account> account, const Limits& limits)
+  Endpoint(std::shared_ptr<Socket> socket, std::shared_ptr<Budget> budget, const Limits& limits)
       : peer_(ToGrpc(socket->peer())), local_(ToGrpc(socket->local())) {
     const auto drop = [id = id_](StreamId stream, const absl::Status& why) {
       if (const auto connection = Connections::Get().Find(id)) connection->Drop(stream, why);
     };
     connection_ =
-        std::make_shared<Connection>(id_, std::move(socket), std::move(account), limits, drop);
+        std::make_shared<Connection>(id_, std::move(socket), std::move(budget), limits, drop);
     Connections::Get().Add(id_, connection_);
   }
   ~Endpoint() override {
@@ -278,7 +286,7 @@ class Endpoint final : public EventEngine::Endpoint {
   std::shared_ptr<TelemetryInfo> GetTelemetryInfo() const override { return nullptr; }
 
  private:
-  const CallerId id_ = NewCallerId();
+  const ConnectionId id_ = NewConnectionId();
   const EventEngine::ResolvedAddress peer_;
   const EventEngine::ResolvedAddress local_;
   std::shared_ptr<Connection> connection_;
@@ -287,23 +295,25 @@ class Endpoint final : public EventEngine::Endpoint {
 }  // namespace
 
 std::unique_ptr<EventEngine::Endpoint> MakeEndpoint(std::shared_ptr<Socket> socket,
-                                                    std::shared_ptr<Account> account,
+                                                    std::shared_ptr<Budget> budget,
                                                     const Limits& limits) {
-  return std::make_unique<Endpoint>(std::move(socket), std::move(account), limits);
+  return std::make_unique<Endpoint>(std::move(socket), std::move(budget), limits);
 }
 
-int SendAway(const Account& account) {
-  const auto is_there = [&](const auto& connection) { return connection->SendAway(account); };
+int SendAway(const Budget& budget) {
+  const auto is_there = [&](const auto& connection) { return connection->SendAway(budget); };
   return static_cast<int>(std::ranges::count_if(Connections::Get().All(), is_there));
 }
 
-std::shared_ptr<OpenCall> ClaimCall(const grpc::CallbackServerContext& context) {
-  // The tracker's header comes after any of that name that the client has sent.
-  const auto [first, end] = context.client_metadata().equal_range(
-      {CallTracker::kHeader.data(), CallTracker::kHeader.size()});
-  if (first == end) return nullptr;
+std::string_view HeaderOf(const grpc::CallbackServerContext& context, std::string_view name) {
+  const auto [first, end] = context.client_metadata().equal_range({name.data(), name.size()});
+  if (first == end) return {};
   const grpc::string_ref value = std::prev(end)->second;
-  const auto ids = CallTracker::ParseHeader({value.data(), value.size()});
+  return {value.data(), value.size()};
+}
+
+std::shared_ptr<OpenCall> ClaimCall(const grpc::CallbackServerContext& context) {
+  const auto ids = CallTracker::ParseHeader(HeaderOf(context, CallTracker::kHeader));
   const std::shared_ptr<Connection> connection =
       ids ? Connections::Get().Find(ids->first) : nullptr;
   std::shared_ptr<OpenCall> call = connection ? connection->Find(ids->second) : nullptr;

@@ -14,10 +14,14 @@ namespace aotiserve {
 
 // The socket must be GrpcLoop's. It is closed with the endpoint.
 std::unique_ptr<grpc_event_engine::experimental::EventEngine::Endpoint> MakeEndpoint(
-    std::shared_ptr<Socket> socket, std::shared_ptr<Account> account, const Limits& limits);
+    std::shared_ptr<Socket> socket, std::shared_ptr<Budget> budget, const Limits& limits);
 
-// Asks the clients whose connections draw on `account` to leave. Gives how many are still there.
-int SendAway(const Account& account);
+// Asks the clients whose connections draw on `budget` to leave. Gives how many are still there.
+int SendAway(const Budget& budget);
+
+// The last value, since a proxy adds its own after the client's. Empty if there is none. One thread
+// at a time.
+std::string_view HeaderOf(const grpc::CallbackServerContext& context, std::string_view name);
 
 // For a call's handler, as it starts. Null if the call has already ended.
 std::shared_ptr<OpenCall> ClaimCall(const grpc::CallbackServerContext& context);

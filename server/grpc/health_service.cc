@@ -25,7 +25,7 @@ Response::ServingStatus Ask(const Api& api, Question question) {
 class HealthService::Watcher final : public grpc::ServerWriteReactor<Bytes> {
  public:
   Watcher(HealthService& service, std::shared_ptr<OpenCall> call, const Bytes& in)
-      : service_(service), call_(std::move(call)), room_(call_->account, Account::kReplyBytes) {
+      : service_(service), call_(std::move(call)), room_(call_->budget) {
     Query request;
     const absl::Status parsed = Parse(in, service.api_.limits(), request);
     question_ = QuestionIn(request);
@@ -68,7 +68,7 @@ class HealthService::Watcher final : public grpc::ServerWriteReactor<Bytes> {
 
   HealthService& service_;
   const std::shared_ptr<OpenCall> call_;
-  Account::Charge room_;
+  Budget::Results room_;
   Question question_ = nullptr;
   Response sent_;
   Bytes bytes_;

@@ -1,5 +1,5 @@
 // grpc.health.v1.Health. gRPC's own would keep a watch's request, however large, for as long as the
-// watch lasts, and is not charged to the account.
+// watch lasts, and is not charged to the budget.
 #pragma once
 
 #include <array>

@@ -5,7 +5,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "runtime/serving/sequence_model.h"
+#include "runtime/serving/sequence/sequence_model.h"
 #include "server/grpc/open_inference_codec.h"
 #include "server/grpc/open_inference_service.h"
 
@@ -45,8 +45,8 @@ class InferStream final : public Stream {
     const MutexLock lock(mutex_);
     writing_ = false;
     broken_ |= !ok;
-    bytes_held_ -= turns_.front()->bytes;
-    turns_.pop_front();
+    bytes_held_ -= slots_.front()->bytes;
+    slots_.pop_front();
     Advance();
   }
 
@@ -56,21 +56,21 @@ class InferStream final : public Stream {
     Advance();
   }
 
-  // No other reaction runs any more, so `turns_` has stopped changing.
+  // No other reaction runs any more, so `slots_` has stopped changing.
   void OnDone() override {
     const std::shared_ptr<InferStream> self = std::move(self_);
-    std::deque<std::shared_ptr<Turn>> abandoned;
+    std::deque<std::shared_ptr<Slot>> abandoned;
     {
       const MutexLock lock(mutex_);
-      abandoned.swap(turns_);
+      abandoned.swap(slots_);
     }
     // Newest first, or a sequence's step could run in place of the cancelled one before it.
-    for (const auto& turn : abandoned | std::views::reverse) turn->pending.Cancel();
+    for (const auto& slot : abandoned | std::views::reverse) slot->pending.Cancel();
   }
 
  private:
   // It may outlive the call, since a running batch reads the request's bytes.
-  struct Turn {
+  struct Slot {
     inference::ModelInferRequest request;
     PendingCall pending;
     int64_t bytes = 0;     // Of the request and the reply.
@@ -78,65 +78,64 @@ class InferStream final : public Stream {
     bool starts = false;
     bool has_failed = false;
     std::optional<Bytes> reply;
-    std::optional<Account::Charge> room;
+    std::optional<Budget::Results> room;
   };
 
   void Submit() {
-    const auto turn = std::make_shared<Turn>();
-    turn->bytes = static_cast<int64_t>(incoming_.Length());
+    const auto slot = std::make_shared<Slot>();
+    slot->bytes = static_cast<int64_t>(incoming_.Length());
     InferCall call = ReadCall<OpenInferenceCodec>(context_, *call_, {id_, traceparent_}, incoming_,
-                                                  api_.limits(), turn->request);
+                                                  api_.limits(), slot->request);
     if (!call.step.id.empty()) {
-      turn->sequence = absl::StrCat(call.model, "/", call.step.id.substr(0, kLongestSequenceId));
+      slot->sequence = absl::StrCat(call.model, "/", call.step.id.substr(0, kLongestSequenceId));
     }
-    turn->starts = call.step.starts;
+    slot->starts = call.step.starts;
     {
       const MutexLock lock(mutex_);
-      call.step.follows_failure = !turn->sequence.empty() && HasUnheardFailure(turn->sequence);
-      bytes_held_ += turn->bytes;
-      turns_.push_back(turn);
+      call.step.follows_failure = !slot->sequence.empty() && HasUnheardFailure(slot->sequence);
+      bytes_held_ += slot->bytes;
+      slots_.push_back(slot);
     }
-    turn->pending = api_.Infer(std::move(call), [self = self_, turn](auto reply) {
-      return self->Reply(*turn, std::move(reply));
+    slot->pending = api_.Infer(std::move(call), [self = self_, slot](auto reply) {
+      return self->Reply(*slot, std::move(reply));
     });
     const MutexLock lock(mutex_);
-    window_ = std::min(window_, turn->pending.max_queue);  // So a stream never overfills a queue.
+    window_ = std::min(window_, slot->pending.max_queue);  // So a stream never overfills a queue.
   }
 
   // Whether a step of `sequence` has failed, and its client cannot know that yet.
   bool HasUnheardFailure(std::string_view sequence) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    for (const auto& turn : turns_ | std::views::drop(writing_ ? 1 : 0) | std::views::reverse) {
-      if (turn->sequence != sequence) continue;
-      if (turn->has_failed || turn->starts) return turn->has_failed;
+    for (const auto& slot : slots_ | std::views::drop(writing_ ? 1 : 0) | std::views::reverse) {
+      if (slot->sequence != sequence) continue;
+      if (slot->has_failed || slot->starts) return slot->has_failed;
     }
     return false;
   }
 
-  absl::Status Reply(Turn& turn, absl::StatusOr<InferReply> reply) {
+  absl::Status Reply(Slot& slot, absl::StatusOr<InferReply> reply) {
     inference::ModelStreamInferResponse response;
     inference::ModelInferResponse& inner = *response.mutable_infer_response();
     if (reply.ok()) {
-      OpenInferenceCodec::Encode(turn.request, *reply, inner);
+      OpenInferenceCodec::Encode(slot.request, *reply, inner);
     } else {
       response.set_error_message(reply.status().message());
-      inner.set_id(turn.request.id());
+      inner.set_id(slot.request.id());
     }
     (*inner.mutable_parameters())["triton_final_response"].set_bool_param(true);
     // It is no longer counted, and the client may take its time.
-    inference::ModelInferRequest().Swap(&turn.request);
-    Account::Charge room =
-        reply.ok() ? std::move(reply->room) : Account::Charge(call_->account, Account::kReplyBytes);
+    inference::ModelInferRequest().Swap(&slot.request);
+    Budget::Results room = reply.ok() ? std::move(reply->room) : Budget::Results(call_->budget);
     Bytes bytes;
     absl::Status serialized = Serialize(response, room, bytes);
 
     const MutexLock lock(mutex_);
     if (!serialized.ok()) failure_ = ToGrpc(serialized);
     broken_ |= !serialized.ok();
-    turn.has_failed = !reply.ok();
-    turn.room.emplace(std::move(room));
-    turn.bytes += static_cast<int64_t>(bytes.Length());
+    slot.has_failed = !reply.ok();
+    slot.room.emplace(std::move(room));
+    slot.bytes += static_cast<int64_t>(bytes.Length());
     bytes_held_ += static_cast<int64_t>(bytes.Length());
-    turn.reply = std::move(bytes);
+    slot.reply = std::move(bytes);
     Advance();
     return serialized;
   }
@@ -144,18 +143,18 @@ class InferStream final : public Stream {
   // gRPC runs no reaction from within these calls, and the lock keeps any from following Finish.
   void Advance() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (finished_) return;
-    if (broken_ || (end_ && turns_.empty())) {
+    if (broken_ || (end_ && slots_.empty())) {
       finished_ = !writing_;
       if (finished_) Finish(broken_ || !end_ ? failure_ : *end_);
       return;
     }
-    if (!writing_ && !turns_.empty()) {
-      const std::optional<Bytes>& reply = turns_.front()->reply;
+    if (!writing_ && !slots_.empty()) {
+      const std::optional<Bytes>& reply = slots_.front()->reply;
       writing_ = reply.has_value();
       if (reply) StartWrite(&*reply);
     }
     const bool has_room =
-        std::ssize(turns_) < window_ && bytes_held_ < api_.limits().max_message_size;
+        std::ssize(slots_) < window_ && bytes_held_ < api_.limits().max_message_size;
     if (!reading_ && !end_ && has_room) {
       reading_ = true;
       StartRead(&incoming_);
@@ -173,7 +172,7 @@ class InferStream final : public Stream {
   Bytes incoming_;
 
   Mutex mutex_;
-  std::deque<std::shared_ptr<Turn>> turns_ ABSL_GUARDED_BY(mutex_);  // Until they are written.
+  std::deque<std::shared_ptr<Slot>> slots_ ABSL_GUARDED_BY(mutex_);  // Until they are written.
   int64_t window_ ABSL_GUARDED_BY(mutex_);
   int64_t bytes_held_ ABSL_GUARDED_BY(mutex_) = 0;
   std::optional<grpc::Status> end_ ABSL_GUARDED_BY(mutex_);  // Set when reading is over.

@@ -4,13 +4,13 @@
 #include <atomic>
 #include <memory>
 
-#include "server/api/account.h"
+#include "runtime/request/budget.h"
 
 namespace aotiserve {
 
 // The connection judges from these whether the server is waiting for the client.
 struct OpenCall {
-  const std::shared_ptr<Account::Call> account;
+  const std::shared_ptr<Budget::Call> budget;
   std::atomic<bool> has_handler = false;
   std::atomic<bool> reading = true;  // False while the handler has no room for another request.
   std::atomic<bool> writing = false;

@@ -35,8 +35,7 @@ absl::Status CopyNarrowed(const google::protobuf::RepeatedField<Wide>& values, T
   const auto misfit =
       std::ranges::find_if(values, [](Wide v) { return !std::in_range<Narrow>(v); });
   if (misfit != values.end()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(*misfit, " does not fit in ", DatatypeOf(tensor.dtype)));
+    return Invalid(*misfit, " does not fit in ", DatatypeOf(tensor.dtype));
   }
   const auto narrowed = std::make_shared<std::vector<Narrow>>(values.begin(), values.end());
   tensor.bytes = std::as_bytes(std::span(*narrowed));
@@ -75,8 +74,8 @@ absl::Status DecodeContents(const inference::InferTensorContents& contents, Tens
       return absl::OkStatus();
     }
     default:
-      return absl::InvalidArgumentError(absl::StrCat(
-          DatatypeOf(tensor.dtype), " has no typed field; send it in raw_input_contents"));
+      return Invalid(DatatypeOf(tensor.dtype),
+                     " has no typed field; send it in raw_input_contents");
   }
 }
 
@@ -99,9 +98,8 @@ absl::StatusOr<Tensor> DecodeInput(const Input& input, const std::string* raw) {
 absl::StatusOr<std::vector<NamedTensor>> DecodeInputs(const inference::ModelInferRequest& request) {
   const auto& raw = request.raw_input_contents();
   if (!raw.empty() && raw.size() != request.inputs_size()) {
-    return absl::InvalidArgumentError(absl::StrCat("raw_input_contents has ", raw.size(),
-                                                   " entries, but there are ",
-                                                   request.inputs_size(), " inputs"));
+    return Invalid("raw_input_contents has ", raw.size(), " entries, but there are ",
+                   request.inputs_size(), " inputs");
   }
   std::vector<NamedTensor> inputs;
   for (int i = 0; i < request.inputs_size(); ++i) {

@@ -75,9 +75,9 @@ class OpenInferenceService final : public Base {
   }
 
   Stream* ModelStreamInfer(Context* context) override {
-    if (const absl::Status key = CheckKey(*context, api_); !key.ok()) return Ended<Stream>(key);
-    std::shared_ptr<OpenCall> call = ClaimCall(*context);
-    return call != nullptr ? StartInferStream(*context, std::move(call), api_) : Ended<Stream>();
+    absl::StatusOr<std::shared_ptr<OpenCall>> call = ClaimAndIdentify(*context, api_);
+    if (!call.ok()) return Ended<Stream>(call.status());
+    return StartInferStream(*context, *std::move(call), api_);
   }
 
   Reactor* ModelConfig(Context* context, const Bytes* in, Bytes* out) override {

@@ -67,10 +67,10 @@ class GrpcPorts::Port {
     server_->Shutdown(std::chrono::system_clock::now());
   }
 
-  bool Listen(Listener::Options options, const std::shared_ptr<Account>& account) {
-    account_ = account;
-    listener_ = Listener::Open(GrpcLoop(), std::move(options), [this, account](auto socket) {
-      entrance_->AcceptConnectedEndpoint(MakeEndpoint(std::move(socket), account, limits_))
+  bool Listen(Listener::Options options, const std::shared_ptr<Budget>& budget) {
+    budget_ = budget;
+    listener_ = Listener::Open(GrpcLoop(), std::move(options), [this, budget](auto socket) {
+      entrance_->AcceptConnectedEndpoint(MakeEndpoint(std::move(socket), budget, limits_))
           .IgnoreError();
     });
     return listener_ != nullptr;
@@ -80,7 +80,7 @@ class GrpcPorts::Port {
   }
 
   grpc::Server& server() { return *server_; }
-  const Account& account() const { return *account_; }
+  const Budget& budget() const { return *budget_; }
   HealthService& health() { return health_; }
   Listener& listener() { return *listener_; }
 
@@ -91,15 +91,15 @@ class GrpcPorts::Port {
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<grpc::experimental::PassiveListener> entrance_;
   std::shared_ptr<Listener> listener_;
-  std::shared_ptr<Account> account_;
+  std::shared_ptr<Budget> budget_;
 };
 
 GrpcPorts::GrpcPorts() = default;
 
 GrpcPorts::~GrpcPorts() = default;
 
-absl::StatusOr<std::unique_ptr<GrpcPorts>> GrpcPorts::Open(
-    const ServerConfig& config, Api& api, const std::shared_ptr<Account>& account) {
+absl::StatusOr<std::unique_ptr<GrpcPorts>> GrpcPorts::Open(const ServerConfig& config, Api& api,
+                                                           const std::shared_ptr<Budget>& budget) {
   ASSIGN_OR_RETURN(const std::shared_ptr<Tls> tls, Tls::Load(config.tls, Tls::Protocol::kHttp2));
   std::unique_ptr<GrpcPorts> ports(new GrpcPorts);
   Services services;
@@ -120,14 +120,14 @@ absl::StatusOr<std::unique_ptr<GrpcPorts>> GrpcPorts::Open(
 
   if (!ports->main_->Listen({config.host, config.grpc_port, config.limits.max_connections,
                              Listener::MainShare(config), tls, config.limits.stall_timeout},
-                            account)) {
+                            budget)) {
     return config.CannotListen(config.grpc_port, "--grpc-port");
   }
   ports->grpc_address_ = config.Address(ports->main_->listener().port());
   if (!config.health_port) return ports;
   if (!ports->health_->Listen(
           {config.host, *config.health_port, Listener::kFewConnections, Listener::kSmallShare},
-          std::make_shared<Account>(small.limits, OnGrpcThreads()))) {
+          std::make_shared<Budget>(small.limits, OnGrpcThreads()))) {
     return config.CannotListen(*config.health_port, "--health-port");
   }
   ports->health_address_ = config.Address(ports->health_->listener().port());
@@ -139,7 +139,7 @@ void GrpcPorts::SendClientsAway() {
   calls_over_ = std::async(std::launch::async, [this] {
     // gRPC cancels a call that arrives after its shutdown, so its clients hear first.
     const absl::Time end = MonotonicNow() + kLongestRoundTrip;
-    while (SendAway(main_->account()) > 0 && MonotonicNow() < end) {
+    while (SendAway(main_->budget()) > 0 && MonotonicNow() < end) {
       absl::SleepFor(absl::Milliseconds(5));
     }
     main_->server().Shutdown();

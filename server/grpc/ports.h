@@ -11,9 +11,9 @@ namespace aotiserve {
 
 class GrpcPorts {
  public:
-  // `api` must outlive this. The calls on the main port are charged to `account`.
+  // `api` must outlive this. The calls on the main port are charged to `budget`.
   static absl::StatusOr<std::unique_ptr<GrpcPorts>> Open(const ServerConfig& config, Api& api,
-                                                         const std::shared_ptr<Account>& account);
+                                                         const std::shared_ptr<Budget>& budget);
   ~GrpcPorts();
 
   // Call this when the API's health has changed. One caller at a time.

@@ -57,7 +57,7 @@ Reply Describe(const Question& question, const Names& services) {
 class Conversation final : public Stream {
  public:
   Conversation(std::shared_ptr<OpenCall> call, const Names& services)
-      : call_(std::move(call)), services_(services), room_(call_->account, Account::kReplyBytes) {
+      : call_(std::move(call)), services_(services), room_(call_->budget) {
     StartRead(&bytes_);
   }
 
@@ -74,7 +74,7 @@ class Conversation final : public Stream {
   void OnWriteDone(bool ok) override {
     call_->writing = false;
     bytes_.Clear();
-    room_.Resize(0).IgnoreError();
+    room_.SetReplySize(0).IgnoreError();
     ok ? StartRead(&bytes_) : Finish(grpc::Status::CANCELLED);
   }
 
@@ -83,7 +83,7 @@ class Conversation final : public Stream {
  private:
   const std::shared_ptr<OpenCall> call_;
   const Names& services_;
-  Account::Charge room_;
+  Budget::Results room_;
   Bytes bytes_;
 };
 

@@ -39,11 +39,10 @@ absl::Status Parse(const Bytes& in, const Limits& limits, Request& request) {
   return parsed ? absl::OkStatus() : Malformed();
 }
 
-// Resizes `room` to the reply, and fails if the account has none for it.
+// Resizes `room` to the reply, and fails if the budget has none for it.
 template <typename Response>
-absl::Status Serialize(const Response& response, Account::Charge& room, Bytes& out) {
-  const auto size = static_cast<int64_t>(response.ByteSizeLong());
-  RETURN_IF_ERROR(room.Resize(std::max<int64_t>(size - Account::kOverhead, 0)));
+absl::Status Serialize(const Response& response, Budget::Results& room, Bytes& out) {
+  RETURN_IF_ERROR(room.SetReplySize(static_cast<int64_t>(response.ByteSizeLong())));
   bool owned = false;
   const grpc::Status status =
       grpc::SerializationTraits<Response>::Serialize(response, &out, &owned);
@@ -60,17 +59,22 @@ Base* Ended(const absl::Status& why = absl::CancelledError()) {
   return new Finished(why);
 }
 
-// Empty if it was not sent. One thread at a time.
-inline std::string_view HeaderOf(const Context& context, const char* name) {
-  const auto found = context.client_metadata().find(name);
-  if (found == context.client_metadata().end()) return {};
-  return {found->second.data(), found->second.size()};
-}
-
 // Whether the call has the API key, if the server asks for one.
 inline absl::Status CheckKey(const Context& context, const Api& api) {
   if (!api.keys().are_needed()) return absl::OkStatus();
-  return api.keys().Check(HeaderOf(context, "authorization"));
+  return api.keys().Check(HeaderOf(context, "authorization")).status();
+}
+
+// For a call that runs a model. From here on it counts as its caller's, and not its connection's.
+inline absl::StatusOr<std::shared_ptr<OpenCall>> ClaimAndIdentify(const Context& context,
+                                                                  const Api& api) {
+  std::shared_ptr<OpenCall> call = ClaimCall(context);
+  if (call == nullptr) return absl::CancelledError();
+  const Caller peer = call->budget->caller();
+  ASSIGN_OR_RETURN(const Caller caller,
+                   api.Identify(peer, [&](auto name) { return HeaderOf(context, name); }));
+  if (caller.id != peer.id) call->budget->SetCaller(caller);
+  return call;
 }
 
 // Sends one reply, and holds its room until the client has taken it. It deletes itself.
@@ -82,7 +86,7 @@ class ReplyReactor : public Reactor {
   void OnDone() override { delete this; }
 
   template <typename Response>
-  absl::Status Send(const Response& response, Account::Charge room) {
+  absl::Status Send(const Response& response, Budget::Results room) {
     call_->writing = true;
     absl::Status status = Serialize(response, room_.emplace(std::move(room)), out_);
     Finish(ToGrpc(status));
@@ -92,7 +96,7 @@ class ReplyReactor : public Reactor {
  private:
   const std::shared_ptr<OpenCall> call_;
   Bytes& out_;
-  std::optional<Account::Charge> room_;
+  std::optional<Budget::Results> room_;
 };
 
 // Answers a call at once, with or without a key. `answer` takes the request and a response to
@@ -106,7 +110,7 @@ Reactor* AnswerAnyone(Context* context, const Bytes* in, Bytes* out, const Api& 
   absl::Status status = Parse(*in, api.limits(), request);
   if (status.ok()) status = answer(std::as_const(request), response);
   auto* reactor = new ReplyReactor(call, *out);
-  status.ok() ? reactor->Send(response, {call->account, Account::kReplyBytes}).IgnoreError()
+  status.ok() ? reactor->Send(response, Budget::Results(call->budget)).IgnoreError()
               : reactor->Finish(ToGrpc(status));
   return reactor;
 }
@@ -130,7 +134,7 @@ InferCall ReadCall(const Context& context, const OpenCall& open, TraceContext tr
   InferCall call = parsed.ok() ? Codec::Decode(request) : InferCall{.decoded = parsed};
   call.trace = {request.id().empty() ? trace.id : request.id(), trace.traceparent};
   call.message_bytes = message_bytes;
-  call.account = open.account;
+  call.budget = open.budget;
   if (context.deadline() != std::chrono::system_clock::time_point::max()) {
     call.urgency.deadline = MonotonicNow() + (absl::FromChrono(context.deadline()) - absl::Now());
   }
@@ -155,10 +159,9 @@ template <typename Codec>
 class InferReactor final : public ReplyReactor {
  public:
   static Reactor* Start(const Context& context, const Bytes& in, Bytes& out, Api& api) {
-    if (const absl::Status key = CheckKey(context, api); !key.ok()) return Ended<Reactor>(key);
-    std::shared_ptr<OpenCall> call = ClaimCall(context);
-    if (call == nullptr) return Ended<Reactor>();
-    return new InferReactor(context, std::move(call), in, out, api);
+    absl::StatusOr<std::shared_ptr<OpenCall>> call = ClaimAndIdentify(context, api);
+    if (!call.ok()) return Ended<Reactor>(call.status());
+    return new InferReactor(context, *std::move(call), in, out, api);
   }
 
   void OnCancel() override { pending_.Cancel(); }

@@ -2,7 +2,7 @@
 // busy, without a limit.
 #pragma once
 
-#include "runtime/batching/request.h"
+#include "runtime/request/request.h"
 #include "server/net/event_loop.h"
 
 namespace aotiserve {

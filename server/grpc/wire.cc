@@ -4,10 +4,11 @@
 
 #include <absl/container/inlined_vector.h>
 #include <absl/status/status_macros.h>
-#include <absl/strings/str_cat.h>
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/wire_format_lite.h>
 #include <utf8_validity.h>
+
+#include "config/text.h"
 
 namespace aotiserve {
 namespace {
@@ -29,9 +30,8 @@ class Scanner {
     while (const uint32_t tag = in_.ReadTag()) {
       const FieldDescriptor* field = type.FindFieldByNumber(Wire::GetTagFieldNumber(tag));
       if (--fields_left_ < 0) {
-        return absl::InvalidArgumentError(
-            absl::StrCat("the request has more fields than max_tensors of ", limits_.max_tensors,
-                         " leaves room for"));
+        return Invalid("the request has more fields than max_tensors of ", limits_.max_tensors,
+                       " leaves room for");
       }
       if (Wire::GetTagWireType(tag) == Wire::WIRETYPE_START_GROUP) return Malformed();
       if (field != nullptr) {
@@ -52,8 +52,8 @@ class Scanner {
     }
     if (!delimited) return Skip(tag);
     if (field.is_repeated() && ++count > limits_.max_tensors) {
-      return absl::InvalidArgumentError(absl::StrCat("the request has more ", field.name(),
-                                                     " than max_tensors of ", limits_.max_tensors));
+      return Invalid("the request has more ", field.name(), " than max_tensors of ",
+                     limits_.max_tensors);
     }
     if (field.message_type()) return Within([&] { return Message(*field.message_type()); });
     return field.type() == FieldDescriptor::TYPE_STRING ? Text(field) : Skip(tag);
@@ -69,8 +69,7 @@ class Scanner {
 
   absl::Status CountDim(int64_t& rank) const {
     if (++rank <= limits_.max_rank) return absl::OkStatus();
-    return absl::InvalidArgumentError(
-        absl::StrCat("an input has more dims than max_rank of ", limits_.max_rank));
+    return Invalid("an input has more dims than max_rank of ", limits_.max_rank);
   }
 
   // Protobuf would refuse it too, but with a line in the log each time.
@@ -78,7 +77,7 @@ class Scanner {
     std::string text;
     if (!Wire::ReadString(&in_, &text)) return Malformed();
     if (utf8_range::IsStructurallyValid(text)) return absl::OkStatus();
-    return absl::InvalidArgumentError(absl::StrCat("the field ", field.name(), " is not UTF-8"));
+    return Invalid("the field ", field.name(), " is not UTF-8");
   }
 
   absl::Status Within(auto read) {

@@ -6,6 +6,7 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
+#include "config/text.h"
 #include "server/api/calls.h"
 
 namespace aotiserve {
@@ -40,9 +41,8 @@ absl::StatusOr<std::string> Inflate(std::string_view packed, size_t limit) {
         absl::StrCat("decompressed, the request is larger than max_message_size of ", limit));
   }
   if (result != Z_STREAM_END || stream.avail_in > 0) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the body cannot be decompressed: ",
-                     stream.msg != nullptr ? stream.msg : "it is not one whole stream"));
+    return Invalid("the body cannot be decompressed: ",
+                   stream.msg != nullptr ? stream.msg : "it is not one whole stream");
   }
   bytes.resize(stream.total_out);
   return bytes;

@@ -61,15 +61,16 @@ std::optional<HttpConnection::Arrival> HttpConnection::Parse(std::string_view& b
   std::optional<HttpResponse> refusal = parser.Feed(bytes);
   absl::Status room;
   const bool head_is_new = !refusal && phase_ == Phase::kHead && parser.has_head();
+  Caller caller = peer_;
   if (head_is_new && service_->gate) {
-    if (auto barred = service_->gate(parser.Head())) refusal.emplace(*std::move(barred));
+    if (auto barred = service_->gate(parser, caller)) refusal.emplace(*std::move(barred));
   }
-  if (head_is_new && !refusal) room = OpenCall();
+  if (head_is_new && !refusal) room = OpenCall(caller);
   if (!refusal && room.ok() && parser.has_head()) {
     if (std::optional<HttpResponse> bad = parser.Feed(bytes)) refusal.emplace(*std::move(bad));
     room = ChargeBody();
   }
-  // The account has just dropped the call, and that drop knows the reason.
+  // The budget has just dropped the call, and that drop knows the reason.
   if (absl::IsCancelled(room) && !refusal) return std::nullopt;
   if (refusal || !room.ok()) {
     Refuse(refusal ? *std::move(refusal) : ErrorResponse(room));
@@ -80,17 +81,18 @@ std::optional<HttpConnection::Arrival> HttpConnection::Parse(std::string_view& b
     return std::nullopt;
   }
   Arrival arrival = {serial_, parser.Take(), parser.IsCompressed(), parser.style()};
-  if (call_) arrival.request.account = call_->account;
+  if (call_) arrival.request.budget = call_->budget;
+  arrival.request.slow_threads = &service_->slow_threads;
   parser_.reset();
   Enter(Phase::kHandling);
   return arrival;
 }
 
-absl::Status HttpConnection::OpenCall() {
+absl::Status HttpConnection::OpenCall(Caller caller) {
   socket_->Touch();
   Enter(Phase::kBody);
-  Call& call = call_.emplace(service_->account->Open(
-      caller_, [known = weak_from_this(), serial = serial_](const absl::Status& why) {
+  Call& call = call_.emplace(service_->budget->Open(
+      caller, [known = weak_from_this(), serial = serial_](const absl::Status& why) {
         if (const auto self = known.lock()) self->Drop(serial, why);
       }));
   RETURN_IF_ERROR(call.place.Resize(1));
@@ -100,14 +102,14 @@ absl::Status HttpConnection::OpenCall() {
 // A body of a declared size is charged in full when it starts, so it has room to finish.
 absl::Status HttpConnection::ChargeBody() {
   if (!call_ || !parser_) return absl::OkStatus();
-  return call_->transfer.Resize(parser_->BodyMemory() + Account::kOverhead);
+  return call_->transfer.Resize(parser_->BodyMemory() + Budget::kOverhead);
 }
 
 void HttpConnection::HandleOnSlowLoop(Arrival arrival) {
   const MutexLock lock(mutex_);
   if (serial_ != arrival.serial || phase_ != Phase::kHandling) return;
   slow_arrival_ = std::move(arrival);
-  service_->slow_loop.PostLast([self = shared_from_this()] {
+  service_->slow_threads([self = shared_from_this()] {
     std::optional<Arrival> wanted;
     {
       const MutexLock held(self->mutex_);
@@ -159,10 +161,8 @@ absl::Status HttpConnection::Send(uint64_t serial, ResponseStyle style, HttpResp
   if (serial != serial_ || phase_ != Phase::kHandling || !call_) return CallerHasLeft();
   answered_ = serial + 1;
   pending_ = {};
-  Account::Charge& room =
-      response.room ? *response.room : response.room.emplace(call_->account, Account::kReplyBytes);
-  absl::Status fits =
-      room.Resize(std::max<int64_t>(std::ssize(response.body) - Account::kOverhead, 0));
+  Budget::Results& room = response.room ? *response.room : response.room.emplace(call_->budget);
+  absl::Status fits = room.SetReplySize(std::ssize(response.body));
   if (!fits.ok()) {
     Refuse(ErrorResponse(absl::ResourceExhaustedError(fits.message())));
     return fits;
@@ -217,10 +217,10 @@ void HttpConnection::OnWritten(bool sent) {
 }
 
 void HttpConnection::Enter(Phase phase) {
-  if (phase_ == Phase::kHandling && (pending_.ticket != kNoTicket || pending_.stop_waiting)) {
+  if (phase_ == Phase::kHandling && pending_.ticket != kNoTicket) {
     service_->loop.Post([left = std::exchange(pending_, {})] { left.Cancel(); });
   }
-  if (call_ && pace_.IsStalled()) call_->account->SetStalled(false);
+  if (call_ && pace_.IsStalled()) call_->budget->SetStalled(false);
   slow_arrival_.reset();
   phase_ = phase;
   pace_ = {};
@@ -250,11 +250,11 @@ void HttpConnection::Tick() {
   }
   pace_.Tick(/*waiting=*/true);
   if (!pace_.IsStalled()) socket_->Touch();
-  if (call_) call_->account->SetStalled(pace_.IsStalled());
+  if (call_) call_->budget->SetStalled(pace_.IsStalled());
   if (!pace_.IsSilentFor(timeout)) return;
   if (!call_) return Enter(Phase::kClosed);
-  call_->account->Drop(Account::DropReason::kTimedOut,
-                       SilentFor(timeout, /*of_request=*/phase_ == Phase::kBody));
+  call_->budget->Drop(Budget::DropReason::kTimedOut,
+                      SilentFor(timeout, /*of_request=*/phase_ == Phase::kBody));
 }
 
 void HttpConnection::Close() {

@@ -1,4 +1,4 @@
-// One HTTP connection. It takes up one request at a time, and charges it to the account from its
+// One HTTP connection. It takes up one request at a time, and charges it to the budget from its
 // head to the last byte of its response. No thread waits for it.
 #pragma once
 
@@ -17,10 +17,10 @@ namespace aotiserve {
 // What the connections of one port share.
 struct HttpService {
   EventLoop& loop;
-  EventLoop& slow_loop;  // Takes the requests whose decoding would hold other callers up.
+  const Dispatch slow_threads;  // For the decoding and encoding that would hold others up.
   const Limits limits;
   const absl::Duration max_connection_age;  // Zero for no limit.
-  const std::shared_ptr<Account> account;
+  const std::shared_ptr<Budget> budget;
   const HttpHandler handler;
   const HttpGate gate;  // May be empty.
   std::atomic<bool> sends_clients_away = false;
@@ -49,11 +49,11 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
     kClosed,
   };
 
-  // The account's side of the request that is under way.
+  // The budget's side of the request that is under way.
   struct Call {
-    std::shared_ptr<Account::Call> account;
-    Account::Charge place = {account, Account::kOpenCalls};
-    Account::Charge transfer = {account, Account::kTransferBytes};
+    std::shared_ptr<Budget::Call> budget;
+    Budget::Charge place = {budget, Budget::kOpenCalls};
+    Budget::Charge transfer = {budget, Budget::kTransferBytes};
   };
 
   // A whole request, on its way to the handler.
@@ -67,7 +67,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void OnRead(std::string_view bytes);
   void Advance(std::string_view bytes);
   std::optional<Arrival> Parse(std::string_view& bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status OpenCall() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status OpenCall(Caller caller) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status ChargeBody() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Handle(Arrival arrival, bool on_slow_loop);
   void HandleOnSlowLoop(Arrival arrival);
@@ -81,7 +81,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
 
   const std::shared_ptr<HttpService> service_;
   const std::shared_ptr<Socket> socket_;
-  const CallerId caller_ = NewCallerId();
+  const Caller peer_ = socket_->Identify();
   const absl::Time opened_ = MonotonicNow();
 
   Mutex mutex_;

@@ -7,6 +7,7 @@
 #include <absl/strings/str_cat.h>
 #include <nlohmann/json.hpp>
 
+#include "config/text.h"
 #include "runtime/tensor/elements.h"
 #include "runtime/tensor/text_tensor.h"
 #include "server/api/calls.h"
@@ -71,8 +72,7 @@ absl::Status JsonTensorWriter::Write(const Tensor& tensor, const Shape& shape) {
     RETURN_IF_ERROR(ForEachText(tensor, [&](size_t i, std::string_view element) {
       elements.push_back(element);
       if (IsUtf8(element)) return absl::OkStatus();
-      return absl::InvalidArgumentError(absl::StrCat(
-          "element ", i, " is not UTF-8, so JSON cannot hold it; ask for binary_data"));
+      return Invalid("element ", i, " is not UTF-8, so JSON cannot hold it; ask for binary_data");
     }));
     Nest(shape, json_, [&] { json_ += JsonString(elements.at(next++)); });
   } else if (tensor.dtype == DType::kBool) {

@@ -28,7 +28,8 @@ struct HttpRequest {
   std::string body;         // Decompressed.
   std::string authorization;
   std::string id;  // X-Request-Id.
-  std::shared_ptr<Account::Call> account;
+  std::shared_ptr<Budget::Call> budget;
+  const Dispatch* slow_threads = nullptr;  // For work that would hold up a network thread.
 };
 
 struct HttpResponse {
@@ -37,7 +38,7 @@ struct HttpResponse {
   std::string_view content_type = "application/json";
   std::optional<size_t> json_length;  // If tensors follow the JSON.
   std::string_view allowed_method;    // With 405.
-  std::optional<Account::Charge> room;
+  std::optional<Budget::Results> room;
 };
 
 int HttpStatusOf(const absl::Status& why);
@@ -52,8 +53,10 @@ using Respond = absl::AnyInvocable<absl::Status(HttpResponse)>;
 // It runs on a network thread, and must not block. What it gives is cancelled if the client leaves.
 using HttpHandler = std::function<PendingCall(HttpRequest, Respond)>;
 
-// Sees a request before its body is read or counted, and may refuse it. It must not block.
-using HttpGate = std::function<std::optional<HttpResponse>(const HttpRequest&)>;
+// Sees a request before its body is read or counted. It refuses it, or sets `caller`, which starts
+// as the connection's. It must not block.
+class RequestParser;
+using HttpGate = std::function<std::optional<HttpResponse>(const RequestParser&, Caller& caller)>;
 
 // `text` with each %XX replaced by its byte, and the reverse for all but letters, digits and -._~
 std::string PercentDecode(std::string_view text);

@@ -89,18 +89,20 @@ void ReadReloads(const Loader::Reloads& reloads, Readings& page) {
              "0 while what is served is not what was asked for.", reloads.last_succeeded);
 }
 
-void ReadAccount(const Account::Totals& totals, Readings& page) {
-  for (const auto& [limit, kind] : {std::pair(Account::kTransferBytes, "transfer"),
-                                    {Account::kRequestBytes, "requests"},
-                                    {Account::kReplyBytes, "replies"}}) {
+void ReadBudget(const Budget::Totals& totals, Readings& page) {
+  for (const auto& [limit, kind] : {std::pair(Budget::kTransferBytes, "transfer"),
+                                    {Budget::kRequestBytes, "requests"},
+                                    {Budget::kResultBytes, "replies"}}) {
     page.Gauge("aotiserve_held_bytes", "Memory that is held for callers, by kind.",
                totals.held[limit], {{"kind", kind}});
     page.Gauge("aotiserve_held_bytes_limit", "The limit on it.", totals.limits[limit],
                {{"kind", kind}});
   }
-  page.Gauge("aotiserve_requests_awaiting_room", "Requests that wait for room for their replies.",
+  page.Gauge("aotiserve_max_memory_bytes", "The limit on all kinds of held bytes together.",
+             totals.limits[Budget::kMemory]);
+  page.Gauge("aotiserve_requests_awaiting_room", "Requests that wait for room for their results.",
              totals.waiting);
-  // In the order of Account::DropReason.
+  // In the order of Budget::DropReason.
   constexpr std::array kReasons = {"too_large", "no_room", "over_share", "stalled", "timed_out"};
   for (size_t i = 0; i < kReasons.size(); ++i) {
     page.Counter("aotiserve_dropped_calls_total", "Calls that the server ended, by reason.",
@@ -129,7 +131,7 @@ Families MetricsPage::Collect() const {
   ReadProcess(start, page);
   ReadDevices(page);
   ReadReloads(loader.reloads(), page);
-  ReadAccount(account.totals(), page);
+  ReadBudget(budget.totals(), page);
   if (http != nullptr) ReadHttp(*http, page);
 
   // The format wants all series of a name together.

@@ -7,7 +7,7 @@
 #include <prometheus/metric_family.h>
 
 #include "runtime/lifecycle/loader.h"
-#include "server/api/account.h"
+#include "runtime/request/budget.h"
 #include "server/http/http_port.h"
 
 namespace aotiserve {
@@ -16,7 +16,7 @@ namespace aotiserve {
 struct MetricsPage {
   const Registry& registry;
   const Loader& loader;
-  const Account& account;
+  const Budget& budget;
   std::function<int64_t()> count_connections;  // Of the gRPC port.
   std::shared_ptr<HttpPort> http;              // May be null.
   absl::Time start = absl::Now();

@@ -35,14 +35,14 @@ absl::StatusOr<std::unique_ptr<MetricsPort>> MetricsPort::Open(const ServerConfi
                         .max_connections = Listener::kFewConnections,
                         .stall_timeout = config.limits.stall_timeout};
   EventLoop& loop = port->loop_;
-  const auto account =
-      std::make_shared<Account>(small, [&loop](auto task) { loop.Post(std::move(task)); });
+  const Dispatch on_loop = [&loop](auto task) { loop.PostLast(std::move(task)); };
+  const auto budget = std::make_shared<Budget>(small, on_loop);
   const auto handler = [self = port.get()](const HttpRequest& request, Respond respond) {
     respond(self->Scrape(request)).IgnoreError();
     return PendingCall();
   };
   const std::shared_ptr<HttpPort> http = HttpPort::Open(
-      std::make_shared<HttpService>(loop, loop, small, absl::ZeroDuration(), account, handler),
+      std::make_shared<HttpService>(loop, on_loop, small, absl::ZeroDuration(), budget, handler),
       {config.host, config.metrics_port, small.max_connections, Listener::kSmallShare});
   if (http == nullptr) return config.CannotListen(config.metrics_port, "--metrics-port");
   port->address_ = config.Address(http->port());

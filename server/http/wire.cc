@@ -135,6 +135,11 @@ ResponseStyle RequestParser::style() const {
           ChooseCoding(state_->Header(http::field::accept_encoding)), state_->Id()};
 }
 
+std::string_view RequestParser::Header(std::string_view name) const {
+  const auto [first, end] = state_->parser.get().equal_range(name);
+  return first == end ? std::string_view() : std::string_view(std::prev(end)->value());
+}
+
 HttpRequest RequestParser::Head() const {
   using enum HttpRequest::Method;
   const http::request<http::string_body>& message = state_->parser.get();

@@ -36,6 +36,7 @@ class RequestParser {
   bool ExpectsContinue() const;
   bool IsCompressed() const;
   ResponseStyle style() const;
+  std::string_view Header(std::string_view name) const;  // Its last value, or nothing.
   HttpRequest Head() const;
   HttpRequest Take();  // With the body, which is still compressed.
 

@@ -1,8 +1,10 @@
 #include "server/net/socket.h"
 
+#include <netdb.h>
 #include <sys/uio.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <climits>
 #include <ranges>
@@ -22,6 +24,13 @@ constexpr size_t kTlsRecord = 16 << 10;
 Socket::Socket(EventLoop& loop, int fd) : loop_(loop), descriptor_(loop, fd) {
   getsockname(fd, local_.get(), &local_.size);
   getpeername(fd, peer_.get(), &peer_.size);
+}
+
+Caller Socket::Identify() {
+  std::array<char, NI_MAXHOST> host{};
+  getnameinfo(peer_.get(), peer_.size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
+  const MutexLock lock(mutex_);
+  return Caller::OfPeer(host.data(), tls_ != nullptr ? NamesOfClient(*tls_) : "");
 }
 
 void Socket::Close() {

@@ -12,6 +12,7 @@
 #include <absl/status/status.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/request/caller.h"
 #include "server/net/event_loop.h"
 #include "server/net/tls.h"
 
@@ -57,6 +58,8 @@ class Socket : public std::enable_shared_from_this<Socket> {
   int64_t bytes_written() const { return bytes_written_; }
   Address local() const { return local_; }
   Address peer() const { return peer_; }
+  // By its certificate or its address. Call it after the handshake.
+  Caller Identify();
 
  private:
   enum class Progress : uint8_t { kDone, kNeedsInput, kNeedsRoom, kFailed };

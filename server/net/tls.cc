@@ -5,10 +5,10 @@
 
 #include <absl/log/log.h>
 #include <absl/status/status_macros.h>
-#include <absl/strings/str_cat.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
+#include "config/text.h"
 #include "runtime/base/clock.h"
 #include "runtime/telemetry/log.h"
 
@@ -58,14 +58,13 @@ absl::StatusOr<std::shared_ptr<SSL_CTX>> ReadFiles(const TlsConfig& files, Tls::
   if (SSL_CTX_use_certificate_chain_file(context, files.certificate.c_str()) != 1 ||
       SSL_CTX_use_PrivateKey_file(context, files.key.c_str(), SSL_FILETYPE_PEM) != 1 ||
       SSL_CTX_check_private_key(context) != 1) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "cannot serve TLS with ", files.certificate.string(), " and ", files.key.string(), " (",
-        TakeTlsError(), "); give a PEM certificate and its own key, without a password"));
+    return Invalid("cannot serve TLS with ", files.certificate.string(), " and ",
+                   files.key.string(), " (", TakeTlsError(),
+                   "); give a PEM certificate and its own key, without a password");
   }
   if (files.client_ca.empty() || DemandCertificate(context, files.client_ca)) return owned;
-  return absl::InvalidArgumentError(absl::StrCat("cannot check TLS clients with ",
-                                                 files.client_ca.string(), " (", TakeTlsError(),
-                                                 "); give a file of PEM certificates"));
+  return Invalid("cannot check TLS clients with ", files.client_ca.string(), " (", TakeTlsError(),
+                 "); give a file of PEM certificates");
 }
 
 }  // namespace
@@ -99,6 +98,22 @@ TlsSession Tls::Accept(int fd) {
   }
   const TlsSession session(SSL_new(context_.get()), SSL_free);
   return session != nullptr && SSL_set_fd(session.get(), fd) == 1 ? session : nullptr;
+}
+
+std::string NamesOfClient(const SSL& session) {
+  const X509* certificate = SSL_get0_peer_certificate(&session);
+  if (certificate == nullptr) return "";
+  const unsigned char* subject = nullptr;
+  size_t size = 0;
+  X509_NAME_get0_der(X509_get_subject_name(certificate), &subject, &size);
+  std::string names(subject, subject + size);
+  // A service mesh leaves the subject empty, and names each workload here.
+  if (const int at = X509_get_ext_by_NID(certificate, NID_subject_alt_name, -1); at >= 0) {
+    const ASN1_OCTET_STRING* others = X509_EXTENSION_get_data(X509_get_ext(certificate, at));
+    const unsigned char* bytes = ASN1_STRING_get0_data(others);
+    names.append(bytes, bytes + ASN1_STRING_length(others));
+  }
+  return names;
 }
 
 std::string TakeTlsError() {

@@ -34,6 +34,10 @@ class Tls {
   absl::Time read_at_ ABSL_GUARDED_BY(mutex_);
 };
 
+// The subject and the other names in the client's certificate, which a renewal keeps. Empty if it
+// was asked for none.
+std::string NamesOfClient(const SSL& session);
+
 // The reason for this thread's last OpenSSL error, which it clears.
 std::string TakeTlsError();
 

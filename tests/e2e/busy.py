@@ -10,15 +10,17 @@ from tests.models.lengths import Gated
 class Busy:
     """A server whose one instance of Gated is running, and stays so until `release`."""
 
-    def __init__(self, server, channel, gate):
-        self.server, self._gate = server, gate
+    def __init__(self, server, channel, gate, metadata=()):
+        self.server, self._gate, self._metadata = server, gate, metadata
         self._infer = method(channel, "Infer")
         self._first = self.block()
         self.hold()
 
-    def send(self, rows=1, value=0.0, priority=0, timeout=None):
+    def send(self, rows=1, value=0.0, priority=0, timeout=None, metadata=()):
         call = Call("Gated", 0, (), priority, [torch.full((rows, 4), value)], {})
-        return self._infer.future(call.request, timeout=timeout)
+        return self._infer.future(
+            call.request, timeout=timeout, metadata=[*self._metadata, *metadata]
+        )
 
     def block(self, priority=0):
         return self.send(value=42.0, priority=priority)

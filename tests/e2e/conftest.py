@@ -31,13 +31,12 @@ def server(request, tmp_path_factory):
 
 @pytest.fixture
 def busy(serve, tmp_path):
-    def start(*others, flags=(), **batching):
+    def start(*others, flags=(), server=None, metadata=(), **batching):
         os.mkfifo(gate := tmp_path / "gate")
         gated = entry(Gated, op_libraries=[operator_library("gate.cc")], batching=batching)
-        server = serve(
-            gated, *others, flags=flags, env={"GATE": str(gate), "TMPDIR": str(tmp_path)}
-        )
-        held = Busy(server, stack.enter_context(grpc.insecure_channel(server.address)), gate)
+        env = {"GATE": str(gate), "TMPDIR": str(tmp_path)}
+        up = serve(gated, *others, flags=flags, env=env, server=server)
+        held = Busy(up, stack.enter_context(grpc.insecure_channel(up.address)), gate, metadata)
         stack.callback(held.release)
         return held
 

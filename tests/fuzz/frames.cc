@@ -2,7 +2,7 @@
 
 #include "server/grpc/call_tracker.h"
 #include "tests/fuzz/targets.h"
-#include "tests/unit/server/api/queued_tasks.h"
+#include "tests/unit/queued_tasks.h"
 
 namespace aotiserve::fuzz {
 
@@ -13,9 +13,9 @@ bool Frames(std::string_view bytes) {
                               .max_connections = 8,
                               .stall_timeout = absl::Seconds(2)};
   QueuedTasks tasks;
-  const auto account = std::make_shared<Account>(kLimits, tasks.dispatch());
+  const auto budget = std::make_shared<Budget>(kLimits, tasks.dispatch());
   std::optional<CallTracker> tracker;
-  tracker.emplace(1, account, kLimits,
+  tracker.emplace(1, Caller(), budget, kLimits,
                   [&](StreamId id, const auto& why) { tracker->Drop(id, why); });
   CHECK(tracker->OnReceived(std::string(24, 'P')));
   tracker->TakeInput([](const auto& /*preface*/) {});
@@ -37,15 +37,15 @@ bool Frames(std::string_view bytes) {
         if (step % 3 == 0) tracker->OnSending(slice.as_string_view());
       });
     }
-    tracker->TakeFarewells();
+    tracker->TakeStatusFrames();
     if (step % 5 == 0) tracker->OnSent();
-    const Account::Totals totals = account->totals();
-    CHECK(Interval(0, totals.limits[Account::kTransferBytes])
-              .Contains(totals.held[Account::kTransferBytes]));
+    const Budget::Totals totals = budget->totals();
+    CHECK(Interval(0, totals.limits[Budget::kTransferBytes])
+              .Contains(totals.held[Budget::kTransferBytes]));
   }
   const bool got_through = valid && tracker->requests() > 0;
   tracker.reset();
-  CHECK(account->totals().held == Account::Amounts{});
+  CHECK(budget->totals().held == Budget::Amounts{});
   return got_through;
 }
 

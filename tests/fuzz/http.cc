@@ -31,7 +31,7 @@ Signature MakeSignature() {
 // come back as it went.
 bool Echo(HttpRequest request, bool plain) {
   static const Signature kSignature = MakeSignature();
-  static const auto kAccount = std::make_shared<Account>(kLimits, nullptr);
+  static const auto kBudget = std::make_shared<Budget>(kLimits, nullptr);
   const bool is_json =
       !request.json_length.empty() || request.body.empty() ||
       nlohmann::json::accept(absl::StrReplaceAll(request.body, {{"NaN", "0"}, {"Infinity", "0"}}));
@@ -45,7 +45,7 @@ bool Echo(HttpRequest request, bool plain) {
   const absl::StatusOr<ValidInputs> valid = ValidateInputs(kSignature, *call.inputs);
   if (!valid.ok()) return false;
 
-  InferReply reply = {.room = {kAccount->Open(0, nullptr), Account::kReplyBytes}};
+  InferReply reply = {.room = Budget::Results(kBudget->Open({}, nullptr))};
   for (size_t i = 0; i < valid->tensors.size(); ++i) {
     reply.outputs.push_back({kSignature.outputs[i].name, valid->tensors[i]});
   }
@@ -68,7 +68,7 @@ bool Echo(HttpRequest request, bool plain) {
 // What is accepted must make valid inputs, and a reply in JSON.
 template <typename Body>
 bool AnswerText(HttpRequest request, const std::vector<TensorSpec>& inputs, Shape shape) {
-  static const auto kAccount = std::make_shared<Account>(kLimits, nullptr);
+  static const auto kBudget = std::make_shared<Budget>(kLimits, nullptr);
   const Signature signature = {
       .dims = {{.name = "n"}},
       .inputs = {"input", inputs},
@@ -79,7 +79,7 @@ bool AnswerText(HttpRequest request, const std::vector<TensorSpec>& inputs, Shap
   shape[0] = ValidateInputs(signature, *call.inputs).value().dims[0];
   const Tensor result = Tensor::Generate(DType::kFloat32, shape, [](size_t) { return 0.5; });
   const InferReply reply = {.outputs = {{"y", result}},
-                            .room = {kAccount->Open(0, nullptr), Account::kReplyBytes}};
+                            .room = Budget::Results(kBudget->Open({}, nullptr))};
   CHECK(nlohmann::json::accept(body.Encode("m", reply).value().body));
   return true;
 }

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -106,3 +107,12 @@ def wait_at_gate(x):
     """Returns once the test has opened the pipe that x names."""
     Path(x.item()).read_text()
     return {"pid": os.getpid()}
+
+
+def inflate(x):
+    return {"wide": np.full(2 << 20, x[0], np.float32)}
+
+
+def deflate(wide):
+    time.sleep(0.02)
+    return {"y": wide[:1]}

@@ -41,7 +41,8 @@ add_executable(unit_tests
   runtime/probing/answer_check_test.cc
   runtime/probing/merging_test.cc
   runtime/probing/warm_up_sizes_test.cc
-  runtime/serving/length_groups_test.cc
+  runtime/request/budget_test.cc
+  runtime/request/caller_test.cc
   runtime/serving/pipeline_test.cc
   runtime/serving/pipeline_wiring_test.cc
   runtime/serving/sequence_model_test.cc
@@ -56,7 +57,6 @@ add_executable(unit_tests
   runtime/tensor/compare_test.cc
   runtime/tensor/tensor_test.cc
   runtime/tuning/search_test.cc
-  server/api/account_test.cc
   server/api/api_test.cc
   server/api/descriptions_test.cc
   server/api/triton_shapes_test.cc

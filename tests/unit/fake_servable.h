@@ -114,9 +114,9 @@ inline void InstallFake(Registry& registry, const ModelConfig& config,
 inline absl::StatusOr<LoadedModel> MakeFake(const ModelConfig& config,
                                             std::shared_ptr<ModelMetrics> metrics,
                                             std::stop_token /*stop*/) {
-  if (config.model == "broken") return absl::FailedPreconditionError("it is broken");
+  if (config.package().model == "broken") return absl::FailedPreconditionError("it is broken");
   Signature signature = RowsSignature();
-  if (config.model == "narrow") signature.dims[0].bounds.max = 8;
+  if (config.package().model == "narrow") signature.dims[0].bounds.max = 8;
   return LoadedModel{config,
                      std::move(metrics),
                      {},

@@ -43,25 +43,25 @@ std::string ChoosePython(const ServerConfig& server) {
 
 absl::StatusOr<std::string> DescribeStep(const ModelConfig& config, const Signature& signature,
                                          const ScratchFolder* kept) {
-  std::error_code ignored;
-  std::ifstream file(config.path, std::ios::binary);
-  if (!file) return absl::NotFoundError(std::generic_category().message(errno));
-  if (fs::is_directory(config.path, ignored)) return absl::NotFoundError("it is a folder");
+  if (std::error_code ignored; fs::is_directory(config.path, ignored)) {
+    return absl::NotFoundError("it is a folder");
+  }
+  ASSIGN_OR_RETURN(const std::string source, ReadFile(config.path, /*most_mib=*/64));
   using enum Failure::Kind;
-  nlohmann::json step = {
-      {"source", absl::Base64Escape(std::string(std::istreambuf_iterator<char>(file), {}))},
-      {"function", config.function},
-      {"inputs", nlohmann::json::array()},
-      {"run", Message::Kind::kRun},
-      {"answer", Message::Kind::kAnswer},
-      {"failures",
-       {{"refused", kModelError},
-        {"fault", kStepFault},
-        {"wrong_result", kWrongResult},
-        {"out_of_memory", kOutOfMemory},
-        {"cannot_load", kCannotLoad}}}};
+  nlohmann::json step = {{"source", absl::Base64Escape(source)},
+                         {"function", std::get<PythonConfig>(config.kind).function},
+                         {"inputs", nlohmann::json::array()},
+                         {"run", Message::Kind::kRun},
+                         {"answer", Message::Kind::kAnswer},
+                         {"failures",
+                          {{"refused", kModelError},
+                           {"fault", kStepFault},
+                           {"wrong_result", kWrongResult},
+                           {"out_of_memory", kOutOfMemory},
+                           {"cannot_load", kCannotLoad}}}};
   if (kept != nullptr) step["kept"] = kept->path();
-  for (const fs::path& one : config.files) step["files"].push_back(fs::absolute(one));
+  for (const fs::path& one : std::get<PythonConfig>(config.kind).files)
+    step["files"].push_back(fs::absolute(one));
   for (int dtype = 0; dtype <= static_cast<int>(DType::kString); ++dtype) {
     step["dtypes"].push_back(NameOf(static_cast<DType>(dtype)));
   }
@@ -170,7 +170,8 @@ class PythonExecutor final : public Executor {
 absl::StatusOr<std::vector<std::unique_ptr<Executor>>> StartPython(
     const ModelConfig& config, const ServerConfig& server, const DeclaredSignature& declared,
     FaultLog& faults, std::stop_token stop) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<ScratchFolder> kept, KeepFiles(config.files));
+  ASSIGN_OR_RETURN(const std::shared_ptr<ScratchFolder> kept,
+                   KeepFiles(std::get<PythonConfig>(config.kind).files));
   ASSIGN_OR_RETURN(const std::string step, DescribeStep(config, declared.signature, kept.get()));
   const std::string python = ChoosePython(server);
   // Unlike `stop`, this is never set once the step serves, so a drain can finish its requests.

@@ -79,9 +79,8 @@ absl::StatusOr<std::shared_ptr<sdk::Sampler>> ChooseSampler() {
       return absl::InvalidArgumentError("OTEL_TRACES_SAMPLER_ARG must be from 0 to 1");
     }
   } else if (root != "always_on" && root != "always_off") {
-    return absl::InvalidArgumentError(
-        absl::StrCat("OTEL_TRACES_SAMPLER is ", Quote(name), "; write always_on, always_off or ",
-                     "traceidratio, with or without parentbased_ before it"));
+    return Invalid("OTEL_TRACES_SAMPLER is ", Quote(name), "; write always_on, always_off or ",
+                   "traceidratio, with or without parentbased_ before it");
   }
   const std::shared_ptr<sdk::Sampler> sampler =
       std::make_shared<sdk::TraceIdRatioBasedSampler>(share);
@@ -92,15 +91,13 @@ absl::StatusOr<std::unique_ptr<sdk::SpanExporter>> ChooseExporter() {
   const std::string name = Variable("OTEL_TRACES_EXPORTER", "otlp");
   if (name == "zipkin") return otel::exporter::zipkin::ZipkinExporterFactory::Create();
   if (name != "otlp") {
-    return absl::InvalidArgumentError(
-        absl::StrCat("OTEL_TRACES_EXPORTER is ", Quote(name), "; write otlp, zipkin or none"));
+    return Invalid("OTEL_TRACES_EXPORTER is ", Quote(name), "; write otlp, zipkin or none");
   }
   const std::string protocol = Variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL",
                                         Variable("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf"));
   if (protocol != "http/protobuf" && protocol != "http/json") {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the OTLP protocol is ", Quote(protocol), "; write http/protobuf, and name ",
-                     "the collector's port for HTTP, which is usually 4318"));
+    return Invalid("the OTLP protocol is ", Quote(protocol), "; write http/protobuf, and name ",
+                   "the collector's port for HTTP, which is usually 4318");
   }
   otel::exporter::otlp::OtlpHttpExporterOptions options;
   if (options.ssl_ca_cert_path.empty() && options.ssl_ca_cert_string.empty()) {

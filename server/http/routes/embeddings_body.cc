@@ -13,10 +13,6 @@
 namespace aotiserve {
 namespace {
 
-absl::Status Invalid(const auto&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
-
 absl::Status BadInput() {
   return Invalid("`input` must be a string, a list of strings, token ids, or a list of token ids");
 }

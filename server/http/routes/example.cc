@@ -59,8 +59,6 @@ absl::StatusOr<std::string> ExampleBody(const Signature& signature) {
   return json + "}";
 }
 
-std::string ModelPath(std::string_view model) { return "/v2/models/" + PercentEncode(model); }
-
 std::string ExampleCommand(std::string_view url, std::string_view model,
                            const Signature& signature) {
   if (EmbeddingsBody::Fits(signature)) {
@@ -68,7 +66,7 @@ std::string ExampleCommand(std::string_view url, std::string_view model,
         absl::StrCat(R"({"model": )", JsonString(model), R"(, "input": "Hello"})");
     return Curl(absl::StrCat(url, "/v1/embeddings"), body);
   }
-  const std::string base = absl::StrCat(url, ModelPath(model));
+  const std::string base = absl::StrCat(url, "/v2/models/", PercentEncode(model));
   const std::string call = signature.has_state
                                ? absl::StrCat("'", base, "/call?sequence_id=1&sequence_start'")
                                : base + "/call";

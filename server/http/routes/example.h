@@ -11,9 +11,6 @@ namespace aotiserve {
 // A body for `call` that has the smallest sizes.
 absl::StatusOr<std::string> ExampleBody(const Signature& signature);
 
-// "/v2/models/NAME"
-std::string ModelPath(std::string_view model);
-
 // A shell command that sends such a request to the server at `url`.
 std::string ExampleCommand(std::string_view url, std::string_view model,
                            const Signature& signature);

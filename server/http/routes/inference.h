@@ -4,8 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "server/api/api.h"
-#include "server/http/message.h"
+#include "server/http/routes/route.h"
 
 namespace aotiserve {
 
@@ -20,19 +19,23 @@ struct Borrowed {
 
 // Responds with the reply as the body encodes it, or with what `refuse` makes of an error.
 template <typename Body>
-PendingCall InferAndRespond(Api& api, InferCall call, std::unique_ptr<Borrowed<Body>> kept,
+PendingCall InferAndRespond(const RoutedRequest& request, InferCall call,
+                            std::unique_ptr<Borrowed<Body>> kept,
                             HttpResponse (*refuse)(const absl::Status&), Respond respond) {
-  return api.Infer(std::move(call), [kept = std::move(kept), refuse, respond = std::move(respond)](
-                                        absl::StatusOr<InferReply> reply) mutable {
-    absl::StatusOr<HttpResponse> response =
-        reply.ok() ? kept->body.Encode(kept->model, *reply) : reply.status();
-    if (!response.ok()) {
-      respond(refuse(response.status())).IgnoreError();
-      return response.status();
-    }
-    response->room.emplace(std::move(reply->room));
-    return respond(*std::move(response));
-  });
+  call.budget = request.http.budget;
+  call.slow_threads = request.http.slow_threads;
+  return request.api.Infer(
+      std::move(call), [kept = std::move(kept), refuse,
+                        respond = std::move(respond)](absl::StatusOr<InferReply> reply) mutable {
+        absl::StatusOr<HttpResponse> response =
+            reply.ok() ? kept->body.Encode(kept->model, *reply) : reply.status();
+        if (!response.ok()) {
+          respond(refuse(response.status())).IgnoreError();
+          return response.status();
+        }
+        response->room.emplace(std::move(reply->room));
+        return respond(*std::move(response));
+      });
 }
 
 }  // namespace aotiserve

@@ -19,11 +19,6 @@ static_assert(kBodyPadding >= simdjson::SIMDJSON_PADDING);
 // It is over the highest max_rank, with room for the objects around a tensor.
 constexpr int kDeepestJson = 200;
 
-template <typename... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
-
 absl::Status Malformed(simdjson::error_code error) {
   return Invalid("the body is not valid JSON: ", simdjson::error_message(error));
 }

@@ -12,11 +12,6 @@
 namespace aotiserve {
 namespace {
 
-template <typename... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
-
 // Some clients write null for what they leave out.
 absl::Status ReadFields(JsonValue object, std::string_view what,
                         absl::FunctionRef<absl::Status(std::string_view, JsonValue)> read) {

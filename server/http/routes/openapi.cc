@@ -1,10 +1,10 @@
 #include "server/http/routes/openapi.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 #include <nlohmann/json.hpp>
 
 #include "server/api/open_inference.h"
-#include "server/http/routes/example.h"
 
 namespace aotiserve {
 namespace {
@@ -54,11 +54,19 @@ Json RequestBody(const Json& required, const Json& optional) {
   return {{"required", true}, {"content", Content(std::move(body))}};
 }
 
-Json Operation(std::string_view summary, Json reply = OfType("object")) {
-  return {{"summary", summary},
-          {"responses",
-           {{"200", {{"description", "Success"}, {"content", Content(std::move(reply))}}},
-            {"default", {{"description", "Failure"}, {"content", Content(Named("Error"))}}}}}};
+void SetReply(Json& operation, Json schema) {
+  operation["responses"]["200"] = {{"description", "Success"},
+                                   {"content", Content(std::move(schema))}};
+}
+
+Json Operation(const Route& route, const Signature& signature) {
+  Json operation = {{"summary", route.summary}};
+  SetReply(operation, OfType("object"));
+  operation["responses"]["default"] = {
+      {"description", "Failure"},
+      {"content", Content(Named(route.IsOpenAis() ? "OpenAiError" : "Error"))}};
+  if (route.describe != nullptr) route.describe(signature, operation);
+  return operation;
 }
 
 Json ElementSchema(const TensorSpec& spec) {
@@ -95,31 +103,31 @@ Json ResultSchema(const Signature& signature, const Tree& tree, size_t& leaf) {
   return children.empty() ? OfType("array") : Json{{"type", "array"}, {"prefixItems", children}};
 }
 
-Json DescribeCall(const Signature& signature) {
+}  // namespace
+
+void DescribeCall(const Signature& signature, Json& operation) {
   size_t leaf = 0;
-  Json call =
-      Operation("Runs the model on plain JSON. `output` and `classification` change the reply.",
-                ResultSchema(signature, signature.result, leaf));
+  SetReply(operation, ResultSchema(signature, signature.result, leaf));
   Json inputs = Json::object();
   Json optional = Json::object();
   for (const TensorSpec& spec : signature.inputs) {
     (spec.fallback ? optional : inputs)[spec.name] = TensorSchema(signature, spec);
   }
-  call["requestBody"] = RequestBody(inputs, optional);
+  operation["requestBody"] = RequestBody(inputs, optional);
   const auto add = [&](std::string_view name, Json schema) {
-    call["parameters"].push_back({{"name", name}, {"in", "query"}, {"schema", std::move(schema)}});
+    operation["parameters"].push_back(
+        {{"name", name}, {"in", "query"}, {"schema", std::move(schema)}});
   };
   add("output", ListOf(OfType("string")));
   add("id", OfType("string"));
   for (const char* name : {"classification", "priority", "timeout"}) add(name, OfType("integer"));
-  if (!signature.has_state) return call;
+  if (!signature.has_state) return;
   add("sequence_id", OfType("string"));
-  call["parameters"].back()["required"] = true;
+  operation["parameters"].back()["required"] = true;
   for (const char* name : {"sequence_start", "sequence_end"}) add(name, OfType("boolean"));
-  return call;
 }
 
-Json DescribeInfer(const Signature& signature) {
+void DescribeInfer(const Signature& signature, Json& operation) {
   Json inputs = Json::array();
   for (const TensorSpec& spec : signature.inputs) {
     inputs.push_back(ObjectOf({{"name", {{"const", spec.name}}},
@@ -127,26 +135,19 @@ Json DescribeInfer(const Signature& signature) {
                                {"shape", ListOf(OfType("integer"))},
                                {"data", OfType("array")}}));
   }
-  Json infer = Operation("Runs the model by the Open Inference Protocol.", Named("InferResponse"));
-  infer["requestBody"] =
+  SetReply(operation, Named("InferResponse"));
+  operation["requestBody"] =
       RequestBody({{"inputs", inputs.empty() ? OfType("array") : ListOf({{"oneOf", inputs}})}},
                   {{"id", OfType("string")},
                    {"parameters", OfType("object")},
                    {"outputs", ListOf(ObjectOf({{"name", OfType("string")}}))}});
-  return infer;
 }
 
-void DescribeTextRoutes(Json& paths) {
+void DescribeEmbed(const Signature& /*signature*/, Json& operation) {
   const Json text = OfType("string");
   const Json number = OfType("integer");
   const Json flag = OfType("boolean");
-  const auto add = [&](const char* path, const char* method, std::string_view summary) -> Json& {
-    Json& operation = paths[path][method] = Operation(summary);
-    operation["responses"]["default"]["content"] = Content(Named("OpenAiError"));
-    return operation;
-  };
-  add("/v1/models", "get", "The models that embed or rerank.");
-  add("/v1/embeddings", "post", "Embeds texts, as OpenAI's API does.")["requestBody"] = RequestBody(
+  operation["requestBody"] = RequestBody(
       {{"input", {{"anyOf", {text, ListOf(text), ListOf(number), ListOf(ListOf(number))}}}}},
       {{"model", text},
        {"encoding_format", {{"enum", {"float", "base64"}}}},
@@ -155,40 +156,42 @@ void DescribeTextRoutes(Json& paths) {
        {"input_type", text},
        {"normalize", flag},
        {"truncate", flag}});
-  add("/v1/rerank", "post", "Orders documents by how well they answer a query.")["requestBody"] =
-      RequestBody(
-          {{"query", text}, {"documents", ListOf({{"anyOf", {text, ObjectOf({{"text", text}})}}})}},
-          {{"model", text},
-           {"top_n", number},
-           {"return_documents", flag},
-           {"raw_scores", flag},
-           {"truncate", flag}});
 }
 
-}  // namespace
+void DescribeRerank(const Signature& /*signature*/, Json& operation) {
+  const Json text = OfType("string");
+  const Json number = OfType("integer");
+  const Json flag = OfType("boolean");
+  operation["requestBody"] = RequestBody(
+      {{"query", text}, {"documents", ListOf({{"anyOf", {text, ObjectOf({{"text", text}})}}})}},
+      {{"model", text},
+       {"top_n", number},
+       {"return_documents", flag},
+       {"raw_scores", flag},
+       {"truncate", flag}});
+}
 
-std::string OpenApiJson(std::span<const ServableHandle> models) {
+void DescribeList(const Signature& /*signature*/, Json& operation) {
+  SetReply(operation, OfType("array"));
+}
+
+std::string OpenApiJson(std::span<const Route> routes, std::span<const ServableHandle> models) {
   Json document = Json::parse(kSkeleton);
   document["info"]["version"] = AOTISERVE_VERSION;
-  Json& paths = document["paths"];
-  paths["/v2"]["get"] = Operation("The server's name, version and extensions.");
-  paths["/v2/health/live"]["get"] = Operation("Whether the server is alive.");
-  paths["/v2/health/ready"]["get"] = Operation("Whether the server is ready.");
-  paths["/v2/repository/index"]["post"] = Operation("Every model and its state.", OfType("array"));
-  DescribeTextRoutes(paths);
-  for (const ServableHandle& model : models) {
-    const Signature& signature = model->servable->signature();
-    const auto add = [&](const char* suffix, const char* method, Json operation) {
-      operation["tags"] = Json::array({model->config.name});
-      paths[ModelPath(model->config.name) + suffix][method] = std::move(operation);
-    };
-    add("/call", "post", DescribeCall(signature));
-    add("/example", "get", Operation("A body for /call."));
-    add("/infer", "post", DescribeInfer(signature));
-    add("", "get", Operation("The model's inputs and outputs."));
-    add("/ready", "get", Operation("Whether the model is ready."));
-    add("/config", "get", Operation("How the model is served, in Triton's terms."));
-    add("/stats", "get", Operation("The model's counts and times."));
+  for (const Route& route : routes) {
+    const char* method = route.method == HttpRequest::Method::kGet ? "get" : "post";
+    if (route.path.find(Route::kModel) == std::string_view::npos) {
+      document["paths"][route.path][method] = Operation(route, {});
+      continue;
+    }
+    for (const ServableHandle& model : models) {
+      const std::string& name = model->config.name;
+      const std::string path =
+          absl::StrReplaceAll(route.path, {{Route::kModel, PercentEncode(name)}});
+      Json& operation = document["paths"][path][method];
+      operation = Operation(route, model->servable->signature());
+      operation["tags"] = Json::array({name});
+    }
   }
   return document.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }

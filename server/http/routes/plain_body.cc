@@ -135,8 +135,7 @@ absl::Status PlainBody::ReadQuery(std::string_view query, const Signature& signa
     const std::string& key = parts.first;
     const std::string text = PercentDecode(absl::StrReplaceAll(parts.second, {{"+", " "}}));
     if (std::ranges::count(kOptions, key) == 0) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("there is no option ", Quote(key), "; ", Suggest(key, kOptions)));
+      return Invalid("there is no option ", Quote(key), "; ", Suggest(key, kOptions));
     }
     const Parameter value = ParseOption(key, text);
     if (key == "output") call.outputs.push_back(text);

@@ -9,7 +9,7 @@ namespace aotiserve {
 // `api` must outlive every use of the handler. `host` is the address that the port listens on.
 HttpHandler RouteTo(Api& api, const std::string& host);
 
-// Refuses a request without a key, unless it asks about health. Empty if the server has no keys.
-HttpGate AskForKey(const ApiKeys& keys);
+// Refuses a request without a key, unless it asks about health. `api` must outlive it.
+HttpGate IdentifyCallers(const Api& api);
 
 }  // namespace aotiserve

@@ -91,7 +91,7 @@ absl::StatusOr<std::string_view> ReadItem(JsonValue value, std::string_view what
 
 absl::Status ReadFlag(JsonValue value, std::string_view key, bool& flag) {
   if (value.get(flag) == simdjson::SUCCESS) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("`", key, "` must be true or false"));
+  return Invalid("`", key, "` must be true or false");
 }
 
 absl::Status SkipUnlessItMatters(JsonValue value, std::string_view key) {
@@ -102,8 +102,7 @@ absl::Status SkipUnlessItMatters(JsonValue value, std::string_view key) {
   } else if (bool is_on = true; value.get(is_on) == simdjson::SUCCESS && !is_on) {
     return absl::OkStatus();
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat("`", key, "` is not supported here; leave it out"));
+  return Invalid("`", key, "` is not supported here; leave it out");
 }
 
 bool Truncation::IsKey(std::string_view key) {
@@ -120,8 +119,7 @@ absl::Status Truncation::Read(JsonValue value, std::string_view key) {
   } else if (word == "start" || word == "left" || word == "end" || word == "right") {
     side_ = word == "start" || word == "left" ? "left" : "right";
   } else {
-    return absl::InvalidArgumentError(
-        absl::StrCat("`", key, "` must be true, false, NONE, START or END, not ", Quote(word)));
+    return Invalid("`", key, "` must be true, false, NONE, START or END, not ", Quote(word));
   }
   return absl::OkStatus();
 }
@@ -143,7 +141,7 @@ absl::Status ReadCount(JsonValue value, std::string_view key, std::optional<int6
   if (int64_t& read = count.emplace(); value.get(read) == simdjson::SUCCESS && read > 0) {
     return absl::OkStatus();
   }
-  return absl::InvalidArgumentError(absl::StrCat("`", key, "` must be a whole number from 1 up"));
+  return Invalid("`", key, "` must be a whole number from 1 up");
 }
 
 }  // namespace aotiserve

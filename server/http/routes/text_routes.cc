@@ -28,13 +28,18 @@ std::vector<std::string> NamesThatFit(const Api& api, Fits fits) {
   return names;
 }
 
+std::string_view HubIdOf(const LoadedModel& model) {
+  const auto* pipeline = model.config.As<PipelineConfig>();
+  return pipeline != nullptr ? pipeline->hub_id : std::string_view();
+}
+
 // The model with that `hub_id`, or else one called NAME that does not say whose it is.
 absl::StatusOr<ServableHandle> FindByHubId(const Api& api, std::string_view id) {
   for (const ServableHandle& model : api.FindAllReady()) {
-    if (!id.empty() && absl::EqualsIgnoreCase(model->config.hub_id, id)) return model;
+    if (!id.empty() && absl::EqualsIgnoreCase(HubIdOf(*model), id)) return model;
   }
   absl::StatusOr<ServableHandle> named = api.FindReady(id.substr(id.rfind('/') + 1), {});
-  return named.ok() && !(*named)->config.hub_id.empty() ? absl::NotFoundError("") : named;
+  return named.ok() && !HubIdOf(**named).empty() ? absl::NotFoundError("") : named;
 }
 
 // No name stands for the only model that fits.
@@ -43,8 +48,7 @@ absl::StatusOr<ServableHandle> Choose(const Api& api, std::string_view name, Fit
   absl::StatusOr<ServableHandle> model = api.FindReady(name, {});
   if (absl::IsNotFound(model.status())) model = FindByHubId(api, name);
   if (model.ok() && !fits((*model)->servable->signature())) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(Quote(name), " cannot serve this route, which needs ", needs));
+    return Invalid(Quote(name), " cannot serve this route, which needs ", needs);
   }
   if (!absl::IsNotFound(model.status())) return model;
   const std::vector<std::string> names = NamesThatFit(api, fits);
@@ -64,22 +68,22 @@ absl::StatusOr<ServableHandle> Choose(const Api& api, std::string_view name, Fit
 }
 
 template <typename Body>
-PendingCall Infer(Api& api, HttpRequest request, Respond respond) {
+PendingCall Infer(RoutedRequest& routed, Respond respond) {
+  const Api& api = routed.api;
+  HttpRequest& request = routed.http;
   auto kept =
       std::make_unique<Borrowed<Body>>("", std::move(request.id), std::move(request.traceparent));
   const absl::StatusOr<std::string> name = kept->body.Read(request, api.limits());
   const absl::StatusOr<ServableHandle> model =
       name.ok() ? Choose(api, *name, Body::Fits, Body::kNeeds) : name.status();
   if (model.ok()) kept->model = (*model)->config.name;
-  InferCall call = {.model = kept->model,
-                    .trace = {kept->id, kept->traceparent},
-                    .decoded = model.status(),
-                    .account = request.account};
+  InferCall call = {
+      .model = kept->model, .trace = {kept->id, kept->traceparent}, .decoded = model.status()};
   if (model.ok()) {
     absl::Status filled = kept->body.Fill((*model)->servable->signature(), call);
     if (!filled.ok()) call.inputs = std::move(filled);
   }
-  return InferAndRespond(api, std::move(call), std::move(kept), Refuse, std::move(respond));
+  return InferAndRespond(routed, std::move(call), std::move(kept), Refuse, std::move(respond));
 }
 
 bool FitsEither(const Signature& signature) {
@@ -99,20 +103,21 @@ std::string_view CodeOf(int status) {
 
 }  // namespace
 
-PendingCall Embed(Api& api, HttpRequest request, Respond respond) {
-  return Infer<EmbeddingsBody>(api, std::move(request), std::move(respond));
+PendingCall Embed(RoutedRequest request, Respond respond) {
+  return Infer<EmbeddingsBody>(request, std::move(respond));
 }
 
-PendingCall Rerank(Api& api, HttpRequest request, Respond respond) {
-  return Infer<RerankBody>(api, std::move(request), std::move(respond));
+PendingCall Rerank(RoutedRequest request, Respond respond) {
+  return Infer<RerankBody>(request, std::move(respond));
 }
 
-HttpResponse ListTextModels(const Api& api, std::string_view name) {
-  if (name.empty()) {
+absl::StatusOr<HttpResponse> ListTextModels(RoutedRequest& request) {
+  const Api& api = request.api;
+  if (request.model.empty()) {
     const std::string models = absl::StrJoin(NamesThatFit(api, FitsEither), ",", AppendModel);
-    return {.body = absl::StrCat(R"({"object":"list","data":[)", models, "]}")};
+    return HttpResponse{.body = absl::StrCat(R"({"object":"list","data":[)", models, "]}")};
   }
-  const auto model = Choose(api, name, FitsEither, "a model that embeds or reranks");
+  const auto model = Choose(api, request.model, FitsEither, "a model that embeds or reranks");
   if (!model.ok()) return Refuse(model.status());
   HttpResponse response;
   AppendModel(&response.body, (*model)->config.name);

@@ -2,16 +2,15 @@
 // that has the right inputs and outputs. docs/embeddings.md describes them.
 #pragma once
 
-#include "server/api/api.h"
-#include "server/http/message.h"
+#include "server/http/routes/route.h"
 
 namespace aotiserve {
 
-PendingCall Embed(Api& api, HttpRequest request, Respond respond);
-PendingCall Rerank(Api& api, HttpRequest request, Respond respond);
+PendingCall Embed(RoutedRequest request, Respond respond);
+PendingCall Rerank(RoutedRequest request, Respond respond);
 
-// All the models that those two serve, or just the one that `name` stands for.
-HttpResponse ListTextModels(const Api& api, std::string_view name);
+// All the models that those two serve, or just the one that the path names.
+absl::StatusOr<HttpResponse> ListTextModels(RoutedRequest& request);
 
 // An error as OpenAI's clients read it: {"error": {"message": ...}}.
 HttpResponse OpenAiError(int status, std::string_view message);

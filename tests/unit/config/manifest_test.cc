@@ -49,7 +49,7 @@ TEST(Manifest, DoesNotTakeABlankKeyFileForNoKey) {
 TEST(Manifest, ReadsStateInAShortAndALongForm) {
   const Manifest manifest =
       ParseWith("state: {h: next, c: {output: cell, shown: yes, initial_shape: [-1, 2]}}");
-  EXPECT_THAT(manifest.models.at(0).sequences.value_or(SequenceConfig()).states,
+  EXPECT_THAT(manifest.models.at(0).package().sequences.value_or(SequenceConfig()).states,
               ElementsAre(StateConfig{"h", "next"},
                           StateConfig{"c", "cell", true, std::vector<int64_t>{-1, 2}}));
   EXPECT_THAT(ParseWith("state: {h: }").problems, ElementsAre(HasSubstr(":4: name the output")));
@@ -64,14 +64,14 @@ TEST(Manifest, PointsToAStrayComma) {
 
 TEST(Manifest, ReadsIsolationAsPeopleWriteIt) {
   for (const std::string word : {"none", "None", "off"}) {
-    EXPECT_EQ(ParseWith("isolation: " + word).models.at(0).isolation, Isolation::kNone);
+    EXPECT_EQ(ParseWith("isolation: " + word).models.at(0).package().isolation, Isolation::kNone);
   }
-  EXPECT_EQ(ParseWith("isolation: ~").models.at(0).isolation, Isolation::kAuto);
+  EXPECT_EQ(ParseWith("isolation: ~").models.at(0).package().isolation, Isolation::kAuto);
 }
 
 TEST(Manifest, ReadsCudaGraphsAsASwitchOrAsSizes) {
   const auto read = [](const std::string& value) {
-    return ParseWith("cuda_graphs: " + value).models.at(0).cuda_graphs;
+    return ParseWith("cuda_graphs: " + value).models.at(0).package().cuda_graphs;
   };
   EXPECT_EQ(read("off"), std::nullopt);
   EXPECT_EQ(read("~"), std::nullopt);
@@ -115,8 +115,8 @@ models:
   EXPECT_EQ(manifest.server.limits.max_message_size, 3 << 19);
   const ModelConfig& model = manifest.models.at(0);
   EXPECT_EQ(model.path, "/models/bert.pt2");
-  EXPECT_EQ(model.model, "encoder");
-  EXPECT_THAT(model.devices,
+  EXPECT_EQ(model.package().model, "encoder");
+  EXPECT_THAT(model.package().devices,
               ElementsAre(Device{Device::Kind::kCuda, 0}, Device{Device::Kind::kCuda, 2}));
   EXPECT_EQ(model.instances, 4);
   EXPECT_EQ(model.batching.max_batch_size, 32);
@@ -128,13 +128,13 @@ models:
   EXPECT_THAT(model.inputs.at(0).shape, testing::Optional(ElementsAre("batch", "4*k")));
   EXPECT_EQ(model.inputs.at(0).range, (Interval{-1, 30521}));
   EXPECT_EQ(model.outputs.at(0).name, "logits");
-  EXPECT_EQ(model.sample, "conf/one.npz");
-  EXPECT_THAT(model.op_libraries, ElementsAre("conf/ops.so"));
+  EXPECT_EQ(model.package().sample, "conf/one.npz");
+  EXPECT_THAT(model.package().op_libraries, ElementsAre("conf/ops.so"));
 }
 
 TEST(Manifest, TakesOnlyFractionsForTheToleranceAndTheAudit) {
-  EXPECT_EQ(ParseWith("tolerance: 2e-2").models.at(0).tolerance, 0.02);
-  EXPECT_EQ(ParseWith("audit: 0.5").models.at(0).audit, 0.5);
+  EXPECT_EQ(ParseWith("tolerance: 2e-2").models.at(0).package().tolerance, 0.02);
+  EXPECT_EQ(ParseWith("audit: 0.5").models.at(0).package().audit, 0.5);
   for (const char* wrong :
        {"tolerance: -1", "tolerance: nan", "audit: true", "audit: 2%", "audit: 1"}) {
     EXPECT_THAT(ParseWith(wrong).problems, ElementsAre(testing::HasSubstr("a fraction from 0")))
@@ -159,7 +159,7 @@ TEST(Manifest, TakesEverySpellingOfOff) {
 TEST(Manifest, TakesATildeForTheDefaultOrTheHomeFolder) {
   setenv("HOME", "/home/me", 1);
   EXPECT_TRUE(ParseWith("batching: ~").models.at(0).batching.enabled);
-  EXPECT_EQ(ParseWith("sample: ~/a.npz").models.at(0).sample, "/home/me/a.npz");
+  EXPECT_EQ(ParseWith("sample: ~/a.npz").models.at(0).package().sample, "/home/me/a.npz");
 }
 
 TEST(Manifest, MergesAnchorsUnderAModelsOwnKeys) {

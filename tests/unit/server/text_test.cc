@@ -32,7 +32,7 @@ class TextTest : public testing::Test {
   absl::StatusOr<typename Codec::Response> OverGrpc(const typename Codec::Request& request) {
     absl::StatusOr<typename Codec::Response> response;
     InferCall call = Codec::Decode(request);
-    call.account = account->Open(1, nullptr);
+    call.budget = budget->Open({1}, nullptr);
     api.Infer(std::move(call), [&](const absl::StatusOr<InferReply>& reply) {
       reply.ok() ? Codec::Encode(request, *reply, response.emplace())
                  : void(response = reply.status());
@@ -60,7 +60,7 @@ class TextTest : public testing::Test {
                       .path = "/v2/models/" + route,
                       .json_length = std::to_string(json.size()),
                       .body = json + raw,
-                      .account = account->Open(1, nullptr)},
+                      .budget = budget->Open({1}, nullptr)},
                      [&](const HttpResponse& response) {
                        body = response.body;
                        return absl::OkStatus();
@@ -70,7 +70,7 @@ class TextTest : public testing::Test {
 
   Registry registry;
   Api api{{}, registry, nullptr};
-  const std::shared_ptr<Account> account = std::make_shared<Account>(api.limits(), nullptr);
+  const std::shared_ptr<Budget> budget = std::make_shared<Budget>(api.limits(), nullptr);
 };
 
 TEST_F(TextTest, IsCheckedForItsLengthsItsCountAndItsEncoding) {

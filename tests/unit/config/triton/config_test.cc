@@ -44,7 +44,7 @@ TEST(TritonConfig, PutsAnEnsemblesStepsAfterThoseThatFeedThem) {
                input_map { key: "x" value: ")",
                               first_input, R"(" } } })"));
   };
-  EXPECT_THAT(ensemble("X").value().at(0).steps,
+  EXPECT_THAT(ensemble("X").value().at(0).steps(),
               ElementsAre(StepConfig{"early", 3, {{"x", "X"}}, {{"y", "M"}}, true},
                           StepConfig{"late", {}, {{"x", "M"}}, {{"y", "Y"}}, true}));
   EXPECT_THAT(Outcome(ensemble("Y")), HasSubstr("cycle"));
@@ -67,15 +67,15 @@ TEST(TritonConfig, PutsTheBatchDimBeforeDimsOnlyIfItBatches) {
 TEST(TritonConfig, AddsUpInstanceGroups) {
   const ModelConfig listed =
       Model("instance_group [{ count: 2 gpus: [0, 3] }, { kind: KIND_GPU gpus: [3] }]");
-  EXPECT_THAT(listed.devices,
+  EXPECT_THAT(listed.package().devices,
               ElementsAre(Device{Device::Kind::kCuda, 0}, Device{Device::Kind::kCuda, 3}));
   EXPECT_EQ(listed.instances, 3);
-  EXPECT_FALSE(listed.every_gpu);
+  EXPECT_FALSE(listed.package().every_gpu);
   EXPECT_THAT(listed.warnings, ElementsAre(HasSubstr("each device gets 3")));
 
   const ModelConfig anywhere = Model("instance_group { count: 2 }");
-  EXPECT_THAT(anywhere.devices, IsEmpty());
-  EXPECT_TRUE(anywhere.every_gpu);
+  EXPECT_THAT(anywhere.package().devices, IsEmpty());
+  EXPECT_TRUE(anywhere.package().every_gpu);
 }
 
 TEST(TritonConfig, WarnsOnceOfEachSettingThatItIgnores) {

@@ -14,7 +14,8 @@ class AuditTest : public testing::Test {
     BatchOutcome outcome = {.took = took};
     for (int i = 0; i < requests; ++i) {
       Request request = {Rows(1, 1, 1), {}, {}, {}, Completion([](const Result&) {})};
-      batch.pieces.emplace_back(std::make_shared<Job>(0, std::move(request), signature_, 1), 1);
+      batch.pieces.emplace_back(std::make_shared<Job>(0, std::move(request), signature_),
+                                RowRange{.count = 1});
       outcome.results.emplace_back(Rows(1, 1, reply).tensors);
     }
     return audit_.Pick(batch, outcome);

@@ -41,8 +41,8 @@ class RunBatchTest : public testing::Test {
     Batch batch;
     for (const int64_t id : ids) {
       Request request = {.inputs = Ids(id, rows), .done = Completion([](const Result&) {})};
-      batch.pieces.emplace_back(std::make_shared<Job>(0, std::move(request), signature_, rows),
-                                rows);
+      batch.pieces.emplace_back(std::make_shared<Job>(0, std::move(request), signature_),
+                                RowRange{.count = rows});
     }
     FakeExecutor executor([&](const Tensor& x) -> FailureOr<Tensor> {
       sizes.push_back(x.shape[0]);
@@ -58,8 +58,8 @@ class RunBatchTest : public testing::Test {
       if (crash.proven) continue;
       Piece& piece = batch.pieces[crash.piece];
       piece.Undo();
-      piece.job()->retry_alone = true;
-      const Batch alone = {.pieces = {Piece(piece.job(), rows)}};
+      piece.job()->is_retry = true;
+      const Batch alone = {.pieces = {Piece(piece.job(), {.count = rows})}};
       outcome.results[crash.piece] = RunBatch(executor, {metrics_, faults_}, alone).results[0];
     }
     EXPECT_FALSE(executor.exclusive);

@@ -38,7 +38,7 @@ class AnySchedule : public testing::TestWithParam<int> {
   std::mt19937_64 random_{static_cast<uint64_t>(GetParam())};
 };
 
-void ExpectRightOutcome(const Simulation::Call& call, bool cancelled) {
+void ExpectRightOutcome(const Simulation::Call& call, bool cancelled, bool shares) {
   ASSERT_EQ(call.replies, 1);
   const bool poisoned = call.sent.At(0) == Simulation::kPoison;
   const bool hurried = call.urgency.deadline != absl::InfiniteFuture() ||
@@ -52,7 +52,7 @@ void ExpectRightOutcome(const Simulation::Call& call, bool cancelled) {
   EXPECT_TRUE((absl::IsInvalidArgument(status) && poisoned) ||
               (absl::IsCancelled(status) && cancelled) ||
               (absl::IsDeadlineExceeded(status) && hurried) ||
-              (absl::IsResourceExhausted(status) && call.replied == call.arrival))
+              (absl::IsResourceExhausted(status) && (shares || call.replied == call.arrival)))
       << status;
 }
 
@@ -71,11 +71,17 @@ TEST_P(AnySchedule, AnswersEachRequestOnceWithItsOwnRowsAndWithinEveryLimit) {
   const bool crashes = sim.on_poison.kind == Failure::Kind::kCrashed;
 
   std::set<Ticket> cancelled;
+  const int64_t callers = OneIn(2) ? 1 : 4;
   const int64_t longest_gap = Between(1, 12);
   for (int64_t i = 0; i < 400; ++i) {
     const QueueState before = sim.queue_state();
-    const Simulation::Call& call = sim.Submit(OneIn(10) ? Between(1, 40) : Between(1, 3),
-                                              Between(1, 24), DrawUrgency(sim.now), OneIn(50));
+    const int64_t count = OneIn(10) ? Between(1, 40) : Between(1, 3);
+    const int64_t padded = Between(1, 24);
+    std::vector<int64_t> lengths(OneIn(3) ? count : 0);
+    std::ranges::generate(lengths, [&] { return Between(1, padded); });
+    sim.caller = Between(0, callers - 1);
+    const Simulation::Call& call =
+        sim.Submit(count, padded, DrawUrgency(sim.now), OneIn(50), lengths);
     const bool has_room =
         before.queued < limits.max_queue &&
         before.queued_bytes + std::ssize(call.sent.bytes) <= limits.max_queue_bytes;
@@ -100,7 +106,7 @@ TEST_P(AnySchedule, AnswersEachRequestOnceWithItsOwnRowsAndWithinEveryLimit) {
   sim.Advance(absl::Seconds(20));
 
   for (size_t i = 0; i < sim.calls.size(); ++i) {
-    ExpectRightOutcome(sim.calls[i], cancelled.contains(i));
+    ExpectRightOutcome(sim.calls[i], cancelled.contains(i), /*shares=*/callers > 1);
   }
   const auto served = [](const Simulation::Call& call) { return call.result.ok(); };
   EXPECT_GE(std::ranges::count_if(sim.calls, served), 20);

@@ -3,6 +3,7 @@
 #include <random>
 #include <ranges>
 
+#include "tests/unit/queued_tasks.h"
 #include "tests/unit/runtime/batching/simulation.h"
 
 namespace aotiserve {
@@ -94,7 +95,7 @@ TEST(Scheduler, LetsOthersInBetweenThePiecesOfASplitRequest) {
   EXPECT_EQ(Values(large.result->at(0)), Values(large.sent));
 }
 
-TEST(Scheduler, RefusesASplitRequestOnlyOnceFullBatchesHaveBeenTimed) {
+TEST(Scheduler, RefusesASplitRequestOnlyIfItsBatchesCannotBeQuickEnough) {
   Simulation sim = Simulate({.max_batch_size = 64});
   WarmUp(sim);
   sim.Submit(1);
@@ -167,16 +168,138 @@ TEST(Scheduler, RetriesNothingForACallerWhoLeftDuringACrash) {
   EXPECT_EQ(sim.failures, 1);
 }
 
-TEST(Scheduler, PadsAnyLengthsWithinHalfOfEachOtherAndNoOthers) {
-  for (int64_t length = 2; length <= 60; ++length) {
-    Simulation sim = Simulate({.max_batch_size = 8}, RowsSignature(kRows, kPadded));
-    const int64_t longest = length * 3 / 2;
-    for (const int64_t size : {length, int64_t{100}, longest, longest + 1, length + 1}) {
-      sim.Submit(1, size);
-    }
-    sim.Drain();
-    EXPECT_EQ(sim.runs.at(0), (Shape{3, longest}));
+TEST(Scheduler, SlowsNoGoodRequestOfAProxyWhoseOtherClientKeepsCrashingTheModel) {
+  Simulation sim = Simulate({.max_batch_size = 8});
+  sim.on_poison.kind = Failure::Kind::kCrashed;
+  sim.restart_time = Milliseconds(500);
+  absl::Duration longest;
+  std::vector<const Simulation::Call*> good;
+  for (int step = 0; step < 3000; ++step) {
+    if (step % 100 == 0) sim.Submit(1, 1, {}, /*poisoned=*/true);
+    if (step % 2 == 0) good.push_back(&sim.Submit(1));
+    sim.Advance(Milliseconds(10));
   }
+  sim.Drain();
+  for (const auto* call : good | std::views::drop(200)) {
+    longest = std::max(longest, call->replied - call->arrival);
+  }
+  EXPECT_LT(longest, Milliseconds(600));  // One restart, and no pause.
+  EXPECT_TRUE(std::ranges::all_of(good, &Simulation::Call::InTime));
+}
+
+TEST(Scheduler, PadsAsMuchAsARunCostsOrAnEighth) {
+  const auto runs = [](const std::vector<int64_t>& lengths) {
+    Simulation sim = Simulate({.max_batch_size = 8}, RowsSignature(kRows, kPadded));
+    for (const int64_t length : lengths) sim.Submit(1, length);
+    sim.Drain();
+    return sim.runs;
+  };
+  EXPECT_THAT(runs({2, 34}), ElementsAre(Shape{2, 34}));
+  EXPECT_THAT(runs({2, 35}), ElementsAre(Shape{1, 2}, Shape{1, 35}));
+  EXPECT_THAT(runs({700, 900}), ElementsAre(Shape{2, 900}));
+  EXPECT_THAT(runs({700, 901}), ElementsAre(Shape{1, 700}, Shape{1, 901}));
+  EXPECT_THAT(runs({50, 5, 52, 49}), ElementsAre(Shape{3, 52}, Shape{1, 5}));
+}
+
+TEST(Scheduler, TakesRowsOfSimilarLengthFromAnyRequests) {
+  Simulation sim = Simulate({.max_batch_size = 8}, RowsSignature(kRows, kPadded));
+  sim.SubmitRows({5, 100, 9, 95});
+  sim.SubmitRows({98, 7, 7});
+  sim.Submit(1, 8);
+  sim.Drain();
+  EXPECT_THAT(sim.runs, ElementsAre(Shape{5, 9}, Shape{3, 100}));
+  for (const auto& call : sim.calls) EXPECT_EQ(Values(call.result->at(0)), Values(call.sent));
+}
+
+TEST(Scheduler, FillsTheBudgetOfTokensWithMoreRowsTheShorterTheyAre) {
+  Simulation sim =
+      Simulate({.max_batch_size = 8, .max_batch_tokens = 60}, RowsSignature(kRows, kPadded));
+  sim.SubmitRows({30, 10, 10, 30, 10, 10, 10, 30, 10});
+  sim.Drain();
+  EXPECT_THAT(sim.runs, ElementsAre(Shape{6, 10}, Shape{2, 30}, Shape{1, 30}));
+}
+
+TEST(Scheduler, PadsNoRowOfAModelThatMayNotBePadded) {
+  Simulation sim = Simulate({.max_batch_size = 8});
+  const auto& call = sim.SubmitRows({5, 6, 5});
+  sim.Drain();
+  EXPECT_THAT(sim.runs, ElementsAre(Shape{2, 5}, Shape{1, 6}));
+  EXPECT_EQ(Values(call.result->at(0)), Values(call.sent));
+}
+
+TEST(Scheduler, CrashesOnlyTwiceForARequestOfManyBadRows) {
+  Simulation sim = Simulate({.max_batch_size = 8}, RowsSignature(kRows, kPadded));
+  sim.on_poison.kind = Failure::Kind::kCrashed;
+  const auto& good = sim.SubmitRows({3, 1, 2});
+  const auto& bad = sim.Submit(5, 5, {}, /*poisoned=*/true, {1, 2, 3, 4, 5});
+  sim.Drain();
+  EXPECT_EQ(Values(good.result.value().at(0)), Values(good.sent));
+  EXPECT_THAT(Outcome(bad.result), HasSubstr("poison"));
+  EXPECT_EQ(sim.failures, 2);
+}
+
+TEST(Scheduler, LetsAQueryPassAnotherCallersBacklog) {
+  Simulation sim = Simulate({.max_batch_size = 8});
+  for (int i = 0; i < 40; ++i) sim.Submit(i % 2 == 0 ? 8 : 80);
+  sim.caller = 1;
+  for (int i = 0; i < 20; ++i) {
+    sim.Advance(Milliseconds(33));
+    sim.Submit(1, 2, Within(sim, 30));
+  }
+  sim.Drain();
+  EXPECT_TRUE(std::ranges::all_of(sim.calls, &Simulation::Call::InTime));
+}
+
+TEST(Scheduler, SharesTheWorkEvenlyWhateverTheSizeOfRequests) {
+  Simulation sim = Simulate({.max_batch_size = 8});
+  for (int i = 0; i < 200; ++i) sim.Submit(8, 4);
+  sim.caller = 1;
+  for (int i = 0; i < 200; ++i) sim.Submit(8, 1);
+  sim.Advance(absl::Seconds(1));
+  EXPECT_NEAR(std::ranges::count(sim.runs, Shape{8, 4}), 20, 1);
+}
+
+TEST(Scheduler, LetsNoStreamOfNewCallersStarveABacklog) {
+  Simulation sim = Simulate({});
+  sim.Submit(1);
+  const auto& second = sim.Submit(1);
+  for (int i = 0; i < 100; ++i) {
+    ++sim.caller;
+    sim.Submit(1);
+    sim.Advance(Milliseconds(10));
+  }
+  EXPECT_LT(second.replied - second.arrival, Milliseconds(50));
+  EXPECT_EQ(second.replies, 1);
+}
+
+TEST(Scheduler, RefusesNoLargeRequestOnAnEstimateFromSmallOnes) {
+  Simulation sim = Simulate({});
+  WarmUp(sim);
+  sim.Submit(1);
+  sim.Advance();
+  const auto& large = sim.Submit(1, 10'000, Within(sim, 30));
+  sim.Drain();
+  EXPECT_TRUE(large.InTime());
+}
+
+TEST(Scheduler, HoldsBackWorkWhoseResultsHaveNoRoomAndRunsTheRest) {
+  QueuedTasks tasks;
+  const auto budget = std::make_shared<Budget>(Limits{.max_memory = 100'000}, tasks.dispatch());
+  std::deque<std::optional<Budget::Results>> rooms;
+  Simulation sim = Simulate({});
+  const auto submit = [&](int64_t length) -> const auto& {
+    sim.results = &rooms.emplace_back(budget->Open({}, nullptr)).value();
+    return sim.Submit(1, length);
+  };
+  submit(10'000);
+  const auto& held = submit(10'000);
+  const auto& small = submit(1);
+  sim.Advance(absl::Seconds(1));
+  EXPECT_EQ(held.replies, 0);
+  EXPECT_TRUE(small.InTime());
+  rooms[0].reset();
+  sim.Advance(Milliseconds(20));
+  EXPECT_TRUE(held.InTime());
 }
 
 TEST(Scheduler, WaitsForAFullBatchFromTheOldestArrival) {
@@ -192,9 +315,9 @@ TEST(Scheduler, WaitsForAFullBatchFromTheOldestArrival) {
 TEST(Scheduler, DoesNotHoldAFullBatchOrAFullQueue) {
   Simulation sim = Simulate({.max_batch_size = 8, .max_delay = absl::Hours(1), .max_queue = 4},
                             RowsSignature(kRows, kPadded));
-  sim.Submit(1, 50);
   sim.Submit(4, 10);
   sim.Submit(4, 12);
+  sim.Submit(1, 50);
   sim.Advance(Milliseconds(20));
   EXPECT_THAT(sim.runs, ElementsAre(Shape{8, 12}));
   for (int i = 0; i < 3; ++i) sim.Submit(1, 50);

@@ -37,9 +37,12 @@ class Simulation {
   ~Simulation() noexcept(false) { Drain(); }
 
   // Arrivals take effect at the next Advance, so that several can come at once.
-  const Call& Submit(int64_t rows, int64_t length = 1, Urgency urgency = {},
-                     bool poisoned = false) {
-    const auto element = [&](size_t) { return poisoned ? kPoison : ++next_value_ % (1 << 24); };
+  const Call& Submit(int64_t rows, int64_t length = 1, Urgency urgency = {}, bool poisoned = false,
+                     const std::vector<int64_t>& lengths = {}) {
+    const auto element = [&](size_t i) {
+      if (!lengths.empty() && static_cast<int64_t>(i % length) >= lengths[i / length]) return 0.0;
+      return poisoned ? kPoison : 1 + next_value_++ % (1 << 23);
+    };
     Call& call = calls.emplace_back(Tensor::Generate(DType::kFloat32, {rows, length}, element), now,
                                     urgency);
     Completion done([this, &call](Result result) {
@@ -47,10 +50,22 @@ class Simulation {
       call.result = std::move(result);
       call.replied = now;
     });
-    scheduler_.Submit({{{call.sent}, {rows, length}}, now, urgency, {}, std::move(done), caller},
+    scheduler_.Submit({{{call.sent}, {rows, length}},
+                       now,
+                       urgency,
+                       {},
+                       std::move(done),
+                       {caller},
+                       results,
+                       lengths},
                       now);
     Reply();
     return call;
+  }
+
+  // One row of each length, padded with zeros to the longest.
+  const Call& SubmitRows(const std::vector<int64_t>& lengths) {
+    return Submit(std::ssize(lengths), std::ranges::max(lengths), {}, false, lengths);
   }
 
   // A call's ticket is its index.
@@ -75,7 +90,8 @@ class Simulation {
   QueueState queue_state() const { return scheduler_.queue_state(); }
 
   absl::Time now = absl::UnixEpoch();
-  CallerId caller = 0;  // Of the next calls.
+  CallerId caller = 0;  // Both for the next calls.
+  Budget::Results* results = nullptr;
   Failure on_poison = {.message = "poison"};
   absl::Duration restart_time;  // After each failed run.
   std::deque<Call> calls;

@@ -41,7 +41,9 @@ TEST(Loader, CarriesOutCommandsFromManyThreads) {
 
 TEST(Loader, MakesOneReloadOfThoseThatWaitTogetherAndCountsItsFailure) {
   Registry registry;
-  const auto read = [] { return Manifest{.models = {{.name = "m", .model = "broken"}}}; };
+  const auto read = [] {
+    return Manifest{.models = {{.name = "m", .kind = PackageConfig{"broken"}}}};
+  };
   Loader loader({read, MakeFake}, kManifest, registry);
   for (int i = 0; i < 3; ++i) loader.Reload();
   loader.Start();

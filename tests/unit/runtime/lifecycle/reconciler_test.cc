@@ -15,7 +15,7 @@ using testing::HasSubstr;
 
 const ModelConfig kA = {.name = "a"};
 const ModelConfig kB = {.name = "b"};
-const ModelConfig kBrokenB = {.name = "b", .model = "broken"};
+const ModelConfig kBrokenB = {.name = "b", .kind = PackageConfig{"broken"}};
 
 class ReconcilerTest : public testing::Test {
  protected:
@@ -71,10 +71,10 @@ TEST_F(ReconcilerTest, ReloadsOnlyForAChangedEntryOrChangedBytes) {
   std::ofstream(a.path) << "one";
   ASSERT_EQ(Outcome(Start({a, kB})), "OK");
   std::ofstream(a.path) << "one";
-  EXPECT_TRUE(Apply({a, {.name = "b", .threads = 2}}));
+  EXPECT_TRUE(Apply({a, {.name = "b", .instances = 2}}));
   EXPECT_THAT(loads, ElementsAre("b"));
   std::ofstream(a.path) << "three";
-  EXPECT_TRUE(Apply({a, {.name = "b", .threads = 2}}));
+  EXPECT_TRUE(Apply({a, {.name = "b", .instances = 2}}));
   EXPECT_THAT(loads, ElementsAre("a"));
 }
 
@@ -82,7 +82,7 @@ TEST_F(ReconcilerTest, RemovesNothingThatServesUntilItsSuccessorDoes) {
   ASSERT_EQ(Outcome(Start({kA, kB})), "OK");
   EXPECT_FALSE(Apply({kBrokenB}));
   EXPECT_THAT(Listed(), ElementsAre("a1", "b1"));
-  EXPECT_FALSE(Apply({{.name = "b", .version = 2, .model = "broken"}}));
+  EXPECT_FALSE(Apply({{.name = "b", .version = 2, .kind = PackageConfig{"broken"}}}));
   EXPECT_THAT(Listed(), ElementsAre("a1", "b1", "b2?"));
   EXPECT_TRUE(Apply({{.name = "b", .version = 2}}));
   EXPECT_THAT(Listed(), ElementsAre("b2"));
@@ -105,7 +105,7 @@ TEST_F(ReconcilerTest, KeepsADisabledModelUnloadedThroughReloads) {
 }
 
 TEST_F(ReconcilerTest, KeepsAVersionsSignatureAndLoadsWhatItRefusedOnlyOnce) {
-  const ModelConfig narrow = {.name = "a", .model = "narrow"};
+  const ModelConfig narrow = {.name = "a", .kind = PackageConfig{"narrow"}};
   ASSERT_EQ(Outcome(Start({kA})), "OK");
   EXPECT_FALSE(Apply({narrow}));
   EXPECT_THAT(loads, ElementsAre("a"));
@@ -122,8 +122,9 @@ TEST_F(ReconcilerTest, KeepsAVersionsSignatureAndLoadsWhatItRefusedOnlyOnce) {
 
 TEST_F(ReconcilerTest, ChangesASignatureInANewVersionOrWhereThatIsAllowed) {
   ASSERT_EQ(Outcome(Start({kA, kB})), "OK");
-  EXPECT_TRUE(Apply({{.name = "a", .version = 2, .model = "narrow"},
-                     {.name = "b", .model = "narrow", .allow_signature_change = true}}));
+  EXPECT_TRUE(
+      Apply({{.name = "a", .version = 2, .kind = PackageConfig{"narrow"}},
+             {.name = "b", .kind = PackageConfig{"narrow"}, .allow_signature_change = true}}));
   EXPECT_THAT(Listed(), ElementsAre("a2", "b1"));
 }
 

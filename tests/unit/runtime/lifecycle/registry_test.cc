@@ -22,13 +22,13 @@ TEST(Registry, PicksTheHighestReadyVersion) {
 TEST(Registry, KeepsADisplacedModelUntilItsLastHandleAndDestroysItOnTheLoadersThread) {
   Backstage old;
   Registry registry;
-  InstallFake(registry, {.name = "m", .model = "old"}, &old);
+  InstallFake(registry, {.name = "m", .kind = PackageConfig{"old"}}, &old);
   ServableHandle held = registry.Lookup("m")->handle;
 
-  std::jthread loader([&] { InstallFake(registry, {.name = "m", .model = "new"}); });
+  std::jthread loader([&] { InstallFake(registry, {.name = "m", .kind = PackageConfig{"new"}}); });
   const std::thread::id loader_id = loader.get_id();
   old.AwaitDrain();
-  EXPECT_EQ(registry.Lookup("m")->handle->config.model, "new");
+  EXPECT_EQ(registry.Lookup("m")->handle->config.package().model, "new");
   EXPECT_EQ(old.destroyed_on.load(), std::thread::id());
   old.health = Health::kLost;
   EXPECT_EQ(registry.CheckHealth(), Health::kLost);

@@ -1,4 +1,4 @@
-#include "runtime/serving/pipeline.h"
+#include "runtime/serving/pipeline/pipeline.h"
 
 #include "tests/unit/declared.h"
 #include "tests/unit/fake_servable.h"

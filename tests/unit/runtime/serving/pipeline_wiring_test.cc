@@ -1,4 +1,4 @@
-#include "runtime/serving/pipeline_wiring.h"
+#include "runtime/serving/pipeline/pipeline_wiring.h"
 
 #include <absl/strings/str_join.h>
 

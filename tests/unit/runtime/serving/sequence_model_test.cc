@@ -1,8 +1,8 @@
-#include "runtime/serving/sequence_model.h"
+#include "runtime/serving/sequence/sequence_model.h"
 
 #include "server/net/event_loop.h"
 #include "tests/unit/fake_servable.h"
-#include "tests/unit/server/api/queued_tasks.h"
+#include "tests/unit/queued_tasks.h"
 
 namespace aotiserve {
 namespace {
@@ -42,10 +42,13 @@ class SequenceModelTest : public testing::Test {
            replies.push_back(result.ok() ? std::to_string(static_cast<int>(result->at(0).At(0)))
                                          : Outcome(result));
          }),
-         0,
+         caller,
+         nullptr,
+         {},
          std::move(step)});
   }
 
+  Caller caller;
   Backstage inner;
   QueuedTasks tasks;
   LoadedModel model;
@@ -68,6 +71,27 @@ TEST_F(SequenceModelTest, RunsOneStepOfEachSequenceAtATimeAndBoundsThoseThatWait
   }
   EXPECT_THAT(replies, ElementsAre(HasSubstr("max_queue of 3"), StartsWith("CANCELLED"), "0", "1",
                                    HasSubstr("an earlier step"), "0"));
+}
+
+TEST_F(SequenceModelTest, RefusesAStartOnAnotherCallersIdButLetsAClientMove) {
+  Load(nullptr);
+  Send(1, {"a", true});
+  caller.id = 2;
+  Send(2, {"a", true});
+  Send(3, {"a"});
+  EXPECT_THAT(replies, ElementsAre("0", HasSubstr("another caller is using"), "1"));
+}
+
+TEST_F(SequenceModelTest, KeepsTheSequencesOfEachCredentialApart) {
+  Load(nullptr);
+  caller = {1, 1};
+  Send(1, {"a", true});
+  caller = {2, 2};
+  Send(2, {"a"});
+  Send(3, {"a", true});
+  caller = {1, 1};
+  Send(4, {"a"});
+  EXPECT_THAT(replies, ElementsAre("0", HasSubstr("is not here"), "0", "1"));
 }
 
 TEST_F(SequenceModelTest, FailsTheStepsThatWaitBehindAFailedOneUntilANewStart) {
@@ -126,7 +150,9 @@ TEST(SequenceModel, KeepsEachSequenceWholeAmongThreadsThatSubmitAndCancel) {
            }
            promise.set_value();
          }),
-         0,
+         {},
+         nullptr,
+         {},
          {"a", starts}});
     if (static_cast<int>(x) % 3 == 0) model.servable->Cancel(ticket);
     answered.wait();

@@ -3,7 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "tests/unit/fake_servable.h"
-#include "tests/unit/server/api/queued_tasks.h"
+#include "tests/unit/queued_tasks.h"
 
 namespace aotiserve {
 namespace {
@@ -21,11 +21,12 @@ class ApiTest : public testing::Test {
     InstallFake(registry, {.name = "m"}, &model);
   }
 
-  PendingCall Infer(std::string_view name = "m", int64_t rows = 1) {
+  PendingCall Infer(std::string_view name = "m", int64_t rows = 1, int64_t length = 100) {
     return api.Infer({.model = name,
-                      .inputs = std::vector<NamedTensor>{{"x", Rows(rows, 100).tensors[0]}},
+                      .inputs = std::vector<NamedTensor>{{"x", Rows(rows, length).tensors[0]}},
                       .trace = {.traceparent = "00-trace"},
-                      .account = account->Open(1, [](const absl::Status&) { FAIL(); })},
+                      .budget = budget->Open({1}, [](const absl::Status&) { FAIL(); }),
+                      .slow_threads = slow_threads},
                      [this](const auto& reply) {
                        replies.push_back(Outcome(reply));
                        return absl::OkStatus();
@@ -40,41 +41,43 @@ class ApiTest : public testing::Test {
   Registry registry;
   Api api;
   QueuedTasks tasks;
-  const std::shared_ptr<Account> account =
-      std::make_shared<Account>(api.limits(), tasks.dispatch());
+  const std::shared_ptr<Budget> budget = std::make_shared<Budget>(api.limits(), tasks.dispatch());
+  const Dispatch* slow_threads = nullptr;
   std::vector<std::string> replies;
 };
 
-// A reply of 10 rows takes 4,000 bytes, and one caller has room for one.
-class ApiWithLittleRoomTest : public ApiTest {
+class ApiWithLargeRepliesTest : public ApiTest {
  protected:
-  ApiWithLittleRoomTest() : ApiTest({.max_output_size = 4000, .max_queue_bytes = 10'000}) {}
+  ApiWithLargeRepliesTest() : ApiTest(Limits()) {}
 };
 
-TEST_F(ApiWithLittleRoomTest, RunsARequestOnlyOnceItsReplyHasRoomAndCanStillCancelIt) {
-  Infer("m", 10);
-  const PendingCall second = Infer("m", 10);
-  EXPECT_EQ(model.CountWaiting(), 1);
+TEST_F(ApiWithLargeRepliesTest, EncodesOnlyALargeReplyOnTheSlowThreadsAndCountsItMeanwhile) {
+  const Dispatch slow = tasks.dispatch();
+  slow_threads = &slow;
+  Signature long_rows = RowsSignature();
+  long_rows.dims[1].bounds.max = 1000;
+  registry.Install({{.name = "m"},
+                    registry.Mark("m", 1, ModelState::kLoading),
+                    {},
+                    std::make_unique<FakeServable>(&model, long_rows)});
+  Infer("m", /*rows=*/1);
+  Infer("m", /*rows=*/64, /*length=*/1000);
+  ASSERT_EQ(model.CountWaiting(), 2);
+  model.Answer(1);
   model.Answer(0);
-  tasks.RunAll();
-  EXPECT_EQ(model.CountWaiting(), 1);
-  const PendingCall third = Infer("m", 10);
-  third.Cancel();
-  second.Cancel();
-  tasks.RunAll();
-  EXPECT_THAT(replies, ElementsAre("OK", StartsWith("CANCELLED"), StartsWith("CANCELLED")));
-  EXPECT_EQ(account->totals().held, Account::Amounts{});
-}
-
-TEST_F(ApiWithLittleRoomTest, LetsAReloadPassARequestThatWaitsForRoom) {
-  Infer("m", 10);
-  Infer("m", 10);
-  std::jthread loader([&] { InstallFake(registry, {.name = "m"}); });
-  model.AwaitDrain();
-  model.Answer(0);
-  loader.join();
+  EXPECT_THAT(replies, ElementsAre("OK"));
+  EXPECT_GE(budget->totals().held[Budget::kResultBytes], 256'000);
   tasks.RunAll();
   EXPECT_THAT(replies, ElementsAre("OK", "OK"));
+  EXPECT_EQ(budget->totals().held, Budget::Amounts{});
+}
+
+TEST_F(ApiTest, BelievesNoHeaderThatTheManifestDoesNotName) {
+  const Caller peer = Caller::OfPeer("address", "");
+  const auto anything = [](std::string_view /*name*/) { return "Bearer chosen"; };
+  EXPECT_EQ(api.Identify(peer, anything).value().id, peer.id);
+  const Api behind_proxy({}, registry, nullptr, nullptr, {}, "x-tenant");
+  EXPECT_NE(behind_proxy.Identify(peer, anything).value().id, peer.id);
 }
 
 TEST_F(ApiTest, HandsTheTraceContextToTheModelAndCountsTheReply) {

@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "tests/unit/server/api/queued_tasks.h"
+#include "tests/unit/queued_tasks.h"
 #include "tests/unit/support.h"
 
 namespace aotiserve {
@@ -48,13 +48,13 @@ class CallTrackerTest : public testing::Test {
     for (int i = 0; i < times; ++i) tracker.Tick();
   }
 
-  int64_t Held() const { return account->totals().held[Account::kTransferBytes]; }
+  int64_t Held() const { return budget->totals().held[Budget::kTransferBytes]; }
 
   const Limits limits = {.max_message_size = 1'000'000, .stall_timeout = absl::Seconds(5)};
   QueuedTasks tasks;
-  const std::shared_ptr<Account> account = std::make_shared<Account>(limits, tasks.dispatch());
-  CallTracker tracker{7, account, limits,
-                      [this](StreamId id, const auto& why) { tracker.Drop(id, why); }};
+  const std::shared_ptr<Budget> budget = std::make_shared<Budget>(limits, tasks.dispatch());
+  CallTracker tracker{
+      7, {}, budget, limits, [this](StreamId id, const auto& why) { tracker.Drop(id, why); }};
 };
 
 TEST_F(CallTrackerTest, NamesEachCallInItsHeadersAndPassesOnlyWholeFramesInAnyChunks) {
@@ -67,14 +67,15 @@ TEST_F(CallTrackerTest, NamesEachCallInItsHeadersAndPassesOnlyWholeFramesInAnyCh
   EXPECT_THAT(reads, ElementsAre(Frame(kHeaders, 0, 11, "x") + Frame(kContinuation, 0, 11, "y") +
                                      LastHeaderFrame(11, "aotiserve-call", "0000000000000007b"),
                                  data));
-  EXPECT_EQ(CallTracker::ParseHeader("0000000000000007b"), (std::pair<CallerId, StreamId>(7, 11)));
+  EXPECT_EQ(CallTracker::ParseHeader("0000000000000007b"),
+            (std::pair<ConnectionId, StreamId>(7, 11)));
 }
 
 TEST_F(CallTrackerTest, ChargesARequestFromItsFirstByteToItsReplysLast) {
   Open(1);
   const int64_t idle = Held();
   Receive(Frame(kData, kPadded, 1, "\2" + Prefix(5000) + std::string(2000, 'x') + "pp"));
-  EXPECT_EQ(Held(), idle + Account::kOverhead + 5000);
+  EXPECT_EQ(Held(), idle + Budget::kOverhead + 5000);
   Receive(Frame(kData, 0, 1, std::string(3000, 'x')));
   EXPECT_EQ(tracker.requests(), 1);
   tracker.OnSending(Frame(kHeaders, kEndHeaders, 1) + Frame(kData, 0, 1, Prefix(2) + "a"));
@@ -84,9 +85,9 @@ TEST_F(CallTrackerTest, ChargesARequestFromItsFirstByteToItsReplysLast) {
   tracker.OnSending(Frame(kHeaders, kEndHeaders | kEndStream, 1));
   Open(3);
   Receive(Frame(kReset, 0, 3, Number(8)));
-  EXPECT_EQ(account->totals().held[Account::kOpenCalls], 1);
+  EXPECT_EQ(budget->totals().held[Budget::kOpenCalls], 1);
   tracker.OnSent();
-  EXPECT_EQ(account->totals().held, Account::Amounts{});
+  EXPECT_EQ(budget->totals().held, Budget::Amounts{});
 }
 
 TEST_F(CallTrackerTest, RefusesARequestThatIsTooLargeBeforeGrpcSeesAnyOfIt) {
@@ -94,7 +95,7 @@ TEST_F(CallTrackerTest, RefusesARequestThatIsTooLargeBeforeGrpcSeesAnyOfIt) {
   const std::string data = Frame(kData, 0, 1, Prefix(1'000'001));
   EXPECT_EQ(Receive(data), CancelFrame(1) + data);
   EXPECT_EQ(tracker.Find(1), nullptr);
-  EXPECT_THAT(tracker.TakeFarewells(),
+  EXPECT_THAT(tracker.TakeStatusFrames(),
               testing::AllOf(HasSubstr(":status"), HasSubstr("max_message_size")));
   EXPECT_EQ(Held(), 0);
 }
@@ -113,7 +114,7 @@ TEST_F(CallTrackerTest, TimesOutOnlyTheCallsThatWaitForTheirClient) {
   }
   Tick(1);
   EXPECT_EQ(Receive(""), CancelFrame(1));
-  EXPECT_THAT(tracker.TakeFarewells(),
+  EXPECT_THAT(tracker.TakeStatusFrames(),
               HasSubstr("none of its request arrived for the stall_timeout of 5s"));
 
   Receive(Frame(kReset, 0, 7, Number(8)));
@@ -121,7 +122,7 @@ TEST_F(CallTrackerTest, TimesOutOnlyTheCallsThatWaitForTheirClient) {
   tracker.OnSending(Frame(kHeaders, kEndHeaders, 9));
   Tick(11);
   EXPECT_EQ(Receive(""), CancelFrame(9));
-  EXPECT_THAT(tracker.TakeFarewells(), testing::Not(HasSubstr(":status")));
+  EXPECT_THAT(tracker.TakeStatusFrames(), testing::Not(HasSubstr(":status")));
 }
 
 TEST_F(CallTrackerTest, DoesNotHoldItAgainstACallThatItWaitsItsTurnOnABusyLink) {
@@ -146,8 +147,8 @@ TEST_F(CallTrackerTest, DoesNotHoldItAgainstACallThatItWaitsItsTurnOnABusyLink) 
 TEST_F(CallTrackerTest, GivesTheRoomOfATrickleToACallThatNeedsIt) {
   Open(1);
   Receive(Frame(kData, 0, 1, Prefix(900'000)));
-  Account::Charge other(account->Open(8, nullptr), Account::kTransferBytes);
-  const int64_t needed = account->totals().limits[Account::kTransferBytes] - 100'000;
+  Budget::Charge other(budget->Open({8}, nullptr), Budget::kTransferBytes);
+  const int64_t needed = budget->totals().limits[Budget::kTransferBytes] - 100'000;
   for (int i = 0; i < 3; ++i) {
     EXPECT_FALSE(other.Resize(needed).ok());
     Receive(Frame(kData, 0, 1, std::string(2000, 'x')));
@@ -161,7 +162,7 @@ TEST_F(CallTrackerTest, SaysNoFarewellToACallThatGrpcHasEndedMeanwhile) {
   Open(1);
   tracker.Drop(1, absl::ResourceExhaustedError("full"));
   tracker.OnSending(Frame(kHeaders, kEndHeaders | kEndStream, 1));
-  EXPECT_THAT(tracker.TakeFarewells(), IsEmpty());
+  EXPECT_THAT(tracker.TakeStatusFrames(), IsEmpty());
 }
 
 TEST_F(CallTrackerTest, GivesGrpcOneCompressedRequestAtATime) {

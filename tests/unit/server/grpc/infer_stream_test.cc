@@ -27,7 +27,7 @@ class FakeCall final : public grpc::ServerCallbackReaderWriter<Bytes, Bytes> {
     input.set_datatype("FP32");
     for (const int size : {1, 1}) input.add_shape(size);
     input.mutable_contents()->add_fp32_contents(static_cast<float>(id));
-    Account::Charge room(open_->account, Account::kReplyBytes);
+    Budget::Results room(open_->budget);
     ASSERT_TRUE(Serialize(request, room, *Take(read_)).ok());
     stream_->OnReadDone(true);
   }
@@ -88,7 +88,7 @@ class FakeCall final : public grpc::ServerCallbackReaderWriter<Bytes, Bytes> {
   std::optional<grpc::StatusCode> end_;
   const Context context_;
   const std::shared_ptr<OpenCall> open_ =
-      std::make_shared<OpenCall>(std::make_shared<Account>(Limits(), nullptr)->Open(1, nullptr));
+      std::make_shared<OpenCall>(std::make_shared<Budget>(Limits(), nullptr)->Open({1}, nullptr));
   grpc::ServerBidiReactor<Bytes, Bytes>* const stream_;
 };
 

@@ -39,8 +39,8 @@ int Pipeline(int port, int count, bool stays) {
 TEST(HttpPort, AnswersInOrderFromAnyThreadWhileOtherClientsLeave) {
   EventLoop loop(3);
   EventLoop model(2);
-  const auto account =
-      std::make_shared<Account>(Limits(), [&](auto task) { loop.Post(std::move(task)); });
+  const auto budget =
+      std::make_shared<Budget>(Limits(), [&](auto task) { loop.Post(std::move(task)); });
   const auto echo = [&](HttpRequest request, Respond respond) {
     const bool at_once = request.body[3] == '0';
     EventLoop::Task answer = [body = std::move(request.body),
@@ -51,7 +51,7 @@ TEST(HttpPort, AnswersInOrderFromAnyThreadWhileOtherClientsLeave) {
     return PendingCall();
   };
   const auto port = HttpPort::Open(
-      std::make_shared<HttpService>(loop, loop, Limits(), absl::ZeroDuration(), account, echo),
+      std::make_shared<HttpService>(loop, nullptr, Limits(), absl::ZeroDuration(), budget, echo),
       {"127.0.0.1", 0, /*max_connections=*/100, /*descriptor_share=*/0.5});
   std::vector<std::jthread> clients;
   for (const bool stays : {true, false, true, false}) {

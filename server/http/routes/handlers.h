@@ -1,0 +1,25 @@
+// What answers each route under /v2. Those under /v1 are in text_routes.h.
+#pragma once
+
+#include "server/http/routes/route.h"
+
+namespace aotiserve {
+
+PendingCall InferByOpenInference(RoutedRequest request, Respond respond);
+PendingCall InferByPlainJson(RoutedRequest request, Respond respond);
+PendingCall LoadModel(RoutedRequest request, Respond respond);
+PendingCall UnloadModel(RoutedRequest request, Respond respond);
+
+// These answer at once.
+using Answer = absl::StatusOr<HttpResponse>;
+Answer DescribeServer(RoutedRequest& request);
+Answer TellIfLive(RoutedRequest& request);
+Answer TellIfReady(RoutedRequest& request);
+Answer TellIfModelIsReady(RoutedRequest& request);
+Answer ListModels(RoutedRequest& request);
+Answer DescribeModel(RoutedRequest& request);
+Answer DescribeConfig(RoutedRequest& request);
+Answer GiveStatistics(RoutedRequest& request);
+Answer GiveExample(RoutedRequest& request);
+
+}  // namespace aotiserve

@@ -1,0 +1,38 @@
+// A row of the table of routes, from which both the router and /openapi.json are made.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "server/api/api.h"
+#include "server/http/message.h"
+
+namespace aotiserve {
+
+// A request that has found its route.
+struct RoutedRequest {
+  Api& api;
+  HttpRequest http;
+  std::string model;    // Both are empty unless the path has them.
+  std::string version;  // As it was written.
+};
+
+struct Route {
+  // In a path. It may be followed by /versions/N.
+  static constexpr std::string_view kModel = "{model}";
+
+  HttpRequest::Method method;
+  std::string_view path;
+  PendingCall (*handle)(RoutedRequest, Respond);
+  std::string_view summary;
+  // Adds the schemas to the route's OpenAPI operation. The signature is empty if no model is named.
+  void (*describe)(const Signature&, nlohmann::ordered_json&) = nullptr;
+  bool needs_key = true;
+
+  // Their clients expect errors in OpenAI's form.
+  bool IsOpenAis() const { return path.starts_with("/v1/"); }
+};
+
+}  // namespace aotiserve
