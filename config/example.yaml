@@ -1,4 +1,4 @@
-# `make run` serves this manifest. docs/manifest.md lists every key.
+# `make run` serves this manifest. docs/reference/manifest.md lists every key.
 server:
   host: 127.0.0.1
   http_port: 8000

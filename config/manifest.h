@@ -1,4 +1,4 @@
-// What the user asked us to serve. docs/manifest.md describes each key.
+// What the user asked us to serve. docs/reference/manifest.md describes each key.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-# docs/kubernetes.md explains these.
+# docs/deploying.md explains these.
 
 # No image is published. Build the Dockerfile, and name your copy.
 image: aotiserve:0.3.0

@@ -21,7 +21,7 @@ struct RunContext {
 FailureOr<Outputs> GatherAndRun(Executor& executor, const Signature& signature, Requests requests);
 
 // A batch that fails runs again in parts, so that a piece is blamed only if it fails alone. After a
-// crash the suspects go back to the scheduler instead. docs/failures.md gives the rules.
+// crash the suspects go back to the scheduler instead. docs/limits.md gives the rules.
 BatchOutcome RunBatch(
     Executor& executor, const RunContext& context, const Batch& batch,
     absl::FunctionRef<void()> on_retry = [] {});

@@ -1,5 +1,5 @@
 // A known answer is a small request that the export stored in the package, with the outputs that
-// eager PyTorch gave for it. docs/known-answers.md has the format.
+// eager PyTorch gave for it. docs/exporting.md has the format.
 #pragma once
 
 #include <filesystem>

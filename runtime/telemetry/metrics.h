@@ -1,4 +1,4 @@
-// The Prometheus series of one version of a model. docs/metrics.md describes them.
+// The Prometheus series of one version of a model. docs/reference/metrics.md describes them.
 #pragma once
 
 #include <map>

@@ -1,5 +1,5 @@
-// Records traces for OpenTelemetry. docs/tracing.md describes the spans. The implementation is in
-// tracing.so, beside the program, which is opened only if the environment asks for traces.
+// Records traces for OpenTelemetry. docs/monitoring.md describes the spans. The implementation is
+// in tracing.so, beside the program, which is opened only if the environment asks for traces.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,4 @@
-// The `inspect` command. docs/cli.md describes both of its formats.
+// The `inspect` command. docs/reference/cli.md describes both of its formats.
 #include <array>
 #include <iostream>
 #include <vector>

@@ -1,4 +1,4 @@
-// Every model's series, and those of the process. docs/metrics.md lists them.
+// Every model's series, and those of the process. docs/reference/metrics.md lists them.
 #pragma once
 
 #include <functional>

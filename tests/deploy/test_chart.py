@@ -53,7 +53,7 @@ def test_the_plain_manifests_are_current():
 def test_every_value_is_in_the_schema_and_the_manual():
     schema = json.loads((CHART / "values.schema.json").read_text())
     assert set(schema["properties"]) == {*DEFAULTS, "global"}
-    manual = (ROOT / "docs/kubernetes.md").read_text()
+    manual = (ROOT / "docs/deploying.md").read_text()
     assert [key for key in DEFAULTS if f"`{key}" not in manual] == []
 
 
@@ -130,7 +130,7 @@ def test_values_reused_from_the_release_need_none_of_the_newer_ones(tmp_path, va
 
 
 def test_the_manuals_variables_for_traces_reach_the_container_in_order():
-    manual = (ROOT / "docs/kubernetes.md").read_text()
+    manual = (ROOT / "docs/deploying.md").read_text()
     values = yaml.safe_load(re.search(r"## Traces\n.*?```yaml\n(.*?)```", manual, re.S)[1])
     assert "OTEL_EXPORTER_OTLP_ENDPOINT" in [variable["name"] for variable in values["env"]]
     assert container(render(values))["env"] == values["env"]

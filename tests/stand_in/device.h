@@ -1,6 +1,6 @@
 // A stand-in for a machine's CUDA GPUs. Tests preload it, and it answers the calls of cudart, the
 // driver, NVML, cuBLAS and cuDNN. It shows ordering, lifetimes, allocation and warm-up, and nothing
-// about speed. docs/gpu-testing.md lists its settings.
+// about speed. CONTRIBUTING.md lists its settings.
 #pragma once
 
 #include <cstddef>

@@ -1,6 +1,6 @@
 """Stores a few calls in a package, with eager PyTorch's outputs, for the server to check at load.
 
-docs/known-answers.md has the format.
+docs/exporting.md has the format.
 """
 
 import contextlib

@@ -1,5 +1,5 @@
 // A servable that keeps state between the steps of each sequence, around one that has none.
-// docs/sequences.md gives the rules.
+// docs/pipelines.md gives the rules.
 #pragma once
 
 #include "runtime/serving/servable.h"

@@ -1,4 +1,4 @@
-// Which call of the API each HTTP request stands for. docs/http.md lists the routes.
+// Which call of the API each HTTP request stands for. docs/reference/api.md lists the routes.
 #pragma once
 
 #include "server/api/api.h"

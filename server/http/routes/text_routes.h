@@ -1,5 +1,5 @@
 // The routes under /v1, which OpenAI's clients and those for reranking call. They serve any model
-// that has the right inputs and outputs. docs/embeddings.md describes them.
+// that has the right inputs and outputs. docs/reference/api.md describes them.
 #pragma once
 
 #include "server/http/routes/route.h"
