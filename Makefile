@@ -186,6 +186,7 @@ bench-features: bench-programs
 	cmake --build $(OUT) --target scheduling_cost
 	$(OUT)/scheduling_cost
 	PYTHONPATH=build/python:. $(PYTHON) bench/batching.py $(OUT)/load_generator
+	PYTHONPATH=build/python:. $(PYTHON) bench/sharing.py
 	PYTHONPATH=build/python:. $(PYTHON) bench/faults.py $(OUT)/load_generator
 	PYTHONPATH=build/python:. $(PYTHON) bench/load_time.py
 	PYTHONPATH=build/python:. $(PYTHON) bench/start_time.py

@@ -22,6 +22,7 @@ import numpy as np
 
 from aotiserve._messages import message
 from bench.bad_neighbours import encode, misbehave
+from tests.e2e import steps
 from tests.e2e.harness import PATIENCE, Server, entry, write_manifest
 from tests.models.basic import Mlp
 from tests.models.case import eager, expected
@@ -40,8 +41,10 @@ LIMITS = {
     "max_output_size": 16 * MB,
     "max_concurrent_streams": 2000,
     "max_connections": 200,
+    "max_memory": 256 * MB,
 }
-INSTANCES = 4  # Of all three models.
+INSTANCES = 7  # Of all the models and steps.
+BULK_TEXTS = 500
 InferResponse = message("InferResponse")
 Code = grpc.StatusCode
 
@@ -66,6 +69,8 @@ class Traffic:
         sizes = [1] * 150 + [2, 3] * 20 + [8] * 9 + [70]
         self.good = [good_exchange(case, rows) for case in (Mlp, Lookup) for rows in sizes]
         self.wild = Exchange(encode("Lookup", np.full((1, 32), 100)), code=Code.INVALID_ARGUMENT)
+        lines = ("a bc def " * (1 + n // 3) + "g " * (n % 3) for n in range(30))
+        self.embeddings = {line: np.asarray(steps.embedding_of(line)) for line in lines}
         self.bad = [
             Exchange(encode("Mlp", np.ones((1, 499), "f4")), code=Code.INVALID_ARGUMENT),
             Exchange(encode("Lookup", np.ones((1, 32), "i4")), code=Code.INVALID_ARGUMENT),
@@ -85,6 +90,17 @@ class Traffic:
         if exchange.code != Code.OK or not np.abs(result - exchange.result).max() < 1e-3:
             raise RuntimeError("a wrong reply")
         self.counts["OK"] += 1
+
+    def embed_in_bulk(self) -> None:
+        """Texts of mixed lengths, through a pipeline of two Python steps and a package."""
+        texts = self.random.choices(list(self.embeddings), k=BULK_TEXTS)
+        status, reply = self.server.fetch("/v1/embeddings", {"input": texts})
+        if status != 200:
+            raise RuntimeError(f"a bulk request failed: {reply}")
+        got = [each["embedding"] for each in reply["data"]]
+        if not np.allclose(got, [self.embeddings[text] for text in texts], atol=1e-3):
+            raise RuntimeError("a wrong embedding")
+        self.counts["bulk requests"] += 1
 
     async def cancel(self, infer: Any) -> None:
         call = infer(self.random.choice(self.good).request)
@@ -114,6 +130,8 @@ class Traffic:
                     await self.check(infer, self.wild)
                 elif chance < 0.001:
                     await self.drop_connection()
+                elif chance < 0.0015:
+                    await asyncio.to_thread(self.embed_in_bulk)
                 elif chance < 0.02:
                     await self.cancel(infer)
                 else:
@@ -138,10 +156,10 @@ def usage(server: Any) -> list[int]:
 
 def allowed_growth() -> list[int]:
     """What docs/limits.md lets callers add to each figure of `usage`."""
-    queue, message, output, calls, connections = LIMITS.values()
+    _, message, output, calls, connections, memory = LIMITS.values()
     connections *= 2  # Of the gRPC port and of the HTTP port.
     network_threads = min(max(len(os.sched_getaffinity(0)), 2), 16)
-    accounted = 3 * queue + 2 * message + output + 4096 * calls + 24_000 * (calls + connections)
+    accounted = memory + output + 24_000 * (calls + connections)
     at_work = 3 * max(message, output) * (network_threads + INSTANCES)
     at_work += 12 * message * (network_threads // 2)
     small_ports, restart = 128, 8
@@ -188,7 +206,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=1_000_000)
     requests = parser.parse_args().requests
-    models = entry(Mlp), entry(Lookup, instances=2), entry(Widening)
+    models = entry(Mlp), entry(Lookup, instances=2), entry(Widening), *steps.embedder()
     with (
         tempfile.TemporaryDirectory() as folder,
         Server(write_manifest(Path(folder), *models, server=LIMITS)) as server,

@@ -13,15 +13,14 @@ constexpr absl::Duration kLongestPause = absl::Minutes(5);
 constexpr absl::Duration kMemory = absl::Minutes(10);
 constexpr size_t kMostCrashes = 64;
 constexpr size_t kMostStreaks = 4096;
-// After that many crashes and nothing else, all that a caller sends resembles them. A proxy, which
-// also carries good requests, does not get so far.
+// After that many crashes and nothing else, every request of their sender is a suspect.
 constexpr int kLongStreak = 4;
 constexpr Interval kNoIntegers = {INT64_MAX, INT64_MIN};
 
 }  // namespace
 
 RequestTraits RequestTraits::Of(const Request& request) {
-  RequestTraits traits = {.caller = request.caller.id};
+  RequestTraits traits = {.sender = absl::HashOf(request.caller.id, request.caller.connection)};
   for (const Tensor& input : request.inputs.tensors) {
     traits.digest = absl::HashOf(traits.digest, input.chars());
     traits.extremes.push_back(IsInteger(input.dtype) ? ExtremesOf(input) : kNoIntegers);
@@ -44,7 +43,7 @@ bool CrashScreen::Crash::Resembles(const RequestTraits& other) const {
 }
 
 CrashScreen::Verdict CrashScreen::Screen(const RequestTraits& request) const {
-  const auto streak = streaks_.find(request.caller);
+  const auto streak = streaks_.find(request.sender);
   if (streak != streaks_.end() && streak->second.crashes >= kLongStreak) return Verdict::kWaits;
   Verdict verdict = Verdict::kClear;
   for (const Crash& crash : crashes_) {
@@ -64,14 +63,14 @@ void CrashScreen::RecordCrash(const RequestTraits& request, Interval safe_values
   crashes_.push_back(crash);
 
   if (streaks_.size() == kMostStreaks) streaks_.clear();
-  Streak& streak = streaks_[request.caller];
+  Streak& streak = streaks_[request.sender];
   if (std::exchange(streak.last_start, start) != start || streak.crashes == 0) ++streak.crashes;
   last_start_ = start;
   if (proven) pause_ends_ = absl::InfiniteFuture();  // Until the restart has shown the cost.
 }
 
 bool CrashScreen::RecordHarmlessRun(const RequestTraits& request) {
-  const auto streak = streaks_.extract(request.caller);
+  const auto streak = streaks_.extract(request.sender);
   const size_t disproved =
       std::erase_if(crashes_, [&](const Crash& crash) { return crash.Resembles(request); });
   return disproved > 0 || (streak && streak.mapped().crashes >= kLongStreak);

@@ -16,7 +16,7 @@ namespace aotiserve {
 struct RequestTraits {
   static RequestTraits Of(const Request& request);
 
-  CallerId caller = 0;
+  size_t sender = 0;               // Its caller and its connection, since a caller may be a proxy.
   size_t digest = 0;               // Of its bytes.
   std::vector<Interval> extremes;  // Of each input. Empty for one that holds no integers.
 };
@@ -53,14 +53,14 @@ class CrashScreen {
     Interval safe_values;
     bool proven;
   };
-  // A caller's crashes since its last harmless run.
+  // A sender's crashes since its last harmless run.
   struct Streak {
     int crashes = 0;
     absl::Time last_start;
   };
 
   std::vector<Crash> crashes_;
-  absl::flat_hash_map<CallerId, Streak> streaks_;
+  absl::flat_hash_map<size_t, Streak> streaks_;
   absl::Time last_start_ = absl::InfinitePast();
   absl::Duration lost_;  // From then until the model could run again.
   absl::Time pause_ends_ = absl::InfinitePast();

@@ -103,17 +103,26 @@ absl::Duration JobQueue::CostAhead(const Job& job) const {
   return ahead;
 }
 
-const Job* JobQueue::FindExcess(int64_t Share::* measure, CallerId asker, int64_t more) const {
-  const std::optional<CallerId> largest =
-      WhoGivesWay(shares_, [&](const Share& share) { return share.*measure; }, asker, more);
-  for (int level = Urgency::kLevels - 1; largest && level >= 0; --level) {
-    const auto lane = lanes_.find({*largest, level});
+const Job* JobQueue::FindExcess(int64_t Share::* measure, const Caller& asker, int64_t more) const {
+  const auto amount = [&](const Share& share) { return share.*measure; };
+  const std::optional<CallerId> largest = WhoGivesWay(shares_, amount, asker.id, more);
+  std::vector<const Job*> jobs;  // Those that would give way first come first.
+  absl::flat_hash_map<uint64_t, Share> by_connection;
+  for (int level = Urgency::kLevels - 1; level >= 0; --level) {
+    const auto lane = lanes_.find({largest.value_or(asker.id), level});
     if (lane == lanes_.end()) continue;
     for (const Job* job : lane->second.jobs | std::views::values | std::views::reverse) {
-      if (!job->started) return job;
+      if (jobs.size() == kCallsCompared) break;
+      if (job->started) continue;
+      if (largest) return job;
+      jobs.push_back(job);
+      Share& share = by_connection[job->request.caller.connection];
+      share = {share.jobs + 1, share.bytes + BytesOf(job->request.inputs.tensors)};
     }
   }
-  return nullptr;
+  const auto connection = WhoGivesWay(by_connection, amount, asker.connection, more);
+  const auto is_its = [&](const Job* job) { return job->request.caller.connection == connection; };
+  return connection ? *std::ranges::find_if(jobs, is_its) : nullptr;
 }
 
 std::vector<Ticket> JobQueue::Tickets() const {

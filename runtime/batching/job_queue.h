@@ -36,8 +36,8 @@ class JobQueue {
     int64_t bytes = 0;
   };
   // The job that gives way if `asker` needs `more` of `measure`: the newest and least urgent one,
-  // not yet started, of the caller who holds the most. Null if the asker itself must give way.
-  const Job* FindExcess(int64_t Share::* measure, CallerId asker, int64_t more) const;
+  // not yet started, of whoever holds the most. Null if the asker itself must give way.
+  const Job* FindExcess(int64_t Share::* measure, const Caller& asker, int64_t more) const;
 
   bool empty() const { return jobs_.empty(); }
   int64_t size() const { return std::ssize(jobs_); }

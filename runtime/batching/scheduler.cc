@@ -129,17 +129,20 @@ std::variant<Batch, absl::Time> Scheduler::Next(absl::Time now) {
                              : draining_     ? now
                                              : screen_.ReleaseTime(wanted_at_);
   const auto has_room = [](Job& job) { return job.ReserveRoom(); };
-  if (release <= now && (queue_.empty() || paused_.Oldest().ticket < queue_.Oldest().ticket)) {
-    if (Job* suspect = paused_.Find(has_room)) return Start(*suspect, paused_, now);
-  }
-  while (!queue_.empty() && now >= HoldUntil()) {
-    Job* first = queue_.Find(has_room);
-    if (first == nullptr) return now + kWaitForRoom;
+  for (;;) {
+    const absl::Time hold_until = queue_.empty() ? absl::InfiniteFuture() : HoldUntil();
+    Job* first = now >= hold_until ? queue_.Find(has_room) : nullptr;
+    if (release <= now && (first == nullptr || paused_.Oldest().ticket < first->ticket)) {
+      if (Job* suspect = paused_.Find(has_room)) return Start(*suspect, paused_, now);
+    }
+    if (first == nullptr) {
+      // What was due already has found no room.
+      const auto next_try = [&](absl::Time due) { return due > now ? due : now + kWaitForRoom; };
+      return std::min(next_try(hold_until), next_try(release));
+    }
     if (forecast_.CanStart(*first, queue_, instances_, now)) return Start(*first, queue_, now);
     Refuse(queue_.Remove(first->ticket), Refusal::kTooLate);
   }
-  return std::min(queue_.empty() ? absl::InfiniteFuture() : HoldUntil(),
-                  std::max(release, now + kWaitForRoom));
 }
 
 // A delay ends once there are rows for a full batch, even if their shapes will keep them apart.
@@ -260,7 +263,7 @@ std::shared_ptr<Job> Scheduler::Dequeue(Ticket ticket) {
 
 std::optional<Refusal> Scheduler::MakeRoom(JobQueue& queue, const Job& job, bool evict) {
   const int64_t bytes = BytesOf(job.request.inputs.tensors);
-  const CallerId caller = job.request.caller.id;
+  const Caller& caller = job.request.caller;
   for (;;) {
     const bool too_many = queue.size() >= limits_.max_queue;
     if (!too_many && bytes <= limits_.max_queue_bytes - queue.bytes()) return std::nullopt;

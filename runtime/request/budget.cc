@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/cord.h>
 #include <absl/strings/str_cat.h>
@@ -19,6 +20,13 @@ constexpr int64_t kLeastMemory = 64 << 20;
 constexpr std::string_view kTooLarge = "aotiserve/too_large";
 
 bool IsBytes(Budget::Limit limit) { return limit >= Budget::kTransferBytes; }
+
+// A request's decoded bytes take the place of those that were sent, so they do not count twice.
+int64_t MemoryAdded(Budget::Amounts held, Budget::Limit limit, int64_t amount) {
+  held[limit] += amount;
+  return std::max(held[Budget::kTransferBytes], held[Budget::kRequestBytes]) +
+         held[Budget::kResultBytes] - held[Budget::kMemory];
+}
 
 // A request exists twice while it is decoded, and a reply while it is encoded.
 absl::Status CheckHalf(std::string_view what, double bytes, int64_t max_memory) {
@@ -86,9 +94,10 @@ void Budget::Add(Call& call, Limit limit, int64_t amount) {
   if (amount == 0) return;
   Holder& holder = holders_[call.caller_.id];
   if (call.held_ == Amounts{}) call.among_calls_ = holder.calls.insert(holder.calls.end(), &call);
+  const int64_t memory = MemoryAdded(call.held_, limit, amount);
   for (Amounts* held : {&call.held_, &holder.held, &totals_.held}) {
     (*held)[limit] += amount;
-    if (IsBytes(limit)) (*held)[kMemory] += amount;
+    (*held)[kMemory] += memory;
   }
   if (call.held_ != Amounts{}) return;
   if (call.among_stalled_) stalled_.erase(*std::exchange(call.among_stalled_, std::nullopt));
@@ -116,33 +125,56 @@ bool Budget::DropStalled(const Call& asker, Limit limit, int64_t wanted) {
   return true;
 }
 
+Budget::Call* Budget::FindExcess(const Call& asker, Limit limit, int64_t wanted) const {
+  const std::optional<CallerId> largest = WhoGivesWay(
+      holders_, [&](const Holder& one) { return one.held[limit]; }, asker.caller_.id, wanted);
+  const auto holder = holders_.find(largest.value_or(asker.caller_.id));
+  if (holder == holders_.end()) return nullptr;
+  std::vector<Call*> calls;  // The newest first.
+  absl::flat_hash_map<uint64_t, int64_t> by_connection;
+  for (Call* call : holder->second.calls | std::views::reverse) {
+    if (call->held_[limit] == 0) continue;
+    calls.push_back(call);
+    by_connection[call->caller_.connection] += call->held_[limit];
+    if (calls.size() == kCallsCompared) break;
+  }
+  if (!largest) {
+    const std::optional<uint64_t> connection =
+        WhoGivesWay(by_connection, std::identity(), asker.caller_.connection, wanted);
+    std::erase_if(calls, [&](const Call* call) { return call->caller_.connection != connection; });
+  }
+  // A large size is only what a client has declared, so it costs nobody their only call.
+  if (calls.size() <= (wanted > kSmallRequest ? 1 : 0)) return nullptr;
+  return std::ranges::max(calls, {}, [&](const Call* call) { return call->held_[limit]; });
+}
+
 bool Budget::MakeRoom(const Call& asker, Limit limit, int64_t wanted) {
   if (asker.held_[limit] + wanted > totals_.limits[limit]) return false;
   while (!DropStalled(asker, limit, wanted)) {
-    const std::optional<CallerId> largest = WhoGivesWay(
-        holders_, [&](const Holder& one) { return one.held[limit]; }, asker.caller_.id, wanted);
-    if (!largest) return false;
-    // A large size is only what a client has declared, so it costs no caller its only call.
-    const std::list<Call*>& calls = holders_.at(*largest).calls;
-    if (calls.size() == 1 && wanted > kSmallRequest) return false;
-    Drop(**std::ranges::find_if(calls | std::views::reverse,
-                                [&](const Call* call) { return call->held_[limit] > 0; }),
-         DropReason::kOverShare, NoRoom(limit));
+    Call* excess = FindExcess(asker, limit, wanted);
+    if (excess == nullptr) return false;
+    Drop(*excess, DropReason::kOverShare, NoRoom(limit));
   }
   return true;
 }
 
-absl::Status Budget::AdmitBytes(const Call& call, int64_t bytes, bool is_upload) {
+absl::Status Budget::AdmitBytes(const Call& call, Limit limit, int64_t bytes) {
   const int64_t most = totals_.limits[kMemory];
-  // A small request gets in even while results fill the memory, and then waits for room in a queue.
-  const int64_t requests = totals_.held[kTransferBytes] + totals_.held[kRequestBytes];
-  if (bytes <= kSmallRequest && requests + bytes <= most / 8) return absl::OkStatus();
+  const int64_t added = MemoryAdded(call.held_, limit, bytes);
+  if (bytes <= kSmallRequest) {
+    // It gets in even while results fill the memory, and then waits for room in a queue.
+    const int64_t requests = totals_.held[kMemory] - totals_.held[kResultBytes];
+    const bool fits = added == 0 || requests + added <= most / 8 || MakeRoom(call, kMemory, added);
+    return fits ? absl::OkStatus() : NoRoom(kMemory);
+  }
   RETURN_IF_ERROR(CheckHalf("the request", static_cast<double>(bytes), most));
-  // An upload leaves as much free as its caller holds, once it is decoded too. So it can finish.
-  const int64_t others = HeldBy(call, kMemory) - call.held_[kMemory];
-  const bool fits = is_upload && bytes > kSmallRequest && others > 0
-                        ? DropStalled(call, kMemory, 2 * bytes + others)
-                        : MakeRoom(call, kMemory, bytes);
+  // A large one must leave as much free as its caller's other requests take. It is judged once, as
+  // soon as its caller is known, so that an upload which has begun can finish.
+  const int64_t own = call.held_[kMemory] - call.held_[kResultBytes];
+  const int64_t others = HeldBy(call, kMemory) - HeldBy(call, kResultBytes) - own;
+  const bool is_judged = (limit == kTransferBytes || call.has_new_caller_) && others > 0;
+  const bool fits = is_judged ? DropStalled(call, kMemory, added + others)
+                              : added == 0 || MakeRoom(call, kMemory, added);
   return fits ? absl::OkStatus() : NoRoom(kMemory);
 }
 
@@ -161,6 +193,7 @@ void Budget::Call::SetCaller(Caller caller) {
   const Amounts held = held_;
   for (uint8_t limit = 0; limit < kMemory; ++limit) budget_->Add(*this, Limit{limit}, -held[limit]);
   caller_ = caller;
+  has_new_caller_ = true;
   for (uint8_t limit = 0; limit < kMemory; ++limit) budget_->Add(*this, Limit{limit}, held[limit]);
 }
 
@@ -190,18 +223,19 @@ absl::Status Budget::Charge::Resize(int64_t amount) {
   }
   if (more > 0 && !budget.MakeRoom(call, limit_, more)) return budget.NoRoom(limit_);
   if (more > 0 && IsBytes(limit_)) {
-    RETURN_IF_ERROR(budget.AdmitBytes(call, more, /*is_upload=*/limit_ == kTransferBytes));
+    RETURN_IF_ERROR(budget.AdmitBytes(call, limit_, more));
   }
   budget.Add(call, limit_, more);
   amount_ = amount;
   return absl::OkStatus();
 }
 
-Budget::Results::Results(std::shared_ptr<Call> call)
-    : call_(std::move(call)), serial_(call_->budget_->next_serial_++) {}
+Budget::Results::Results(std::shared_ptr<Call> call, int expansion)
+    : call_(std::move(call)), expansion_(expansion), serial_(call_->budget_->next_serial_++) {}
 
 Budget::Results::Results(Results&& other) noexcept
     : call_(std::move(other.call_)),
+      expansion_(other.expansion_),
       serial_(other.serial_),
       amount_(std::exchange(other.amount_, 0)),
       has_asked_(std::exchange(other.has_asked_, false)),
@@ -220,8 +254,14 @@ bool Budget::Results::Reserve(int64_t bytes) {
   Budget& budget = *call_->budget_;
   const MutexLock lock(budget.mutex_);
   if (!std::exchange(has_asked_, true)) budget.reserving_.insert(serial_);
+  // It leaves as much free as its caller's other results take. A small one leaves half of that, and
+  // so passes its caller's large ones. One that holds a large result goes on, to give that back.
+  const int64_t wanted = bytes * expansion_;
   const auto has_room = [&](Limit limit) ABSL_EXCLUSIVE_LOCKS_REQUIRED(budget.mutex_) {
-    return budget.DropStalled(*call_, limit, bytes + budget.HeldBy(*call_, kResultBytes) - amount_);
+    const int64_t others =
+        amount_ > kSmallRequest ? 0 : budget.HeldBy(*call_, kResultBytes) - amount_;
+    return budget.DropStalled(*call_, limit,
+                              wanted + (bytes > kSmallRequest ? others : others / 2));
   };
   // The oldest request always goes on. Otherwise pipelines that each hold a step's result could
   // all wait for one another, and a large reply could wait for ever behind small ones.
@@ -229,7 +269,7 @@ bool Budget::Results::Reserve(int64_t bytes) {
                        serial_ == *budget.reserving_.begin();
   budget.totals_.waiting += static_cast<int>(!may_run) - static_cast<int>(waits_);
   waits_ = !may_run;
-  if (may_run) Grow(bytes);
+  if (may_run) Grow(wanted);
   return may_run;
 }
 

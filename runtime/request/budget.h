@@ -42,7 +42,7 @@ class Budget : public std::enable_shared_from_this<Budget> {
     kTransferBytes,  // Requests as they were sent, until they are answered.
     kRequestBytes,   // Decoded requests that wait or run.
     kResultBytes,    // Tensors between steps, and replies until they are read.
-    kMemory,         // The three kinds of bytes together.
+    kMemory,         // All those bytes, with a request counted once.
   };
   using Amounts = std::array<int64_t, kMemory + 1>;  // By Limit.
 
@@ -81,12 +81,14 @@ class Budget : public std::enable_shared_from_this<Budget> {
   void Add(Call& call, Limit limit, int64_t amount) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   int64_t Free(Limit limit) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   int64_t HeldBy(const Call& call, Limit limit) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Call* FindExcess(const Call& asker, Limit limit, int64_t wanted) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // These give whether that much is then free.
   bool DropStalled(const Call& asker, Limit limit, int64_t wanted)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool MakeRoom(const Call& asker, Limit limit, int64_t wanted)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status AdmitBytes(const Call& call, int64_t bytes, bool is_upload)
+  absl::Status AdmitBytes(const Call& call, Limit limit, int64_t bytes)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Drop(Call& call, DropReason reason, absl::Status why) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status NoRoom(Limit limit) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -124,6 +126,7 @@ class Budget::Call {
   // The budget's mutex guards these.
   Caller caller_;
   OnDrop on_drop_;
+  bool has_new_caller_ = false;
   bool dropped_ = false;
   Amounts held_{};
   std::list<Call*>::iterator among_calls_;  // While it holds anything.
@@ -155,7 +158,8 @@ class Budget::Charge {
 // until Reserve succeeds. The steps of a pipeline may call Reserve and Add at the same time.
 class Budget::Results {
  public:
-  explicit Results(std::shared_ptr<Call> call);
+  // Its reply takes `expansion` bytes for each byte of the tensors.
+  explicit Results(std::shared_ptr<Call> call, int expansion = 1);
   Results(Results&& other) noexcept;
   Results& operator=(Results&&) = delete;
   ~Results();
@@ -173,6 +177,7 @@ class Budget::Results {
   void Grow(int64_t bytes) ABSL_NO_THREAD_SAFETY_ANALYSIS;  // Under the budget's mutex.
 
   std::shared_ptr<Call> call_;
+  int expansion_;
   uint64_t serial_;  // Its place in the order of arrival.
   int64_t amount_ = 0;
   bool has_asked_ = false;

@@ -1,5 +1,7 @@
 #include "runtime/request/caller.h"
 
+#include <atomic>
+
 #include <absl/hash/hash.h>
 
 namespace aotiserve {
@@ -11,9 +13,10 @@ enum class Source : uint8_t { kAddress, kCertificate, kKey, kName };
 }  // namespace
 
 Caller Caller::OfPeer(std::string_view address, std::string_view certificate) {
-  if (certificate.empty()) return {.id = absl::HashOf(Source::kAddress, address)};
+  static std::atomic<uint64_t> connections = 0;
+  if (certificate.empty()) return {absl::HashOf(Source::kAddress, address), 0, ++connections};
   const CallerId id = absl::HashOf(Source::kCertificate, certificate);
-  return {.id = id, .credential = id};
+  return {id, /*credential=*/id, ++connections};
 }
 
 Caller Caller::With(std::string_view api_key, std::string_view name) const {

@@ -11,13 +11,14 @@ using CallerId = uint64_t;
 
 // It holds only hashes, so no key or name can reach a log from here.
 struct Caller {
-  // What a connection shows: the certificate if there is one, and else the address.
+  // For a new connection: the certificate if there is one, and else the address.
   static Caller OfPeer(std::string_view address, std::string_view certificate);
   // With what a request adds. Either may be empty, and the `name` from a proxy counts most.
   Caller With(std::string_view api_key, std::string_view name) const;
 
   CallerId id = 0;          // Whose share it uses.
   uint64_t credential = 0;  // Its key and certificate, or 0. Only those are proof of anything.
+  uint64_t connection = 0;  // A caller may be a proxy, so its connections share by the same rule.
 };
 
 // The caller who holds the most of a limit, if that is more than `asker` would hold with `more`.
@@ -34,5 +35,8 @@ std::optional<CallerId> WhoGivesWay(const auto& holders, auto amount, CallerId a
   }
   return largest;
 }
+
+// The connections of a caller are compared by that many of its newest calls, to bound the time.
+inline constexpr int kCallsCompared = 256;
 
 }  // namespace aotiserve

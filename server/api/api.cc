@@ -15,7 +15,6 @@ namespace {
 
 // As JSON, this much takes about a millisecond.
 constexpr int64_t kMostBytesEncodedAtOnce = 64 << 10;
-constexpr int kJsonBytesPerByte = 3;
 
 std::vector<Shape> AsClientsSee(std::span<const TensorConfig> configs, const TensorSpecs& specs) {
   const TritonShapes shapes(configs, specs);
@@ -49,7 +48,7 @@ struct Api::Exchange {
   std::vector<size_t> selected;  // The outputs that the call wants.
   Budget::Charge place = {call.budget, Budget::kRequests};
   Budget::Charge request_room = {call.budget, Budget::kRequestBytes};
-  Budget::Results results = Budget::Results(call.budget);
+  Budget::Results results = Budget::Results(call.budget, call.reply_expansion);
   std::unique_ptr<RequestSpan> span;
 
   absl::StatusOr<ValidInputs> Validate() {
@@ -144,7 +143,7 @@ struct Api::Exchange {
       return self->Reply(std::move(result));
     }
     // Now, or the model could run far ahead of the encoder within the budget.
-    self->results.Add(bytes * kJsonBytesPerByte);
+    self->results.SetReplySize(bytes * self->call.reply_expansion).IgnoreError();
     (*slow_threads)([self = std::move(self), result = std::move(result)]() mutable {
       self->Reply(std::move(result));
     });

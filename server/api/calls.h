@@ -27,6 +27,7 @@ struct InferCall {
   bool triton_shapes = false;  // Tensors have the shapes that a Triton config shows clients.
   absl::Status decoded;        // An error if even the model is unknown. Only `trace` counts then.
   std::shared_ptr<Budget::Call> budget;
+  int reply_expansion = 1;  // About how many bytes its reply takes for each byte of the tensors.
   // If it is set, the callback runs there for a large reply, whose encoding would hold others up.
   const Dispatch* slow_threads = nullptr;
 };

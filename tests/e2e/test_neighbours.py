@@ -23,7 +23,7 @@ from tests.e2e.raw_client import (
 from tests.models.basic import Mlp
 from tests.models.case import eager
 from tests.models.faults import Lookup, TwoTables
-from tests.models.lengths import Outer, Widening
+from tests.models.lengths import Gated, Outer, Widening
 
 SMALL = {
     "max_queue_bytes": "16MB",
@@ -133,6 +133,18 @@ def test_a_request_that_is_too_large_is_refused_at_its_first_bytes(serve):
     for _ in range(5):  # Its other bytes must not use up the connection's window.
         assert "max_message_size of 8000000" in refusal(server.model(Mlp), torch.ones(5000, 500))
     server.assert_matches_eager(Mlp)
+
+
+def test_one_connection_cannot_fill_a_queue_against_another(busy):
+    held = busy(max_queue=4)
+    flood = [held.send() for _ in range(4)]
+    held.wait_for(4, "queue_depth")
+    with grpc.insecure_channel(held.server.address, OWN_CONNECTION) as channel:
+        other = method(channel, "Infer").future(request(Gated, torch.ones(1, 4)))
+        held.wait_for(1, "refusals_total", reason="queue_full")
+        held.release()
+        assert other.code() == grpc.StatusCode.OK
+    assert sorted(reply.code().name for reply in flood) == ["OK"] * 3 + ["RESOURCE_EXHAUSTED"]
 
 
 @pytest.mark.sanitized

@@ -30,6 +30,11 @@ class Backstage {
     return waiting_.size();
   }
 
+  std::vector<int64_t> LengthsOf(Ticket ticket) {
+    const std::lock_guard lock(mutex_);
+    return waiting_.at(ticket).lengths;
+  }
+
   std::string TraceparentOf(Ticket ticket) {
     const std::lock_guard lock(mutex_);
     return std::string(waiting_.at(ticket).trace.traceparent);

@@ -24,12 +24,14 @@ absl::StatusOr<std::vector<int64_t>> ReadLengths(const Tensor& tensor, const Sig
   }
   // A row keeps enough of its padding to be a size that the model takes.
   const Dim& dim = signature.dims[*length_dim];
+  std::vector<int64_t> dims = inputs.dims;
   lengths.reserve(rows);
   for (int64_t row = 0; row < rows; ++row) {
     const int64_t length = std::max(tensor.IntegerAt(row), 1L);
     const int64_t least =
         dim.role == Dim::Role::kPadded ? dim.widened.value_or(dim.bounds).min : dim.RoundUp(length);
-    lengths.push_back(std::min(std::max(length, least), padded));
+    dims[*length_dim] = std::min(std::max(length, least), padded);
+    lengths.push_back(signature.Allows(dims) ? dims[*length_dim] : padded);
   }
   return lengths;
 }

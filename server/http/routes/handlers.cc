@@ -41,7 +41,8 @@ PendingCall Infer(RoutedRequest& request, Respond respond, auto decode) {
   InferCall call = {.model = kept->model,
                     .version = version.value_or(std::nullopt),
                     .trace = {kept->id, kept->traceparent},
-                    .decoded = version.status()};
+                    .decoded = version.status(),
+                    .reply_expansion = kJsonBytesPerByte};
   if (absl::Status read = decode(kept->body, call); !read.ok()) call.inputs = std::move(read);
   return InferAndRespond(request, std::move(call), std::move(kept), ErrorResponse,
                          std::move(respond));
@@ -67,7 +68,9 @@ Loader::Done WithEmptyReply(Respond respond) {
 
 PendingCall InferByOpenInference(RoutedRequest request, Respond respond) {
   return Infer<OpenInferenceBody>(request, std::move(respond), [&](auto& body, InferCall& call) {
-    return body.Decode(request.http, request.api.limits(), call);
+    absl::Status read = body.Decode(request.http, request.api.limits(), call);
+    if (body.RepliesInBinary()) call.reply_expansion = 1;
+    return read;
   });
 }
 

@@ -8,6 +8,9 @@
 
 namespace aotiserve {
 
+// A float of 4 bytes takes about 12 as text, and both exist while it is encoded.
+inline constexpr int kJsonBytesPerByte = 4;
+
 // What a call borrows until its reply.
 template <typename Body>
 struct Borrowed {

@@ -230,6 +230,11 @@ absl::Status OpenInferenceBody::Decode(HttpRequest& request, const Limits& limit
   return decoded;
 }
 
+bool OpenInferenceBody::RepliesInBinary() const {
+  const auto is_binary = [&](auto asked) { return asked.value_or(binary_by_default_); };
+  return binary_.empty() ? binary_by_default_ : std::ranges::all_of(binary_, is_binary);
+}
+
 absl::StatusOr<HttpResponse> OpenInferenceBody::Encode(std::string_view model,
                                                        const InferReply& reply) const {
   HttpResponse response;

@@ -16,6 +16,7 @@ class OpenInferenceBody {
   // Sets the call's inputs and options. It takes the request's body.
   absl::Status Decode(HttpRequest& request, const Limits& limits, InferCall& call);
   absl::StatusOr<HttpResponse> Encode(std::string_view model, const InferReply& reply) const;
+  bool RepliesInBinary() const;  // For every output.
 
  private:
   class Decoder;

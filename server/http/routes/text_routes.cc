@@ -77,8 +77,10 @@ PendingCall Infer(RoutedRequest& routed, Respond respond) {
   const absl::StatusOr<ServableHandle> model =
       name.ok() ? Choose(api, *name, Body::Fits, Body::kNeeds) : name.status();
   if (model.ok()) kept->model = (*model)->config.name;
-  InferCall call = {
-      .model = kept->model, .trace = {kept->id, kept->traceparent}, .decoded = model.status()};
+  InferCall call = {.model = kept->model,
+                    .trace = {kept->id, kept->traceparent},
+                    .decoded = model.status(),
+                    .reply_expansion = kJsonBytesPerByte};
   if (model.ok()) {
     absl::Status filled = kept->body.Fill((*model)->servable->signature(), call);
     if (!filled.ok()) call.inputs = std::move(filled);

@@ -284,7 +284,7 @@ TEST(Scheduler, RefusesNoLargeRequestOnAnEstimateFromSmallOnes) {
 
 TEST(Scheduler, HoldsBackWorkWhoseResultsHaveNoRoomAndRunsTheRest) {
   QueuedTasks tasks;
-  const auto budget = std::make_shared<Budget>(Limits{.max_memory = 100'000}, tasks.dispatch());
+  const auto budget = std::make_shared<Budget>(Limits{.max_memory = 90'000}, tasks.dispatch());
   std::deque<std::optional<Budget::Results>> rooms;
   Simulation sim = Simulate({});
   const auto submit = [&](int64_t length) -> const auto& {

@@ -27,7 +27,7 @@ class BudgetTest : public testing::Test {
   // The calls are numbered from 0.
   Held& Open(CallerId caller) {
     const auto on_drop = [this, number = calls.size()](const auto&) { dropped_.push_back(number); };
-    return calls.emplace_back(budget->Open({caller}, on_drop));
+    return calls.emplace_back(budget->Open({caller, 0, connection}, on_drop));
   }
 
   Held& Request(CallerId caller, int64_t megabytes, Budget::Limit limit = Budget::kRequestBytes) {
@@ -54,6 +54,7 @@ class BudgetTest : public testing::Test {
   const std::shared_ptr<Budget> budget = std::make_shared<Budget>(
       Limits{.max_queue_bytes = 100 * kMb, .max_memory = 200 * kMb}, tasks.dispatch());
   std::deque<Held> calls;
+  uint64_t connection = 0;  // Of the next calls.
 
  private:
   std::vector<size_t> dropped_;
@@ -94,6 +95,38 @@ TEST_F(BudgetTest, TakesACallersOnlyCallForASmallRequestAndNotForALargeOne) {
   EXPECT_THAT(Dropped(), ElementsAre(0));
 }
 
+TEST_F(BudgetTest, SharesAmongTheConnectionsOfOneCallerByTheSameRule) {
+  for (int i = 0; i < 10; ++i) Request(1, 10);
+  connection = 2;
+  EXPECT_EQ(Outcome(Request(1, 20).status), "OK");
+  EXPECT_THAT(Dropped(), ElementsAre(9, 8));
+}
+
+TEST_F(BudgetTest, DropsOneLargeCallAndNotManySmallOnes) {
+  Request(1, 90);
+  for (int i = 0; i < 10; ++i) Request(1, 1);
+  EXPECT_EQ(Outcome(Request(2, 20).status), "OK");
+  EXPECT_THAT(Dropped(), ElementsAre(0));
+}
+
+TEST_F(BudgetTest, CountsARequestOnceAndJudgesItAgainOnlyForANewCaller) {
+  for (int i = 0; i < 10; ++i) EXPECT_TRUE(Upload(1, 10).ok());
+  Budget::Charge decoded(calls[0].call, Budget::kRequestBytes);
+  EXPECT_TRUE(Reserve(3, 30));
+  EXPECT_EQ(Outcome(decoded.Resize(10 * kMb)), "OK");
+  EXPECT_EQ(budget->totals().held[Budget::kMemory], 130 * kMb);
+  EXPECT_EQ(Outcome(Upload(2, 10)), "OK");
+  calls.back().call->SetCaller({1});
+  EXPECT_FALSE(Budget::Charge(calls.back().call, Budget::kRequestBytes).Resize(10 * kMb).ok());
+}
+
+TEST_F(BudgetTest, LetsASmallResultAndAHalfDonePipelinePassTheirCallersLargeResults) {
+  EXPECT_TRUE(Reserve(1, 60) && Reserve(1, 60));
+  EXPECT_FALSE(Reserve(1, 1));
+  EXPECT_TRUE(Reserve(1, 0));
+  EXPECT_TRUE(calls[1].results.value().Reserve(70 * kMb));
+}
+
 TEST_F(BudgetTest, DropsNobodyForWhatCouldNeverFit) {
   Request(1, 10).call->SetStalled(true);
   EXPECT_FALSE(Request(2, 101).status.ok());
@@ -107,9 +140,9 @@ TEST_F(BudgetTest, LetsNoCallersUploadsTakeMoreThanTheyLeaveFree) {
   EXPECT_EQ(Outcome(Upload(2, 50)), "OK");
   EXPECT_THAT(Dropped(), IsEmpty());
   calls.back().charge.reset();
-  for (const int own : {0, 1}) calls[own].call->SetStalled(true);
+  calls[0].call->SetStalled(true);
   EXPECT_EQ(Outcome(Upload(1, 10)), "OK");
-  EXPECT_THAT(Dropped(), ElementsAre(0, 1));
+  EXPECT_THAT(Dropped(), ElementsAre(0));
 }
 
 TEST_F(BudgetTest, SaysThatNoRetryHelpsWhatIsOverHalfOfTheMemory) {

@@ -106,5 +106,54 @@ TEST_F(PipelineTest, KeepsAStepThatIsReplacedAndHasItsHealth) {
   EXPECT_EQ(a.destroyed_on, std::this_thread::get_id());
 }
 
+// The first step gives the lengths. The second takes only rows of at least 3.
+class LengthsTest : public testing::Test {
+ protected:
+  void Submit(const std::vector<double>& lengths) {
+    Signature counts = RowsSignature();
+    const std::vector rows = {Formula::Symbol(0)};
+    counts.inputs = {"input", {{.name = "n", .dtype = DType::kInt64, .shape = rows}}};
+    counts.outputs = {"output", {{.name = "count", .dtype = DType::kInt64, .shape = rows}}};
+    counts.dims.pop_back();
+    Signature cut = RowsSignature(Dim::Role::kRows);
+    cut.conditions = {SizeCondition::Parse(std::vector<std::string>{"3", "0.1", "<="}).value()};
+    const auto load = [&](const char* name, Backstage* backstage, const Signature& signature) {
+      return std::make_shared<const LoadedModel>(
+          ModelConfig{.name = name}, metrics_, ServableInfo(),
+          std::make_unique<FakeServable>(backstage, signature));
+    };
+    pipeline_ = LoadPipeline(Entry("steps: [a, {model: b, lengths: count}]"),
+                             {load("a", nullptr, counts), load("b", &second, cut)}, 1000, metrics_)
+                    .value()
+                    .servable;
+    const auto value = [&](size_t i) { return lengths[i]; };
+    const absl::StatusOr<ValidInputs> inputs = ValidateInputs(
+        pipeline_->signature(),
+        {{"n", Tensor::Generate(DType::kInt64, {3}, value)}, {"x", Rows(3, 5).tensors[0]}});
+    pipeline_->Submit({inputs.value(), {}, {}, {}, Completion([this](const Result& result) {
+                         reply = Outcome(result);
+                       })});
+  }
+
+  Backstage second;
+  std::string reply;
+
+ private:
+  const std::shared_ptr<ModelMetrics> metrics_ = std::make_shared<ModelMetrics>("m", 1);
+  std::unique_ptr<Servable> pipeline_;
+};
+
+TEST_F(LengthsTest, CutsNoRowToASizeThatTheModelForbids) {
+  Submit({2, 3, 4});
+  ASSERT_EQ(second.CountWaiting(), 1) << reply;
+  EXPECT_THAT(second.LengthsOf(0), ElementsAre(5, 3, 4));
+  second.Answer(0);
+}
+
+TEST_F(LengthsTest, RefusesLengthsThatDoNotFitTheRows) {
+  Submit({2, 6, 4});
+  EXPECT_THAT(reply, HasSubstr("a length from 0 to 5 for each of 3 rows"));
+}
+
 }  // namespace
 }  // namespace aotiserve

@@ -66,7 +66,7 @@ TEST_F(ApiWithLargeRepliesTest, EncodesOnlyALargeReplyOnTheSlowThreadsAndCountsI
   model.Answer(1);
   model.Answer(0);
   EXPECT_THAT(replies, ElementsAre("OK"));
-  EXPECT_GE(budget->totals().held[Budget::kResultBytes], 256'000);
+  EXPECT_GE(budget->totals().held[Budget::kResultBytes], 250'000);
   tasks.RunAll();
   EXPECT_THAT(replies, ElementsAre("OK", "OK"));
   EXPECT_EQ(budget->totals().held, Budget::Amounts{});
