@@ -181,6 +181,9 @@ absl::Status Budget::AdmitBytes(const Call& call, Limit limit, int64_t bytes) {
 void Budget::Drop(Call& call, DropReason reason, absl::Status why) {
   if (std::exchange(call.dropped_, true)) return;
   ++totals_.dropped[static_cast<size_t>(reason)];
+  if (call.among_stalled_ && call.held_[kResultBytes] > 0) {
+    holders_.at(call.caller_.id).not_reading.insert(call.caller_.connection);
+  }
   for (uint8_t limit = 0; limit < kMemory; ++limit) Add(call, Limit{limit}, -call.held_[limit]);
   dispatch_([on_drop = std::move(call.on_drop_), why = std::move(why)]() mutable {
     LogFailedRequest("", why, {});
@@ -245,6 +248,9 @@ Budget::Results::~Results() {
   if (!has_asked_ && amount_ == 0) return;
   Budget& budget = *call_->budget_;
   const MutexLock lock(budget.mutex_);
+  if (amount_ > 0 && !call_->dropped_ && !call_->among_stalled_) {
+    budget.holders_.at(call_->caller_.id).not_reading.erase(call_->caller_.connection);
+  }
   Grow(-amount_);
   budget.reserving_.erase(serial_);
   budget.totals_.waiting -= static_cast<int>(waits_);
@@ -263,9 +269,16 @@ bool Budget::Results::Reserve(int64_t bytes) {
     return budget.DropStalled(*call_, limit,
                               wanted + (bytes > kSmallRequest ? others : others / 2));
   };
+  // Or a proxy's clients would wait while each of one client's large replies is made and dropped.
+  const auto would_be_read = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(budget.mutex_) {
+    const auto holder = budget.holders_.find(call_->caller_.id);
+    return bytes <= kSmallRequest || holder == budget.holders_.end() ||
+           !holder->second.not_reading.contains(call_->caller_.connection);
+  };
   // The oldest request always goes on. Otherwise pipelines that each hold a step's result could
   // all wait for one another, and a large reply could wait for ever behind small ones.
-  const bool may_run = call_->dropped_ || (has_room(kResultBytes) && has_room(kMemory)) ||
+  const bool may_run = call_->dropped_ ||
+                       (has_room(kResultBytes) && has_room(kMemory) && would_be_read()) ||
                        serial_ == *budget.reserving_.begin();
   budget.totals_.waiting += static_cast<int>(!may_run) - static_cast<int>(waits_);
   waits_ = !may_run;

@@ -75,7 +75,8 @@ class Budget : public std::enable_shared_from_this<Budget> {
  private:
   struct Holder {
     Amounts held{};
-    std::list<Call*> calls;  // Those that hold anything, oldest first.
+    std::list<Call*> calls;          // Those that hold anything, oldest first.
+    std::set<uint64_t> not_reading;  // Connections that have lost a reply, and read none since.
   };
 
   void Add(Call& call, Limit limit, int64_t amount) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -169,6 +169,16 @@ TEST_F(BudgetTest, DropsAnUnreadReplyForAnyRequestThatWaitsItsOwnCallersToo) {
   EXPECT_THAT(Dropped(), ElementsAre(0));
 }
 
+TEST_F(BudgetTest, GivesTheRoomOfAnUnreadReplyToAConnectionThatReads) {
+  EXPECT_TRUE(Reserve(1, 90));
+  Request(1, 1);  // The requests that wait hold their inputs.
+  calls[0].call->SetStalled(true);
+  EXPECT_FALSE(Reserve(1, 90));
+  EXPECT_THAT(Dropped(), ElementsAre(0));
+  connection = 2;
+  EXPECT_TRUE(Reserve(1, 90));
+}
+
 TEST_F(BudgetTest, LetsOnlyTheOldestRequestGoOnWhileResultsFillTheMemory) {
   EXPECT_TRUE(Reserve(1, 0) && Reserve(2, 0));
   for (Held& held : calls) held.results.value().Add(150 * kMb);
