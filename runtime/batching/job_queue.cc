@@ -16,6 +16,7 @@ void JobQueue::Count(const Job& job, Lane& lane, int sign) {
   const int64_t bytes = sign * BytesOf(job.request.inputs.tensors);
   bytes_ += bytes;
   rows_ += sign * job.rows_left;
+  lone_jobs_ += job.merges && !job.suspect ? 0 : sign;
   cost_ += sign * job.cost;
   lane.cost += sign * job.cost;
   lane.piece_cost += sign * job.piece_cost;

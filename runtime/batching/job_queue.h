@@ -43,6 +43,7 @@ class JobQueue {
   int64_t size() const { return std::ssize(jobs_); }
   int64_t bytes() const { return bytes_; }
   int64_t rows() const { return rows_; }
+  bool all_merge() const { return lone_jobs_ == 0; }
   absl::Duration cost() const { return cost_; }
   std::vector<Ticket> Tickets() const;
 
@@ -79,6 +80,7 @@ class JobQueue {
   absl::flat_hash_map<CallerId, Share> shares_;
   int64_t bytes_ = 0;
   int64_t rows_ = 0;
+  int64_t lone_jobs_ = 0;
   absl::Duration cost_;
   uint64_t next_serial_ = 0;
 };

@@ -148,8 +148,8 @@ std::variant<Batch, absl::Time> Scheduler::Next(absl::Time now) {
 // A delay ends once there are rows for a full batch, even if their shapes will keep them apart.
 absl::Time Scheduler::HoldUntil() const {
   const Job& oldest = queue_.Oldest();
-  const bool can_grow = merges_ && !draining_ && queue_.size() < limits_.max_queue &&
-                        queue_.rows() < oldest.most_rows;
+  const bool can_grow = merges_ && !draining_ && queue_.all_merge() &&
+                        queue_.size() < limits_.max_queue && queue_.rows() < oldest.most_rows;
   if (!can_grow || limits_.max_delay == absl::ZeroDuration()) return absl::InfinitePast();
   return std::min(oldest.request.arrival + limits_.max_delay,
                   forecast_.LatestStart(queue_, instances_));

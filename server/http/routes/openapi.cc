@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "server/api/open_inference.h"
+#include "server/http/routes/text_routes.h"
 
 namespace aotiserve {
 namespace {
@@ -185,6 +186,7 @@ std::string OpenApiJson(std::span<const Route> routes, std::span<const ServableH
       continue;
     }
     for (const ServableHandle& model : models) {
+      if (route.IsOpenAis() && !ServesText(model->servable->signature())) continue;
       const std::string& name = model->config.name;
       const std::string path =
           absl::StrReplaceAll(route.path, {{Route::kModel, PercentEncode(name)}});

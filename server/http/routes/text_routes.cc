@@ -88,10 +88,6 @@ PendingCall Infer(RoutedRequest& routed, Respond respond) {
   return InferAndRespond(routed, std::move(call), std::move(kept), Refuse, std::move(respond));
 }
 
-bool FitsEither(const Signature& signature) {
-  return EmbeddingsBody::Fits(signature) || RerankBody::Fits(signature);
-}
-
 void AppendModel(std::string* json, std::string_view name) {
   absl::StrAppend(json, R"({"id":)", JsonString(name),
                   R"(,"object":"model","created":0,"owned_by":"aotiserve"})");
@@ -105,6 +101,10 @@ std::string_view CodeOf(int status) {
 
 }  // namespace
 
+bool ServesText(const Signature& signature) {
+  return EmbeddingsBody::Fits(signature) || RerankBody::Fits(signature);
+}
+
 PendingCall Embed(RoutedRequest request, Respond respond) {
   return Infer<EmbeddingsBody>(request, std::move(respond));
 }
@@ -116,10 +116,10 @@ PendingCall Rerank(RoutedRequest request, Respond respond) {
 absl::StatusOr<HttpResponse> ListTextModels(RoutedRequest& request) {
   const Api& api = request.api;
   if (request.model.empty()) {
-    const std::string models = absl::StrJoin(NamesThatFit(api, FitsEither), ",", AppendModel);
+    const std::string models = absl::StrJoin(NamesThatFit(api, ServesText), ",", AppendModel);
     return HttpResponse{.body = absl::StrCat(R"({"object":"list","data":[)", models, "]}")};
   }
-  const auto model = Choose(api, request.model, FitsEither, "a model that embeds or reranks");
+  const auto model = Choose(api, request.model, ServesText, "a model that embeds or reranks");
   if (!model.ok()) return Refuse(model.status());
   HttpResponse response;
   AppendModel(&response.body, (*model)->config.name);

@@ -9,6 +9,9 @@ namespace aotiserve {
 PendingCall Embed(RoutedRequest request, Respond respond);
 PendingCall Rerank(RoutedRequest request, Respond respond);
 
+// Whether one of those two can serve such a model.
+bool ServesText(const Signature& signature);
+
 // All the models that those two serve, or just the one that the path names.
 absl::StatusOr<HttpResponse> ListTextModels(RoutedRequest& request);
 

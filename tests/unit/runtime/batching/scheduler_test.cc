@@ -325,6 +325,15 @@ TEST(Scheduler, DoesNotHoldAFullBatchOrAFullQueue) {
   EXPECT_THAT(sim.runs, ElementsAre(Shape{8, 12}, Shape{4, 50}));
 }
 
+TEST(Scheduler, DoesNotHoldARequestThatMustRunAlone) {
+  Simulation sim = Simulate({.max_batch_size = 2, .max_delay = absl::Hours(1)});
+  sim.on_poison.kind = Failure::Kind::kCrashed;
+  sim.Submit(1, 1, {}, /*poisoned=*/true);
+  const auto& good = sim.Submit(1);
+  sim.Advance(absl::Seconds(1));
+  EXPECT_TRUE(good.InTime());
+}
+
 TEST(Scheduler, NeverLetsTheDelayCostADeadline) {
   for (const int milliseconds : {11, 15, 100}) {
     Simulation sim = Simulate({.max_batch_size = 8, .max_delay = absl::Hours(1)});
