@@ -263,7 +263,8 @@ absl::StatusOr<ProbeVerdict> ReachVerdict(const ModelConfig& config, const Wrapp
       .stateful = model.KeepsState(),
       .warm_up = std::move(warm.plan)};
   if (plan.merging.passed && !plan.signature.Merges()) {
-    verdict.splitting = std::exchange(verdict.merging, WhyOnlySplit(plan.signature));
+    verdict.splitting = verdict.merging;
+    verdict.merging = WhyOnlySplit(plan.signature);
   }
   for (const TensorSpec& spec : plan.signature.outputs) {
     verdict.typical_sizes.push_back(model.results.typical_sizes[spec.leaf]);

@@ -78,8 +78,8 @@ struct Api::Exchange {
     RETURN_IF_ERROR(CheckReplySize(reply_bytes, limits));
     RETURN_IF_ERROR(results.CheckSize(reply_bytes));
     absl::Status room = place.Resize(1);
-    if (room.ok())
-      room = request_room.Resize(std::max(call.message_bytes, BytesOf(inputs.tensors)));
+    const int64_t bytes = std::max(call.message_bytes, BytesOf(inputs.tensors));
+    if (room.ok()) room = request_room.Resize(bytes);
     if (!room.ok()) listing.metrics->OnRefusal(Refusal::kServerFull);
     return room;
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <ranges>
 
+#include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_split.h>

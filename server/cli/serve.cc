@@ -116,6 +116,13 @@ int64_t FreeMemory() {
   return memory.total - memory.used;
 }
 
+// Models that are ready serve while the others load, so it starts with a size.
+std::shared_ptr<Budget> MakeBudget(const Limits& limits) {
+  auto budget = std::make_shared<Budget>(limits, OnGrpcThreads());
+  budget->FitInto(FreeMemory());
+  return budget;
+}
+
 // Until a signal stops it or the first loads fail. Gives whether the server has been ready.
 absl::StatusOr<bool> Run(const Signals& signals, Registry& registry, Loader& loader, Budget& budget,
                          absl::FunctionRef<void(Health)> set_health,
@@ -172,8 +179,7 @@ int Serve(Loader::Options options, bool model_control) {
   Tracer* const tracer = OpenTracer();
   Api api(config.limits, registry, model_control ? &loader : nullptr, tracer, *keys,
           config.caller_header);
-  const auto budget = std::make_shared<Budget>(config.limits, OnGrpcThreads());
-  budget->FitInto(FreeMemory());
+  const std::shared_ptr<Budget> budget = MakeBudget(config.limits);
   auto opened = GrpcPorts::Open(config, api, budget);
   if (!opened.ok()) return Fail(opened.status().message());
   const std::unique_ptr<GrpcPorts> ports = *std::move(opened);

@@ -157,8 +157,8 @@ void CallTracker::Charge(StreamId id, Stream& stream, int64_t bytes) {
   const absl::Status room = stream.charge.Resize(stream.charge.amount() + bytes);
   // The budget has just dropped the call, and that drop knows the reason.
   if (absl::IsCancelled(room)) return;
-  if (!room.ok())
-    return Refuse(id, stream, IsTooLarge(room) ? Reason::kTooLarge : Reason::kNoRoom, room);
+  if (IsTooLarge(room)) return Refuse(id, stream, Reason::kTooLarge, room);
+  if (!room.ok()) return Refuse(id, stream, Reason::kNoRoom, room);
   if (!stream.unanswered.empty()) stream.unanswered.back() += bytes;
 }
 

@@ -48,8 +48,9 @@ absl::StatusOr<std::string> DescribeStep(const ModelConfig& config, const Signat
   }
   ASSIGN_OR_RETURN(const std::string source, ReadFile(config.path, /*most_mib=*/64));
   using enum Failure::Kind;
+  const auto& python = std::get<PythonConfig>(config.kind);
   nlohmann::json step = {{"source", absl::Base64Escape(source)},
-                         {"function", std::get<PythonConfig>(config.kind).function},
+                         {"function", python.function},
                          {"inputs", nlohmann::json::array()},
                          {"run", Message::Kind::kRun},
                          {"answer", Message::Kind::kAnswer},
@@ -60,8 +61,7 @@ absl::StatusOr<std::string> DescribeStep(const ModelConfig& config, const Signat
                            {"out_of_memory", kOutOfMemory},
                            {"cannot_load", kCannotLoad}}}};
   if (kept != nullptr) step["kept"] = kept->path();
-  for (const fs::path& one : std::get<PythonConfig>(config.kind).files)
-    step["files"].push_back(fs::absolute(one));
+  for (const fs::path& one : python.files) step["files"].push_back(fs::absolute(one));
   for (int dtype = 0; dtype <= static_cast<int>(DType::kString); ++dtype) {
     step["dtypes"].push_back(NameOf(static_cast<DType>(dtype)));
   }
