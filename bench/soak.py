@@ -165,14 +165,14 @@ def allowed_growth() -> list[int]:
     small_ports, restart = 128, 8
     return [
         (accounted + at_work + connections * 200_000) // MB,
-        0,
+        INSTANCES * len(os.sched_getaffinity(0)),  # The pool's threads, with torch's helpers.
         connections + small_ports + restart,
     ]
 
 
 async def soak(server: Any, requests: int) -> bool:
     traffic = Traffic(server)
-    await traffic.round(10_000)  # Every instance starts its threads.
+    await traffic.round(10_000)  # Every model takes the memory of its runs.
     bounds = np.add(usage(server), allowed_growth())
     peak, history = np.zeros(3, int), []
 
