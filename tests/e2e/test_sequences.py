@@ -177,6 +177,8 @@ def test_a_cancelled_step_leaves_the_state_as_it_was(serve, tmp_path):
                 behind_it.sendall(http_post("/v2/models/FragileSum/call?sequence_id=a", body))
                 wait_until(lambda: server.metric("held_bytes", kind="requests") > 16 + 40)
             server.wait_for_metric(1, "requests_total", FragileSum, code="CANCELLED")
+    # A step that came while the cancelled one still ran would rightly fail with it.
+    server.wait_for_metric(2, "requests_total", FragileSum, code="CANCELLED")
     assert add(server, "a") == 2
 
 
