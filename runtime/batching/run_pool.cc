@@ -55,11 +55,10 @@ RunPool::RunPool(int cores, size_t most_threads, absl::Duration most_idle)
 
 RunPool::~RunPool() {
   alarm_.Stop();
-  RenewThreads();
-  std::jthread last;
+  std::vector<std::jthread> ending;  // They are joined outside the lock.
   const MutexLock lock(mutex_);
-  while (!threads_.empty()) thread_ended_.Wait(mutex_);
-  last = std::move(last_to_end_);
+  for (const auto& [thread, owner] : threads_) ending.push_back(std::move(thread->handle));
+  RetireAll();
 }
 
 void RunPool::Post(std::shared_ptr<Member> member, Turn turn) {
@@ -73,6 +72,10 @@ void RunPool::RenewThreads() {
   std::vector<std::jthread> ending;  // They are joined outside the lock.
   const MutexLock lock(mutex_);
   for (Thread* thread : std::exchange(idle_, {})) ending.push_back(std::move(thread->handle));
+  RetireAll();
+}
+
+void RunPool::RetireAll() {
   for (const auto& [thread, owner] : threads_) {
     thread->retired = true;
     thread->changed.NotifyOne();
@@ -113,7 +116,6 @@ void RunPool::Serve(Thread& self) {
 }
 
 RunPool::Started RunPool::AwaitWork(Thread& self) {
-  std::jthread previous;  // It is joined outside the lock.
   const MutexLock lock(mutex_);
   const absl::Time end = MonotonicNow() + most_idle_;
   while (self.work.empty() && !self.retired && MonotonicNow() < end) {
@@ -121,9 +123,8 @@ RunPool::Started RunPool::AwaitWork(Thread& self) {
   }
   if (!self.work.empty()) return std::exchange(self.work, {});
   std::erase(idle_, &self);
-  previous = std::exchange(last_to_end_, std::move(self.handle));
+  if (self.handle.joinable()) self.handle.detach();  // Nobody has taken it to wait for it.
   threads_.erase(&self);
-  thread_ended_.NotifyAll();
   return {};
 }
 

@@ -69,6 +69,7 @@ class RunPool {
   void Update(auto change);
   // An idle thread, or a new one. Null if none can start.
   std::shared_ptr<Thread> FindThread(int threads) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void RetireAll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Serve(Thread& self);
   // Empty if the thread is to end.
   Started AwaitWork(Thread& self);
@@ -82,8 +83,6 @@ class RunPool {
   std::list<Started> threadless_ ABSL_GUARDED_BY(mutex_);
   std::map<Thread*, std::shared_ptr<Thread>> threads_ ABSL_GUARDED_BY(mutex_);
   std::vector<Thread*> idle_ ABSL_GUARDED_BY(mutex_);  // The last has the warmest caches.
-  std::jthread last_to_end_ ABSL_GUARDED_BY(mutex_);   // The next one joins it.
-  Condition thread_ended_;
   Alarm alarm_;
 };
 

@@ -134,9 +134,10 @@ TEST_F(BatcherTest, GivesEveryCallerItsOwnRows) {
 TEST_F(BatcherTest, RunsOnWhileRepliesAreDispatchedAndEndsOnlyAfterThem) {
   std::latch dispatched(2);
   std::latch release(1);
-  std::vector<std::jthread> couriers;
+  std::array<std::jthread, 2> couriers;
+  std::atomic<size_t> next = 0;  // Two batches may end on two threads at once.
   const auto dispatch = [&](absl::AnyInvocable<void()> task) {
-    couriers.emplace_back([&release, task = std::move(task)]() mutable {
+    couriers.at(next++) = std::jthread([&release, task = std::move(task)]() mutable {
       release.wait();
       task();
     });
