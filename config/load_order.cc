@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include <absl/strings/str_join.h>
@@ -19,7 +20,7 @@ Waits FindWaits(const std::vector<ModelConfig>& left) {
   for (const ModelConfig& model : left) names.insert(model.name);
   Waits waits;
   for (const ModelConfig& model : left) {
-    for (const StepConfig& step : model.steps()) {
+    for (const StepConfig& step : model.Dependencies()) {
       if (names.contains(step.model)) waits.emplace(model.name, step.model);
     }
   }
@@ -40,21 +41,41 @@ void PairVersions(std::vector<ModelConfig>& models) {
   for (ModelConfig& model : models) {
     auto* pipeline = std::get_if<PipelineConfig>(&model.kind);
     if (pipeline == nullptr) continue;
-    for (StepConfig& step : pipeline->steps) {
-      if (step.version || versions[model.name].size() == 1) continue;
+    const auto pair = [&](StepConfig& step) {
+      if (step.version || versions[model.name].size() == 1) return;
       if (versions[step.model].contains(model.version)) step.version = model.version;
-    }
+    };
+    std::ranges::for_each(pipeline->steps, pair);
+    std::ranges::for_each(pipeline->routes | std::views::values, pair);
   }
+}
+
+std::set<std::string> OutermostNames(std::span<const ModelConfig> models) {
+  std::set<std::string> names;
+  for (const ModelConfig& model : models) names.insert(model.name);
+  for (const ModelConfig& model : models) {
+    for (const StepConfig& step : model.Dependencies()) names.erase(step.model);
+  }
+  return names;
 }
 
 std::vector<std::vector<ModelConfig>> InLoadOrder(std::span<const ModelConfig> models) {
   std::vector<std::vector<ModelConfig>> waves;
   for (std::vector<ModelConfig> left(models.begin(), models.end()); !left.empty();) {
     const Waits waits = FindWaits(left);
+    std::set<std::string> slow;
+    for (const ModelConfig& model : left) {
+      if (model.IsFromHub()) slow.insert(model.name);
+    }
+    const auto is_quick = [&](const ModelConfig& model) {
+      return !waits.contains(model.name) && !slow.contains(model.name);
+    };
+    const bool any_is_quick = std::ranges::any_of(left, is_quick);
     std::vector<ModelConfig> wave;
     std::vector<ModelConfig> later;
     for (ModelConfig& model : left) {
-      (waits.contains(model.name) ? later : wave).push_back(std::move(model));
+      const bool is_due = any_is_quick ? is_quick(model) : !waits.contains(model.name);
+      (is_due ? wave : later).push_back(std::move(model));
     }
     if (wave.empty()) {
       wave.swap(later);

@@ -34,11 +34,12 @@ void FindUnknownSteps(const Origins& origins, Manifest& manifest) {
   std::set<std::string> names;
   for (const auto& [model, origin] : origins) names.insert(model.first);
   std::erase_if(manifest.models, [&](const ModelConfig& model) {
-    const auto step = std::ranges::find_if(model.steps(), [&](const StepConfig& one) {
+    const std::vector<StepConfig> steps = model.Dependencies();
+    const auto step = std::ranges::find_if(steps, [&](const StepConfig& one) {
       return one.version ? !origins.contains({one.model, *one.version})
                          : !names.contains(one.model);
     });
-    if (step == model.steps().end()) return false;
+    if (step == steps.end()) return false;
     manifest.problems.push_back(
         absl::StrCat(origins.at({model.name, model.version}), ": its step ", Quote(step->model),
                      " is not among the models",
@@ -165,6 +166,16 @@ std::string Interval::ToString() const {
 
 std::string Device::ToString() const {
   return kind == Kind::kCpu ? "cpu" : absl::StrCat("cuda:", index);
+}
+
+std::vector<StepConfig> ModelConfig::Dependencies() const {
+  const PipelineConfig* pipeline = As<PipelineConfig>();
+  if (pipeline == nullptr) return {};
+  std::vector<StepConfig> all = pipeline->steps;
+  for (const auto& [route, target] : pipeline->routes) {
+    if (target.model != name) all.push_back(target);
+  }
+  return all;
 }
 
 fs::path ServerConfig::CacheFolder() const {

@@ -162,26 +162,49 @@ struct PackageConfig {
   bool operator==(const PackageConfig&) const = default;
 };
 
+// An entry of a Python step's `metrics`.
+struct MetricConfig {
+  std::string name;
+  std::string help;
+  std::vector<double> buckets;  // Empty for a counter.
+
+  bool operator==(const MetricConfig&) const = default;
+};
+
 struct PythonConfig {
   std::string function;                      // What it calls.
   std::vector<std::filesystem::path> files;  // Others that it reads.
+  std::vector<MetricConfig> metrics;
+  bool on_demand = false;  // Its processes start at their first requests.
 
   bool operator==(const PythonConfig&) const = default;
 };
 
 struct PipelineConfig {
   std::vector<StepConfig> steps;
-  std::string hub_id;  // "ORG/NAME", if it is from a hub.
+  // For each HTTP path below /models/NAME, the model that answers there. It may be this one.
+  std::map<std::string, StepConfig> routes;
+  std::string hub_id;          // "ORG/NAME", if it is from a hub.
+  std::filesystem::path info;  // A JSON object, for /info.
 
   bool operator==(const PipelineConfig&) const = default;
+};
+
+// A folder with a manifest of its own, such as `aotiserve export` writes, served as one model.
+struct ExportConfig {
+  std::string source;                        // "hf:ID" to export first. Otherwise `path` is set.
+  std::map<std::string, std::string> flags;  // For that export. Those with no value are empty.
+  std::string settings;  // The entry as YAML. Its keys win over those of the folder's packages.
+
+  bool operator==(const ExportConfig&) const = default;
 };
 
 // An entry of `models`.
 struct ModelConfig {
   std::string name;
-  std::filesystem::path path;  // Of the package or the Python file.
+  std::filesystem::path path;  // Of the package, the Python file or the exported folder.
   int64_t version = 1;
-  std::variant<PackageConfig, PythonConfig, PipelineConfig> kind;
+  std::variant<PackageConfig, PythonConfig, PipelineConfig, ExportConfig> kind;
   bool allow_signature_change = false;  // A reload may replace it with one that callers cannot use.
   std::vector<TensorConfig> inputs;
   std::vector<TensorConfig> outputs;
@@ -208,6 +231,9 @@ struct ModelConfig {
   std::span<const StepConfig> steps() const {
     return As<PipelineConfig>() ? As<PipelineConfig>()->steps : std::span<const StepConfig>();
   }
+  // The other models that it runs: its steps, and those of its routes.
+  std::vector<StepConfig> Dependencies() const;
+  bool IsFromHub() const { return As<ExportConfig>() && !As<ExportConfig>()->source.empty(); }
   bool operator==(const ModelConfig&) const = default;
 };
 

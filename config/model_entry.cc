@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <cmath>
 #include <span>
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 #include <re2/re2.h>
 
+#include "config/exported.h"
+#include "config/run_settings.h"
 #include "config/text.h"
 #include "config/units.h"
 
@@ -22,24 +24,35 @@ using Fields = std::vector<YamlValue::Field>;
 
 constexpr size_t kMostSteps = 256;
 
-enum class Kind : uint8_t { kPackage, kPythonStep, kPipeline };
+enum class Kind : uint8_t { kPackage, kPythonStep, kPipeline, kExport };
 
 // The keys of a model, and of its tensors, that mean something for each kind.
 bool Applies(std::string_view key, Kind kind) {
   const auto is_among = [&](std::initializer_list<std::string_view> keys) {
     return std::ranges::count(keys, key) > 0;
   };
-  if (kind == Kind::kPackage) return !is_among({"files", "default", "hub_id"});
-  if (is_among({"version", "allow_signature_change", "inputs", "outputs", "dtype", "labels"})) {
-    return true;
-  }
-  if (kind == Kind::kPipeline) return is_among({"steps", "hub_id"});
-  return is_among({"python", "files", "instances", "max_run_time", "core_files", "batching", "dims",
-                   "shape", "range", "default"});
+  if (is_among({"version", "allow_signature_change"})) return true;
+  if (kind == Kind::kExport) return is_among({"path", "export"});
+  if (is_among({"inputs", "outputs", "dtype", "labels"})) return true;
+  if (is_among({"steps", "routes", "hub_id", "info"})) return kind == Kind::kPipeline;
+  if (is_among({"python", "files", "default", "metrics", "load"})) return kind == Kind::kPythonStep;
+  if (kind == Kind::kPackage) return key != "export";
+  return kind == Kind::kPythonStep && is_among({"instances", "max_run_time", "core_files",
+                                                "batching", "dims", "shape", "range"});
+}
+
+Kind KindOf(Value entry, const fs::path& folder) {
+  if (entry.Has("steps")) return Kind::kPipeline;
+  if (entry.Has("python")) return Kind::kPythonStep;
+  const std::string path = entry.TextAt("path");
+  std::error_code ignored;
+  const bool is_export = path.starts_with(kHubPrefix) ||
+                         (!path.empty() && fs::is_directory(ResolvePath(path, folder), ignored));
+  return is_export ? Kind::kExport : Kind::kPackage;
 }
 
 Fields OnlyFor(Kind kind, Fields fields) {
-  constexpr std::array kNames = {"a package", "a Python step", "a pipeline"};
+  constexpr std::array kNames = {"a package", "a Python step", "a pipeline", "an exported model"};
   const char* const name = kNames.at(static_cast<size_t>(kind));
   for (auto& [key, read] : fields) {
     if (Applies(key, kind)) continue;
@@ -58,21 +71,6 @@ std::string ReadName(Value value) {
   return name;
 }
 
-bool ReadBool(Value value) {
-  if (!value.AsBool()) value.Expected("true or false");
-  return value.AsBool().value_or(false);
-}
-
-double ReadFraction(Value value, double most) {
-  double fraction = 0;
-  const std::string text = value.Text();
-  const bool valid = absl::SimpleAtod(text, &fraction) && fraction >= 0 && fraction <= most;
-  if (!valid && !text.empty()) {
-    value.Expected(absl::StrCat("a fraction from 0 to ", most, ", such as 0.02"));
-  }
-  return fraction;
-}
-
 Interval ReadInterval(Value value, int64_t lowest) {
   const std::vector<YamlValue> ends = value.Items();
   if (ends.size() != 2) {
@@ -81,70 +79,6 @@ Interval ReadInterval(Value value, int64_t lowest) {
   }
   const int64_t min = ends[0].Integer(lowest, INT64_MAX);
   return {min, ends[1].Integer(min, INT64_MAX)};
-}
-
-std::vector<Device> ReadDevices(Value value) {
-  static const LazyRE2 kCuda = {R"(cuda(?::(\d\d?))?)"};
-  std::vector<Device> devices;
-  for (Value item : value.Items()) {
-    const std::string text = absl::AsciiStrToLower(item.Text());
-    Device device;
-    if (std::optional<int> index; RE2::FullMatch(text, *kCuda, &index)) {
-      device = {Device::Kind::kCuda, index.value_or(0)};
-    } else if (text != "cpu") {
-      if (!text.empty()) item.Expected("cpu, cuda or cuda:N");
-      continue;
-    }
-    if (std::ranges::count(devices, device) > 0) {
-      item.Report(absl::StrCat(device.ToString(), " is listed twice; raise `instances` instead"));
-    }
-    devices.push_back(device);
-  }
-  return devices;
-}
-
-Isolation ReadIsolation(Value value) {
-  const std::string text = absl::AsciiStrToLower(value.Text());
-  if (text == "none" || value.AsBool() == false) return Isolation::kNone;
-  if (text == "process") return Isolation::kProcess;
-  if (text != "auto" && !text.empty()) value.Expected("auto, none or process");
-  return Isolation::kAuto;
-}
-
-BatchingConfig ReadBatching(Value value) {
-  BatchingConfig batching;
-  if (const std::optional<bool> enabled = value.AsBool()) {
-    batching.enabled = *enabled;
-  } else if (!value.IsMapping()) {
-    value.Expected("off, or settings such as {max_batch_size: 32}");
-  } else {
-    value.ReadFields({
-        {"enabled", [&](Value v) { batching.enabled = ReadBool(v); }},
-        {"max_batch_size", [&](Value v) { batching.max_batch_size = v.Integer(1, INT_MAX); }},
-        {"max_batch_tokens", [&](Value v) { batching.max_batch_tokens = v.Integer(1, INT_MAX); }},
-        {"max_delay",
-         [&](Value v) {
-           batching.max_delay = ReadDuration(v, absl::ZeroDuration(), absl::Hours(1));
-         }},
-        {"max_queue", [&](Value v) { batching.max_queue = v.Integer(1, INT_MAX); }},
-        {"max_queue_bytes", [&](Value v) { batching.max_queue_bytes = ReadSize(v); }},
-    });
-  }
-  return batching;
-}
-
-std::optional<GraphSizes> ReadGraphSizes(Value value) {
-  if (value.AsBool() == false) return std::nullopt;
-  GraphSizes sizes;
-  if (value.IsMapping()) {
-    for (Value dim : value.Entries()) {
-      for (Value size : dim.Items()) sizes[dim.key()].insert(size.Integer(1, INT_MAX));
-      if (!sizes.contains(dim.key())) dim.Expected("a list of sizes such as [1, 4, 16]");
-    }
-  } else if (!value.AsBool()) {
-    value.Expected("true, false, or sizes such as {batch: [1, 4, 16]}");
-  }
-  return sizes;
 }
 
 std::vector<std::string> ReadShape(Value value) {
@@ -182,7 +116,7 @@ std::vector<TensorConfig> ReadTensors(Value value, const fs::path& folder, Kind 
       fields.emplace_back("default", [&](Value v) { tensor.default_value = v.TextOrEmpty(); });
     } else {
       fields.emplace_back("labels", [&](Value v) { ReadLabels(v, folder, tensor); });
-      fields.emplace_back("finite", [&](Value v) { tensor.finite = ReadBool(v); });
+      fields.emplace_back("finite", [&](Value v) { tensor.finite = v.Bool(); });
     }
     if (!entry.IsNull()) entry.ReadFields(OnlyFor(kind, fields));
     tensors.push_back(std::move(tensor));
@@ -195,7 +129,7 @@ StateConfig ReadState(Value value) {
   if (value.IsMapping()) {
     value.ReadFields({
         {"output", [&](Value v) { state.output = v.Text(); }},
-        {"shown", [&](Value v) { state.shown = ReadBool(v); }},
+        {"shown", [&](Value v) { state.shown = v.Bool(); }},
         {"initial_shape",
          [&](Value v) {
            std::vector<int64_t>& shape = state.initial_shape.emplace();
@@ -264,15 +198,80 @@ std::vector<StepConfig> ReadSteps(Value value) {
   return steps;
 }
 
+std::map<std::string, StepConfig> ReadRoutes(Value value) {
+  static const LazyRE2 kPath = {R"(/|(/[\w.-]+)+)"};
+  std::map<std::string, StepConfig> routes;
+  for (Value entry : value.Entries()) {
+    if (!RE2::FullMatch(entry.key(), *kPath)) {
+      entry.Report(Quote(entry.key()) + " is no route; write a path such as /predict");
+    }
+    routes[entry.key()].model = ReadName(entry);
+  }
+  return routes;
+}
+
+// Its name tells its type, so that two steps cannot give one series two types.
+MetricConfig ReadMetric(Value value) {
+  static const LazyRE2 kName = {"[a-z][a-z0-9_]*"};
+  MetricConfig metric = {.name = value.key(), .help = "From a Python step."};
+  const auto read_buckets = [&](Value list) {
+    for (Value item : list.Items()) {
+      const double bound = item.Number();
+      if (!std::isfinite(bound) || (!metric.buckets.empty() && bound <= metric.buckets.back())) {
+        return list.Expected("rising numbers, such as [1, 10, 100]");
+      }
+      metric.buckets.push_back(bound);
+    }
+  };
+  if (!value.IsNull()) {
+    value.ReadFields(
+        {{"help", [&](Value v) { metric.help = v.Text(); }}, {"buckets", read_buckets}});
+  }
+  if (!RE2::FullMatch(metric.name, *kName)) {
+    value.Report("a metric's name has small letters, digits and _, as in words_total");
+  } else if (metric.name.ends_with("_total") != metric.buckets.empty()) {
+    value.Report("a counter's name ends in _total, and any other metric needs `buckets`");
+  }
+  return metric;
+}
+
+bool ReadOnDemand(Value value) {
+  if (value.Text() != "on_demand") value.Expected("on_demand");
+  return true;
+}
+
+// Only the exporter knows its options.
+std::map<std::string, std::string> ReadExportFlags(Value value) {
+  std::map<std::string, std::string> flags;
+  for (Value entry : value.Entries()) {
+    if (entry.IsNull() || entry.AsBool() == false) continue;
+    flags[absl::StrReplaceAll(entry.key(), {{"_", "-"}})] = entry.AsBool() ? "" : entry.Text();
+  }
+  return flags;
+}
+
+ExportConfig FinishExport(Value entry, ExportConfig exported, const PackageConfig& package) {
+  exported.settings = entry.Dump();
+  if (entry.TextAt("path").starts_with(kHubPrefix)) {
+    exported.source = entry.TextAt("path");
+  } else if (entry.Has("export")) {
+    entry.Report("`export` is for `path: hf:ID`, and this folder is exported already; remove it");
+  }
+  if (!package.devices.empty()) {
+    exported.flags["device"] = package.devices[0].kind == Device::Kind::kCpu ? "cpu" : "cuda";
+  }
+  return exported;
+}
+
 }  // namespace
 
 ModelConfig ReadModel(Value value, const fs::path& folder) {
-  Kind kind = value.Has("python") ? Kind::kPythonStep : Kind::kPackage;
-  if (value.Has("steps")) kind = Kind::kPipeline;
+  const Kind kind = KindOf(value, folder);
   ModelConfig model;
   PackageConfig package;
   PythonConfig python;
   PipelineConfig pipeline;
+  ExportConfig exported;
   SequenceConfig sequences;
   Fields fields = {
       {"python", [&](Value v) { ReadFunction(v, folder, model.path, python); }},
@@ -280,25 +279,16 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
       {"path", [&](Value v) { model.path = ReadPath(v, folder); }},
       {"version", [&](Value v) { model.version = v.Integer(1, INT64_MAX); }},
       {"hub_id", [&](Value v) { pipeline.hub_id = ReadName(v); }},
+      {"routes", [&](Value v) { pipeline.routes = ReadRoutes(v); }},
+      {"info", [&](Value v) { pipeline.info = ReadPath(v, folder); }},
+      {"export", [&](Value v) { exported.flags = ReadExportFlags(v); }},
       {"model", [&](Value v) { package.model = v.Text(); }},
-      {"device", [&](Value v) { package.devices = ReadDevices(v); }},
-      {"instances", [&](Value v) { model.instances = v.Integer(1, kMostInstances); }},
-      {"threads", [&](Value v) { package.threads = static_cast<int>(v.Integer(1, 1024)); }},
-      {"tf32", [&](Value v) { package.tf32 = ReadBool(v) ? Tf32::kOn : Tf32::kOff; }},
-      {"cuda_graphs", [&](Value v) { package.cuda_graphs = ReadGraphSizes(v); }},
-      {"isolation", [&](Value v) { package.isolation = ReadIsolation(v); }},
-      {"max_run_time",
-       [&](Value v) { model.max_run_time = ReadDuration(v, absl::Milliseconds(1), kDay); }},
-      {"core_files", [&](Value v) { model.core_files = ReadBool(v); }},
-      {"allow_signature_change", [&](Value v) { model.allow_signature_change = ReadBool(v); }},
-      {"batching", [&](Value v) { model.batching = ReadBatching(v); }},
+      {"allow_signature_change", [&](Value v) { model.allow_signature_change = v.Bool(); }},
       {"state",
        [&](Value v) {
          for (Value entry : v.Entries()) sequences.states.push_back(ReadState(entry));
        }},
       {"sequences", [&](Value v) { ReadSequenceLimits(v, sequences); }},
-      {"tolerance", [&](Value v) { package.tolerance = ReadFraction(v, 1); }},
-      {"audit", [&](Value v) { package.audit = ReadFraction(v, 0.5); }},
       {"dims",
        [&](Value v) {
          for (Value dim : v.Entries()) {
@@ -310,8 +300,16 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
       {"sample", [&](Value v) { package.sample = ReadPath(v, folder); }},
       {"op_libraries", [&](Value v) { package.op_libraries = ReadPaths(v, folder); }},
       {"files", [&](Value v) { python.files = ReadPaths(v, folder); }},
+      {"load", [&](Value v) { python.on_demand = ReadOnDemand(v); }},
+      {"metrics",
+       [&](Value v) {
+         for (Value entry : v.Entries()) python.metrics.push_back(ReadMetric(entry));
+       }},
   };
   fields = OnlyFor(kind, std::move(fields));
+  Fields settings = RunSettingsOf(model, package);
+  if (kind != Kind::kExport) settings = OnlyFor(kind, std::move(settings));
+  std::ranges::move(settings, std::back_inserter(fields));
   fields.emplace(fields.begin(), "name", [&](Value v) { model.name = ReadName(v); });
   value.ReadFields(fields);
   if (kind == Kind::kPackage && model.path.empty()) {
@@ -326,7 +324,9 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
   } else if (sequences != SequenceConfig()) {
     value.Report("`sequences` limits a model's state; add `state: {input: output}`, or remove it");
   }
-  model.kind = std::move(package);
+  model.kind = package;
+  if (kind == Kind::kExport) model.kind = FinishExport(value, std::move(exported), package);
+  if (model.IsFromHub()) model.path.clear();
   if (kind == Kind::kPythonStep) model.kind = std::move(python);
   if (kind == Kind::kPipeline) model.kind = std::move(pipeline);
   return model;

@@ -5,6 +5,8 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "config/exported.h"
+#include "config/load_order.h"
 #include "config/paste_damage.h"
 #include "config/text.h"
 
@@ -12,6 +14,8 @@ namespace aotiserve {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr int kUsualHttpPort = 8000;
 
 Manifest Problem(const fs::path& path, std::string_view problem) {
   return {.problems = {absl::StrCat(path.string(), ": ", problem)}};
@@ -45,9 +49,39 @@ Manifest FromPackages(const std::vector<fs::path>& packages) {
   return manifest;
 }
 
+Manifest FromHub(const std::string& source) {
+  const std::string id = source.substr(0, source.find('@')).substr(kHubPrefix.size());
+  const std::string name = id.substr(id.rfind('/') + 1);
+  if (!IsPrintableName(name)) {
+    return {.problems = {Quote(source) + " is not a hub id, which has the form hf:ORG/NAME"}};
+  }
+  return {.server = {.http_port = kUsualHttpPort},
+          .models = {{.name = name, .kind = ExportConfig{source}}}};
+}
+
+// It stays a list of models if its user has added some.
+Manifest AsOneExport(Manifest manifest, const fs::path& folder) {
+  const std::string text = ReadFile(folder / "manifest.yaml", /*most_mib=*/1).value_or("");
+  const std::set<std::string> outermost = OutermostNames(manifest.models);
+  if (!WithoutByteOrderMark(text).starts_with("# Written by `aotiserve export`") ||
+      outermost.size() != 1) {
+    return manifest;
+  }
+  const std::string& name = *outermost.begin();
+  const auto is_step = [&](const ModelConfig& one) { return one.name.starts_with(name + "-"); };
+  if (std::ranges::count_if(manifest.models, is_step) + 1 != std::ssize(manifest.models)) {
+    return manifest;
+  }
+  const int64_t version = std::ranges::find(manifest.models, name, &ModelConfig::name)->version;
+  manifest.models = {{.name = name, .path = folder, .version = version, .kind = ExportConfig()}};
+  return manifest;
+}
+
 Manifest FromFolder(const fs::path& folder) {
   std::error_code error;
-  if (fs::exists(folder / "manifest.yaml", error)) return FromFile(folder / "manifest.yaml");
+  if (fs::exists(folder / "manifest.yaml", error)) {
+    return AsOneExport(FromFile(folder / "manifest.yaml"), folder);
+  }
   absl::StatusOr<std::vector<fs::path>> packages = ListFolder(folder);
   if (!packages.ok()) return Problem(folder, packages.status().message());
   std::erase_if(*packages, [](const fs::path& file) { return file.extension() != ".pt2"; });
@@ -64,7 +98,38 @@ Manifest FromFolder(const fs::path& folder) {
 Manifest ManifestFor(const fs::path& target) {
   std::error_code ignored;
   if (fs::is_directory(target, ignored)) return FromFolder(target);
+  if (target.string().starts_with(kHubPrefix) && !fs::exists(target, ignored)) {
+    return FromHub(target);
+  }
   return IsPackage(target) ? FromPackages({target}) : FromFile(target);
+}
+
+Manifest Join(std::vector<Manifest> manifests) {
+  Manifest all;
+  const ServerConfig plain;
+  const ServerConfig of_an_export = {.http_port = kUsualHttpPort};
+  std::set<std::string> earlier;
+  for (Manifest& one : manifests) {
+    std::ranges::move(one.problems, std::back_inserter(all.problems));
+    if (all.server == plain || all.server == of_an_export) {
+      if (!one.server.http_port) one.server.http_port = all.server.http_port;
+      all.server = one.server;
+    } else if (one.server == of_an_export) {
+      all.server.http_port = all.server.http_port.value_or(kUsualHttpPort);
+    } else if (one.server != plain && one.server != all.server) {
+      all.problems.emplace_back("two manifests have `server` settings; keep them in one");
+    }
+    std::set<std::string> names;
+    for (ModelConfig& model : one.models) {
+      if (names.insert(model.name).second && earlier.contains(model.name)) {
+        all.problems.push_back(absl::StrCat("two models would be called ", Quote(model.name),
+                                            "; list them in a manifest, with a `name` for each"));
+      }
+      all.models.push_back(std::move(model));
+    }
+    earlier.merge(names);
+  }
+  return all;
 }
 
 std::optional<fs::path> LonePackage(const fs::path& target) {

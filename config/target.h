@@ -12,9 +12,13 @@
 
 namespace aotiserve {
 
-// `target` is a manifest, a package (.pt2 or .so), or a folder. A folder stands for its
-// manifest.yaml, or else for the .pt2 files in it. A package is named after its file.
+// `target` is a manifest, a package (.pt2 or .so), hf:ID or a folder. An exported folder is one
+// model. Another stands for its manifest.yaml, or else for the .pt2 files in it. A package is named
+// after its file.
 Manifest ManifestFor(const std::filesystem::path& target);
+
+// The manifest for several targets. Only one of them may have `server` settings of its own.
+Manifest Join(std::vector<Manifest> manifests);
 
 // The package that `target` stands for, if it has just one and no manifest.
 std::optional<std::filesystem::path> LonePackage(const std::filesystem::path& target);

@@ -84,6 +84,14 @@ bool YamlValue::Has(std::string_view key) const {
       [&](const YamlValue& entry) { return entry.key_ == key && !entry.IsNull(); });
 }
 
+std::string YamlValue::TextAt(std::string_view key) const {
+  std::vector<std::string> ignored;
+  for (const YamlValue& entry : YamlValue(node_, key_, line_, file_, &ignored).Entries()) {
+    if (entry.key_ == key) return entry.Text();
+  }
+  return "";
+}
+
 void YamlValue::Report(std::string_view problem) const {
   problems_->push_back(absl::StrCat(Origin(), ": ", problem));
 }
@@ -104,9 +112,16 @@ std::string YamlValue::Text() const {
 
 std::string YamlValue::TextOrEmpty() const { return node_.IsScalar() ? node_.Scalar() : Text(); }
 
+std::string YamlValue::Dump() const { return YAML::Dump(node_); }
+
 std::optional<bool> YamlValue::AsBool() const {
   bool value = false;
   return YAML::convert<bool>::decode(node_, value) ? std::optional(value) : std::nullopt;
+}
+
+bool YamlValue::Bool() const {
+  if (!AsBool()) Expected("true or false");
+  return AsBool().value_or(false);
 }
 
 int64_t YamlValue::Integer(int64_t min, int64_t max) const {

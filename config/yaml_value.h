@@ -28,7 +28,8 @@ class YamlValue {
   bool IsNull() const;
   bool IsMapping() const;
   bool IsList() const;
-  bool Has(std::string_view key) const;  // With a value. Records nothing.
+  bool Has(std::string_view key) const;            // With a value. Records nothing.
+  std::string TextAt(std::string_view key) const;  // Empty if there is none. Records nothing.
 
   // Records "file:line: `problem`".
   void Report(std::string_view problem) const;
@@ -37,7 +38,9 @@ class YamlValue {
 
   std::string Text() const;
   std::string TextOrEmpty() const;
+  std::string Dump() const;            // As YAML.
   std::optional<bool> AsBool() const;  // Records nothing.
+  bool Bool() const;
   int64_t Integer(int64_t min, int64_t max) const;
   double Number() const;  // A bool counts as 0 or 1.
   // The items of a list. Any other value is a list of one.

@@ -26,6 +26,7 @@ LAYERS = [
     ["runtime/serving"],
     [f"runtime/serving/{kind}" for kind in ("compiled", "pipeline", "python", "sequence")],
     ["runtime/lifecycle", "runtime/tuning"],
+    ["runtime/serving/exported"],
     ["config/triton"],
     ["server/api", "server/net"],
     ["server/grpc", "server/http"],

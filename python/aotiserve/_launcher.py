@@ -1,7 +1,6 @@
 """The command `aotiserve`. It exports models itself, and becomes the server for everything else."""
 
 import os
-import shlex
 import signal
 import sys
 from pathlib import Path
@@ -10,8 +9,6 @@ from aotiserve._libraries import UnsupportedTorch, cxx_variables, torch_variable
 
 SERVER = Path(__file__).with_name("_server")
 NEED_NO_TORCH = {"-h", "--help", "--version"}
-# The server runs the command in the first if its models do not load, and that sets the second.
-FALLBACK, GPU_FAILURE = "AOTISERVE_FALLBACK", "AOTISERVE_GPU_FAILURE"
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -37,30 +34,16 @@ def main(argv: list[str] | None = None) -> int:
         if argv and NEED_NO_TORCH.isdisjoint(argv):
             return _fail(str(error))
 
-    if any(argument.startswith("hf:") for argument in argv):
-        if argv[0] == "check" and NEED_NO_TORCH.isdisjoint(argv):
-            from aotiserve._hub import report
+    hub_models = sum(argument.startswith("hf:") for argument in argv)
+    if argv[:1] == ["check"] and hub_models == 1 and NEED_NO_TORCH.isdisjoint(argv):
+        from aotiserve._hub import report
 
-            return report.main(argv[1:])
-        from aotiserve._hub import cache
-
-        resolved = cache.resolve(argv, environment.pop(GPU_FAILURE, None))
-        if resolved.may_use_cpu:
-            environment[FALLBACK] = _start_again(environment)
-        argv = resolved.argv
+        return report.main(argv[1:])
     sys.stdout.flush()
     sys.stderr.flush()
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     os.execve(program, [str(program), *argv], environment)
-
-
-def _start_again(environment: dict[str, str]) -> str:
-    """A shell command that repeats ours, without what `environment` adds. $1 is the cause."""
-    added = [name for name in [*environment, FALLBACK] if name not in os.environ]
-    changed = [f"{k}={v}" for k, v in os.environ.items() if environment.get(k) != v]
-    restore = shlex.join(["env", *(f"--unset={name}" for name in added), *changed])
-    return f'exec {restore} {GPU_FAILURE}="$1" {shlex.join([sys.executable, *sys.orig_argv[1:]])}'
 
 
 def _fail(message: str) -> int:

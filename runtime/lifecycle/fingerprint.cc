@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "config/exported.h"
 #include "runtime/base/hash.h"
 
 namespace aotiserve {
@@ -14,6 +15,14 @@ namespace fs = std::filesystem;
 // The package comes first.
 std::vector<fs::path> FilesOf(const ModelConfig& config) {
   std::vector<fs::path> files = {config.path};
+  if (const auto* pipeline = config.As<PipelineConfig>()) files.push_back(pipeline->info);
+  if (config.As<ExportConfig>() && !config.IsFromHub()) {
+    files = {config.path / "manifest.yaml"};
+    for (const ModelConfig& inner :
+         ReadExport(config, config.path).value_or(std::vector<ModelConfig>())) {
+      std::ranges::copy(FilesOf(inner), std::back_inserter(files));
+    }
+  }
   if (const auto* python = config.As<PythonConfig>()) {
     std::ranges::copy(python->files, std::back_inserter(files));
   }

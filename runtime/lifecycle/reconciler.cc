@@ -5,7 +5,6 @@
 #include <absl/log/log.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
 #include "config/load_order.h"
@@ -16,19 +15,6 @@
 
 namespace aotiserve {
 namespace {
-
-// The kernel would kill a process that serves. A GPU's lack of room only fails the load.
-absl::Status CheckRoom(const ModelConfig& config) {
-  std::error_code missing;
-  const auto needed = static_cast<double>(std::filesystem::file_size(config.path, missing));
-  const MemoryUse memory = HostMemory();
-  const auto free = static_cast<double>(memory.total - memory.used);
-  if (missing || needed <= free) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrFormat(
-      "%s: there is no room for its %.0f MB beside what is loaded, with %.0f MB of memory free; "
-      "raise the memory limit, or restart",
-      config.path.string(), needed / 1e6, free / 1e6));
-}
 
 std::set<std::string> NamesIn(const auto& models) {
   std::set<std::string> names;
@@ -75,7 +61,10 @@ absl::Status Reconciler::Start(int threads) {
     return !give_up.stop_requested();
   };
   for (const std::vector<ModelConfig>& wave : InLoadOrder(first_.models)) {
-    LoadSideBySide(wave, threads, [&](size_t i) { return load(wave[i]); });
+    // One that is in the cache should not wait for a thread that waits for an export.
+    const auto exports = std::ranges::count_if(wave, &ModelConfig::IsFromHub);
+    LoadSideBySide(wave, std::max(threads, static_cast<int>(exports)),
+                   [&](size_t i) { return load(wave[i]); });
     if (give_up.stop_requested()) return failure;
   }
   ReturnFreeMemory();  // Probes take hundreds of megabytes.
@@ -117,7 +106,7 @@ absl::Status Reconciler::Enable(const Manifest& manifest, const std::string& nam
   std::set<std::string> needed = WithItsPipelines(name);
   for (const ModelConfig& config : waves | std::views::reverse | std::views::join) {
     if (!needed.contains(config.name)) continue;
-    for (const StepConfig& step : config.steps()) needed.insert(step.model);
+    for (const StepConfig& step : config.Dependencies()) needed.insert(step.model);
   }
   for (const std::vector<ModelConfig>& wave : waves) {
     for (const std::string& one : NamesIn(wave)) {
@@ -224,7 +213,7 @@ absl::Status Reconciler::Install(Attempt attempt) {
   metrics->OnLoadAttempt(status.ok());
   RETURN_IF_ERROR(status);
   MarkPipelinesOf(config.name);
-  LOG_IF(INFO, !config.As<PipelineConfig>())
+  LOG_IF(INFO, config.As<PackageConfig>() || config.As<PythonConfig>())
       << config.name << ": version " << config.version << " is " << config.path.string()
       << ", with SHA-256 " << origin.files.package_sha256();
   served_[config.name].insert_or_assign(config.version, Served{std::move(origin)});
@@ -240,7 +229,7 @@ absl::Status Reconciler::CheckReplacement(const LoadedModel& model, const Origin
   if (old.handle == nullptr || config.allow_signature_change) return absl::OkStatus();
   const absl::Status same =
       CheckSameInterface({old.handle->config, old.handle->servable->signature()},
-                         {config, model.servable->signature()});
+                         {model.config, model.servable->signature()});
   if (same.ok()) return absl::OkStatus();
   Served& served = served_.at(config.name).at(config.version);
   served.refused = origin;
@@ -253,7 +242,7 @@ absl::Status Reconciler::CheckReplacement(const LoadedModel& model, const Origin
 }
 
 absl::Status Reconciler::CheckSteps(const ModelConfig& config) const {
-  for (const StepConfig& step : config.steps()) {
+  for (const StepConfig& step : config.Dependencies()) {
     const auto failed = behind_.find(step.model);
     if (failed == behind_.end() || (step.version && !failed->second.contains(*step.version))) {
       continue;
@@ -270,7 +259,8 @@ std::set<std::string> Reconciler::WithItsPipelines(const std::string& name) cons
   for (size_t before = 0; std::exchange(before, names.size()) < names.size();) {
     for (const auto& [pipeline, versions] : served_) {
       for (const auto& [version, served] : versions) {
-        if (std::ranges::any_of(served.origin.config.steps(), is_among)) names.insert(pipeline);
+        if (std::ranges::any_of(served.origin.config.Dependencies(), is_among))
+          names.insert(pipeline);
       }
     }
   }
@@ -280,7 +270,8 @@ std::set<std::string> Reconciler::WithItsPipelines(const std::string& name) cons
 void Reconciler::MarkPipelinesOf(const std::string& step) {
   for (auto& [name, versions] : served_) {
     for (auto& [version, served] : versions) {
-      if (std::ranges::count(served.origin.config.steps(), step, &StepConfig::model) == 0) continue;
+      if (std::ranges::count(served.origin.config.Dependencies(), step, &StepConfig::model) == 0)
+        continue;
       served.steps_changed = true;
       served.refused.reset();
     }

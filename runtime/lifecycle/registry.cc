@@ -107,6 +107,25 @@ Health Registry::CheckHealth() {
   return worst;
 }
 
+MetricFamilies Registry::CollectMetrics(std::string_view left_out) const {
+  MetricFamilies all;
+  const auto add = [&](MetricFamilies more) {
+    for (prometheus::MetricFamily& family : more) {
+      const auto same = std::ranges::find(all, family.name, &prometheus::MetricFamily::name);
+      if (same == all.end()) {
+        all.push_back(std::move(family));
+      } else {
+        std::ranges::move(family.metric, std::back_inserter(same->metric));
+      }
+    }
+  };
+  for (const Listing& listing : List()) {
+    if (listing.name != left_out) add(listing.metrics->Collect());
+    if (listing.handle != nullptr) add(listing.handle->servable->CollectOwnMetrics());
+  }
+  return all;
+}
+
 Registry::Listing& Registry::ListingOf(const std::string& name, int64_t version) {
   Listing& listing = entries_[name][version].listing;
   if (listing.metrics == nullptr) {

@@ -47,6 +47,8 @@ class Registry {
                                                            std::optional<int64_t> version) const;
   // Moves each loaded model between kReady and kDown, and gives the worst one's health.
   Health CheckHealth();
+  // Every version's series, with all of one name together. `left_out` may name a model.
+  MetricFamilies CollectMetrics(std::string_view left_out = "") const;
   bool draining() const { return draining_; }
 
   // Lists a version as kLoading or kFailed, unless it is loaded. Gives its metrics.

@@ -6,6 +6,8 @@
 #include <thread>
 #include <vector>
 
+#include <absl/strings/str_format.h>
+
 namespace aotiserve {
 namespace {
 
@@ -18,6 +20,18 @@ int64_t GuessBytesToLoad(const ModelConfig& config) {
 }
 
 }  // namespace
+
+absl::Status CheckRoom(const ModelConfig& config) {
+  std::error_code missing;
+  const auto needed = static_cast<double>(std::filesystem::file_size(config.path, missing));
+  const MemoryUse memory = HostMemory();
+  const auto free = static_cast<double>(memory.total - memory.used);
+  if (missing || needed <= free) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "%s: there is no room for its %.0f MB beside what is loaded, with %.0f MB of memory free; "
+      "raise the memory limit, or restart",
+      config.path.string(), needed / 1e6, free / 1e6));
+}
 
 void LoadSideBySide(std::span<const ModelConfig> models, int threads,
                     absl::FunctionRef<bool(size_t)> load,

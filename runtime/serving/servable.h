@@ -6,6 +6,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <stop_token>
 #include <string>
@@ -30,6 +31,8 @@ class Servable {
   virtual Health health() = 0;
   // Says that the last requests are arriving, so none should wait for more. Returns at once.
   virtual void Drain() = 0;
+  // The series beyond its ModelMetrics. They start again at each load.
+  virtual MetricFamilies CollectOwnMetrics() const { return {}; }
 };
 
 // What clients and operators are told about a servable.
@@ -40,6 +43,7 @@ struct ServableInfo {
   std::string summary;  // One line for the log.
   std::vector<std::string> warnings;
   bool changes_itself = false;  // A run may change the model's own buffers.
+  std::string facts = "{}";     // A JSON object, for /info.
 };
 
 // One version of a model, ready for requests.
@@ -48,6 +52,13 @@ struct LoadedModel {
   std::shared_ptr<ModelMetrics> metrics;
   ServableInfo info;
   std::unique_ptr<Servable> servable;
+  // The models that answer at its own HTTP paths. Null stands for this one.
+  std::map<std::string, std::shared_ptr<const LoadedModel>, std::less<>> routes;
+
+  const LoadedModel& For(std::string_view route) const {
+    const auto found = routes.find(route);
+    return found != routes.end() && found->second != nullptr ? *found->second : *this;
+  }
 };
 
 // Keeps a model alive. Hold it until the request has its result, and no longer: a reload waits for

@@ -57,14 +57,17 @@ absl::StatusOr<Tensor> MakeDefault(const TensorSpec& spec, const std::string& te
 
 absl::StatusOr<TensorSpec> ReadSpec(const TensorConfig& config, std::vector<Dim>& dims) {
   if (!IsPrintableName(config.tensor)) return Invalid("its name must be printable UTF-8");
-  if (!config.dtype || !config.shape) {
+  const bool is_json = config.dtype == NameOf(DType::kJson);
+  const std::vector<std::string> shape = config.shape.value_or(std::vector<std::string>());
+  if (is_json && !shape.empty()) return Invalid("json is one value; remove its `shape`");
+  if (!config.dtype || (!config.shape && !is_json)) {
     return Invalid("a Python step needs its dtype and shape, as in {dtype: string, shape: [n]}");
   }
   TensorSpec spec = {.name = config.tensor, .range = config.range};
   ASSIGN_OR_RETURN(spec.dtype, ParseDType(*config.dtype));
   if (spec.dtype == DType::kBFloat16) return Invalid("numpy has no bfloat16; use float32");
   if (spec.range && !IsInteger(spec.dtype)) return Invalid("only integers have a `range`");
-  for (const std::string& size : *config.shape) {
+  for (const std::string& size : shape) {
     const std::string axis_name = absl::StrCat(spec.name, ".", spec.shape.size());
     ASSIGN_OR_RETURN(Formula formula, ReadSize(size, axis_name, dims));
     spec.shape.push_back(std::move(formula));

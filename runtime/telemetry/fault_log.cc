@@ -1,10 +1,10 @@
 #include "runtime/telemetry/fault_log.h"
 
 #include <absl/log/log.h>
-#include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_split.h>
 
 #include "config/text.h"
 
@@ -26,10 +26,12 @@ void FaultLog::OnFailedRestart(std::string_view why) {
   Log("failed restart", absl::StrCat("a worker cannot be restarted: ", why));
 }
 
-void FaultLog::OnPrinted(std::string_view text) {
-  Log("printed",
-      absl::StrCat("it printed \"", absl::CEscape(absl::StripAsciiWhitespace(text)), "\""),
-      absl::LogSeverity::kInfo);
+// There is no throttle, since the step's author has chosen what to print.
+void FaultLog::OnPrinted(std::string_view text) const {
+  for (const std::string_view line :
+       absl::StrSplit(text, absl::ByAnyChar("\r\n"), absl::SkipWhitespace())) {
+    LOG(INFO) << model_ << ": | " << (IsPrintable(line) ? std::string(line) : absl::CEscape(line));
+  }
 }
 
 void FaultLog::OnWrongReply(std::string_view difference) {

@@ -24,8 +24,8 @@ class FaultLog {
   void OnFailedRestart(std::string_view why);
   // An instance has started without something that it should have, such as its CUDA graphs.
   void OnWarning(std::string_view what) { Log("warning", what); }
-  // A Python step has written to its stdout or stderr.
-  void OnPrinted(std::string_view text);
+  // A Python step or an export has written to its stdout or stderr.
+  void OnPrinted(std::string_view text) const;
   // A Python step has cut this many texts short.
   void OnTruncated(int64_t texts) { metrics_.OnTruncated(texts); }
   // The audit has found that a reply was not what its request gives alone.

@@ -112,7 +112,7 @@ prometheus::Counter& ModelMetrics::Loads(bool succeeded) {
                  {{"result", succeeded ? "ok" : "failed"}});
 }
 
-std::vector<prometheus::MetricFamily> ModelMetrics::Collect() const {
+MetricFamilies ModelMetrics::Collect() const {
   std::set<int> workers;
   {
     const MutexLock lock(mutex_);

@@ -15,6 +15,8 @@
 
 namespace aotiserve {
 
+using MetricFamilies = std::vector<prometheus::MetricFamily>;
+
 // Why a valid request got no result from the model.
 enum class Refusal : uint8_t {
   kQueueFull,
@@ -78,7 +80,7 @@ class ModelMetrics {
  public:
   ModelMetrics(const std::string& model, int64_t version);
 
-  std::vector<prometheus::MetricFamily> Collect() const;
+  MetricFamilies Collect() const;
   Statistics statistics() const;
 
   void OnLoadAttempt(bool succeeded);

@@ -15,7 +15,7 @@ struct Traits {
   Interval limits;
 };
 
-constexpr std::array<Traits, kNumericDTypes.size() + 2> kTraits = {{
+constexpr std::array<Traits, kNumericDTypes.size() + 3> kTraits = {{
     {"bool", 1, {0, 1}},
     {"uint8", 1, {0, UINT8_MAX}},
     {"uint16", 2, {0, UINT16_MAX}},
@@ -31,6 +31,7 @@ constexpr std::array<Traits, kNumericDTypes.size() + 2> kTraits = {{
     {"float64", 8},
     {"bytes", 4},
     {"string", 4},
+    {"json", 4},
 }};
 
 const Traits& TraitsOf(DType dtype) { return kTraits[static_cast<size_t>(dtype)]; }

@@ -28,6 +28,7 @@ enum class DType : uint8_t {
   kFloat64,
   kBytes,
   kString,  // UTF-8.
+  kJson,    // A string that only a Python step parses. It has no dims.
 };
 
 // Those that a compiled model can take and give.

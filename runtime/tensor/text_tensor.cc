@@ -23,6 +23,16 @@ Tensor AdoptBytes(DType dtype, Shape shape, std::string bytes) {
   return {dtype, std::move(shape), std::as_bytes(std::span(*owner)), owner};
 }
 
+Tensor TextScalar(DType dtype, std::string_view text) {
+  std::string bytes;
+  AppendText(bytes, text);
+  Tensor tensor = AdoptBytes(dtype, {1}, std::move(bytes));
+  tensor.shape.clear();
+  return tensor;
+}
+
+std::string_view OnlyText(const Tensor& tensor) { return tensor.chars().substr(sizeof(Length)); }
+
 absl::Status ForEachText(const Tensor& tensor,
                          absl::FunctionRef<absl::Status(size_t, std::string_view)> visit) {
   std::string_view rest = tensor.chars();

@@ -18,6 +18,10 @@ void AppendText(std::string& bytes, std::string_view element);
 // A tensor of any dtype that takes `bytes` over.
 Tensor AdoptBytes(DType dtype, Shape shape, std::string bytes);
 
+// A 0-d tensor of text, and the text of a sound one with a single element.
+Tensor TextScalar(DType dtype, std::string_view text);
+std::string_view OnlyText(const Tensor& tensor);
+
 // INVALID_ARGUMENT if the bytes end within an element. The first error of `visit` stops it.
 absl::Status ForEachText(const Tensor& tensor,
                          absl::FunctionRef<absl::Status(size_t, std::string_view)> visit);

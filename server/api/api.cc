@@ -51,17 +51,19 @@ struct Api::Exchange {
   Budget::Results results = Budget::Results(call.budget, call.reply_expansion);
   std::unique_ptr<RequestSpan> span;
 
+  const LoadedModel& model() const { return listing.handle->For(call.route); }
+
   absl::StatusOr<ValidInputs> Validate() {
     if (listing.state == ModelState::kStopping) listing.metrics->OnRefusal(Refusal::kStopping);
     RETURN_IF_ERROR(listing.CheckReady());
     ASSIGN_OR_RETURN(std::vector<NamedTensor> given, std::move(call.inputs));
-    const Signature& signature = listing.handle->servable->signature();
+    const Signature& signature = model().servable->signature();
     if (signature.has_state && call.step.ends && given.empty() && signature.inputs.size() > 0) {
       call.outputs = std::vector<std::string>();
       return ValidInputs();
     }
     if (call.triton_shapes) {
-      TritonShapes(listing.handle->config.inputs, signature.inputs).ToModel(given);
+      TritonShapes(model().config.inputs, signature.inputs).ToModel(given);
     }
     ASSIGN_OR_RETURN(ValidInputs inputs, ValidateInputs(signature, std::move(given)));
     ASSIGN_OR_RETURN(selected, SelectOutputs(signature, call.outputs));
@@ -74,7 +76,7 @@ struct Api::Exchange {
   }
 
   absl::Status Admit(const ValidInputs& inputs) {
-    const double reply_bytes = PredictOutputSize(listing.handle->servable->signature(), inputs);
+    const double reply_bytes = PredictOutputSize(model().servable->signature(), inputs);
     RETURN_IF_ERROR(CheckReplySize(reply_bytes, limits));
     RETURN_IF_ERROR(results.CheckSize(reply_bytes));
     absl::Status room = place.Resize(1);
@@ -87,8 +89,8 @@ struct Api::Exchange {
   absl::StatusOr<InferReply> MakeReply(Result result) {
     RETURN_IF_ERROR(result.status());
     RETURN_IF_ERROR(CheckReplySize(static_cast<double>(BytesOf(*result)), limits));
-    const Signature& signature = listing.handle->servable->signature();
-    const TritonShapes shapes(listing.handle->config.outputs, signature.outputs);
+    const Signature& signature = model().servable->signature();
+    const TritonShapes shapes(model().config.outputs, signature.outputs);
     InferReply reply = {
         .version = listing.version, .signature = &signature, .room = std::move(results)};
     for (const size_t i : selected) {
@@ -98,8 +100,8 @@ struct Api::Exchange {
       Tensor& tensor = (*result)[i];
       if (call.triton_shapes) tensor.shape = shapes.ToClient(i, tensor.shape);
       if (asked < call.classes.size() && call.classes[asked] > 0) {
-        ASSIGN_OR_RETURN(tensor, Classify(*listing.handle, i, tensor, call.classes[asked],
-                                          limits.max_output_size));
+        ASSIGN_OR_RETURN(tensor,
+                         Classify(model(), i, tensor, call.classes[asked], limits.max_output_size));
       }
       reply.outputs.push_back({name, std::move(tensor)});
     }
@@ -183,7 +185,8 @@ PendingCall Api::Infer(InferCall asked, ReplyCallback reply) {
     return {};
   }
 
-  const ServableHandle model = listed.handle;  // The reply may come before Submit returns.
+  // The reply may come before Submit returns.
+  const ServableHandle model(listed.handle, &exchange->model());
   const bool has_state = model->servable->signature().has_state;
   if (has_state) call.step.undelivered = std::make_shared<bool>();
   if (!has_state && !call.step.id.empty()) WarnOfSequence(listed.name);

@@ -30,6 +30,7 @@ struct InferCall {
   int reply_expansion = 1;  // About how many bytes its reply takes for each byte of the tensors.
   // If it is set, the callback runs there for a large reply, whose encoding would hold others up.
   const Dispatch* slow_threads = nullptr;
+  std::string route;  // If the model has this among its own, that route's model answers.
 };
 
 struct InferReply {

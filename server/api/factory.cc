@@ -6,6 +6,7 @@
 #include "runtime/base/hash.h"
 #include "runtime/lifecycle/checksums.h"
 #include "runtime/serving/compiled/compiled_model.h"
+#include "runtime/serving/exported/exported_model.h"
 #include "runtime/serving/pipeline/pipeline.h"
 #include "runtime/serving/python/python_step.h"
 #include "runtime/serving/sequence/sequence_model.h"
@@ -48,8 +49,24 @@ struct Factory {
       ASSIGN_OR_RETURN(steps.emplace_back(), registry.Share(step.model, step.version),
                        WithContext("a step is not ready", _));
     }
-    return LoadPipeline(config, std::move(steps), server.limits.max_output_size,
-                        std::move(metrics));
+    ASSIGN_OR_RETURN(
+        LoadedModel model,
+        LoadPipeline(config, std::move(steps), server.limits.max_output_size, std::move(metrics)));
+    for (const auto& [path, target] : pipeline.routes) {
+      model.routes[path] = nullptr;
+      if (target.model == config.name) continue;
+      ASSIGN_OR_RETURN(model.routes[path], registry.Share(target.model, target.version),
+                       WithContext("the model of a route is not ready", _));
+    }
+    return model;
+  }
+
+  absl::StatusOr<LoadedModel> Load(const ExportConfig& /*exported*/, const ModelConfig& config,
+                                   Metrics metrics, const std::stop_token& stop) const {
+    const auto factory_for = [&](const Registry& own) {
+      return MakeFactory(server, own, dispatch);
+    };
+    return LoadExportedModel(config, server, std::move(metrics), factory_for, stop);
   }
 
   absl::StatusOr<LoadedModel> Load(const PythonConfig& /*python*/, const ModelConfig& config,

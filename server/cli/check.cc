@@ -22,7 +22,7 @@ class Checker {
   explicit Checker(const Manifest& manifest)
       : factory_(MakeFactory(manifest.server, registry_, nullptr)) {
     for (const ModelConfig& config : manifest.models) {
-      for (const StepConfig& step : config.steps()) steps_.insert(step.model);
+      for (const StepConfig& step : config.Dependencies()) steps_.insert(step.model);
     }
   }
 

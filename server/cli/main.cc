@@ -2,6 +2,8 @@
 #include <CLI/CLI.hpp>
 #include <absl/strings/str_cat.h>
 
+#include "config/exported.h"
+#include "config/load_order.h"
 #include "config/target.h"
 #include "config/text.h"
 #include "config/triton/repository.h"
@@ -10,12 +12,13 @@
 #include "runtime/executor/worker/channel.h"
 #include "runtime/telemetry/log.h"
 #include "server/cli/commands.h"
+#include "server/cli/pick_package.h"
 
 namespace aotiserve {
 namespace {
 
 constexpr const char* kTargetHelp =
-    "A YAML manifest, a package, a folder of packages, a Triton model repository, or hf:ORG/NAME";
+    "Each a manifest, a package, a folder, a Triton model repository, or hf:ORG/NAME";
 
 void AddDuration(CLI::App& command, const std::string& name, std::string& text,
                  const std::string& help) {
@@ -25,7 +28,8 @@ void AddDuration(CLI::App& command, const std::string& name, std::string& text,
 }
 
 struct ServeFlags {
-  std::string target;
+  std::vector<std::string> targets;
+  std::string device;
   std::optional<std::string> host;
   std::optional<int> grpc_port;
   std::optional<int> http_port;
@@ -46,7 +50,7 @@ struct ServeFlags {
 
   void AddTo(CLI::App& command) {
     const auto port = CLI::Range(0, 65535).description("");
-    command.add_option("target", target, kTargetHelp)->required();
+    AddTargetsTo(command);
     command.add_option("--host", host, "The address to listen on [127.0.0.1]")
         ->envname("AOTISERVE_HOST");
     command.add_option("--grpc-port", grpc_port, "0 picks a free one [8001]")->check(port);
@@ -65,7 +69,6 @@ struct ServeFlags {
     command
         .add_option("--api-key-file", api_key_file, "Admit only clients that send a key from it")
         ->check(named);
-    AddPythonTo(command);
     command.add_option("--max-message-size", max_message_size, "The largest request [64MiB]")
         ->check([](const std::string& size) {
           return ParseMessageSize(size) ? "" : "write a size from 1kB to under 2GiB, such as 64MiB";
@@ -87,31 +90,53 @@ struct ServeFlags {
         ->check(CLI::IsMember({"text", "json"}));
   }
 
-  void AddPythonTo(CLI::App& command) {
-    command.add_option("--python", python, "The Python that runs Python steps [python3]");
+  void AddTargetsTo(CLI::App& command) {
+    command.add_option("targets", targets, kTargetHelp)->required();
+    AddExportFlagsTo(command);
+  }
+
+  void AddExportFlagsTo(CLI::App& command) {
+    command.add_option("--python", python, "The Python that runs steps and exports [python3]");
+    command.add_option("--device", device, "For hf: models that name none [cuda if that works]")
+        ->check(CLI::IsMember({"cpu", "cuda"}));
+  }
+
+  std::function<Manifest()> Reader() const {
+    std::vector<std::function<Manifest()>> readers;
+    readers.reserve(targets.size());
+    for (const std::string& target : targets) readers.push_back(ReaderOf(target));
+    return [this, readers] {
+      std::vector<Manifest> manifests;
+      manifests.reserve(readers.size());
+      for (const auto& read : readers) manifests.push_back(read());
+      return Override(Join(std::move(manifests)));
+    };
   }
 
   // The kind of target is decided once, so that a stray file cannot change it at a reload.
-  std::function<Manifest()> Reader() const {
-    if (IsTritonRepository(target)) {
-      return [this] { return Override(ReadTritonRepository(target)); };
+  std::function<Manifest()> ReaderOf(const std::string& target) const {
+    if (IsTritonRepository(target)) return [target] { return ReadTritonRepository(target); };
+    if (model_name.empty() || targets.size() > 1) return [target] { return ManifestFor(target); };
+    if (const auto lone = LonePackage(target)) {
+      return [this, path = *lone] { return Manifest{.models = {{model_name, path}}}; };
     }
-    if (const auto lone = model_name.empty() ? std::nullopt : LonePackage(target)) {
-      return [this, path = *lone] { return Override({.models = {{model_name, path}}}); };
-    }
-    return [this] { return Override(Renamed(ManifestFor(target))); };
+    return [this, target] { return Renamed(ManifestFor(target)); };
   }
 
   // Gives `model_name` to the one model that is no step of another.
   Manifest Renamed(Manifest manifest) const {
-    std::set<std::string> names;
-    for (const ModelConfig& model : manifest.models) names.insert(model.name);
-    if (model_name.empty() || names.contains(model_name)) return manifest;
-    for (const ModelConfig& model : manifest.models) {
-      for (const StepConfig& step : model.steps()) names.erase(step.model);
+    const std::set<std::string> names = OutermostNames(manifest.models);
+    if (names.size() != 1 || std::ranges::count(manifest.models, model_name, &ModelConfig::name)) {
+      return manifest;
     }
     for (ModelConfig& model : manifest.models) {
-      if (names.size() == 1 && names.contains(model.name)) model.name = model_name;
+      if (!names.contains(model.name)) continue;
+      if (auto* pipeline = std::get_if<PipelineConfig>(&model.kind)) {
+        for (auto& [path, target] : pipeline->routes) {
+          if (target.model == model.name) target.model = model_name;
+        }
+      }
+      model.name = model_name;
     }
     return manifest;
   }
@@ -136,6 +161,10 @@ struct ServeFlags {
     if (!tls.client_ca.empty()) server.tls.client_ca = tls.client_ca;
     if (!api_key_file.empty()) server.api_key_file = api_key_file;
     if (!python.empty()) server.python = python;
+    for (ModelConfig& model : manifest.models) {
+      if (!model.IsFromHub() || device.empty()) continue;
+      std::get<ExportConfig>(model.kind).flags.emplace("device", device);
+    }
     if (!model_name.empty() && !manifest.models.empty() &&
         std::ranges::count(manifest.models, model_name, &ModelConfig::name) == 0) {
       manifest.models[0].warnings.push_back(absl::StrCat(
@@ -186,22 +215,24 @@ int Main(int argc, char** argv) {
   bool as_json = false;
   CLI::App* inspect =
       app.add_subcommand("inspect", "Show a package's inputs, outputs and batching");
-  inspect->add_option("package", model.path, "A .pt2 package")->required();
+  inspect->add_option("package", model.path, "A .pt2 package, an exported folder or hf:ID")
+      ->required();
+  flags.AddExportFlagsTo(*inspect);
   inspect->add_flag("--json", as_json, "Print JSON");
-  inspect->add_option("--model", model.package().model, "Which model, in an archive of several");
+  inspect->add_option("--model", model.package().model,
+                      "Which model, in an archive or an export of several");
   inspect->add_option("--sample", model.package().sample, "A real request for the probes, as .npz");
   inspect->add_option("--op-library", model.package().op_libraries, "A library of custom operators")
       ->allow_extra_args(false);
 
   CLI::App* check =
       app.add_subcommand("check", "Load and probe every model, and report all problems");
-  check->add_option("target", flags.target, kTargetHelp)->required();
-  flags.AddPythonTo(*check);
+  flags.AddTargetsTo(*check);
 
   TuneFlags tuning;
   CLI::App* tune =
       app.add_subcommand("tune", "Find a model's best instances, threads, batch size and delay");
-  tune->add_option("target", flags.target, kTargetHelp)->required();
+  flags.AddTargetsTo(*tune);
   tuning.AddTo(*tune);
 
   // The command that pip installs handles this one itself.
@@ -211,9 +242,17 @@ int Main(int argc, char** argv) {
 
   CLI11_PARSE(app, argc, argv);
   StartLog(flags.log_format == "json" ? LogFormat::kJson : LogFormat::kText);
-  if (inspect->parsed()) return Inspect(model, as_json);
-  if (exporting->parsed() ||
-      (flags.target.starts_with("hf:") && !std::filesystem::exists(flags.target))) {
+  if (inspect->parsed()) {
+    std::error_code ignored;
+    if (!model.path.string().starts_with(kHubPrefix) &&
+        !std::filesystem::is_directory(model.path, ignored)) {
+      return Inspect(model, as_json);
+    }
+    const auto package =
+        PickPackage(flags.Override(ManifestFor(model.path)), model.package().model);
+    return package.ok() ? Inspect(package->config, as_json) : Fail(package.status().message());
+  }
+  if (exporting->parsed()) {
     return Fail(
         "exporting a model from the hub takes Python; run this with the "
         "`aotiserve` command that pip installs with the extra `hub`");

@@ -19,6 +19,7 @@
 #include "server/grpc/ports.h"
 #include "server/grpc/threads.h"
 #include "server/http/metrics_port.h"
+#include "server/http/routes/choice.h"
 #include "server/http/routes/example.h"
 #include "server/http/routes/routes.h"
 
@@ -67,20 +68,6 @@ void AllowAllDescriptors() {
   _exit(status);
 }
 
-// For a launcher that has another way to serve, as `hf:` has the CPU. If the first loads fail, the
-// server becomes this shell command, with the reason as its $1.
-const char* FallbackCommand() { return std::getenv("AOTISERVE_FALLBACK"); }
-
-[[noreturn]] void FallBack(const absl::Status& failure) {
-  ScratchFolder::RemoveAll();
-  FlushLog();
-  const sigset_t none{};
-  pthread_sigmask(SIG_SETMASK, &none, nullptr);
-  const std::string reason(failure.message());
-  execl("/bin/sh", "sh", "-c", FallbackCommand(), "sh", reason.c_str(), nullptr);
-  Quit(Fail(reason));
-}
-
 // Null if no port is given.
 absl::StatusOr<std::shared_ptr<HttpPort>> OpenHttp(const ServerConfig& config, Api& api,
                                                    const std::shared_ptr<Budget>& budget) {
@@ -103,12 +90,12 @@ std::string UrlOf(const ServerConfig& config, const HttpPort& port) {
 }
 
 void SuggestRequest(const Api& api, std::string_view url) {
-  const std::vector<ServableHandle> models = api.FindAllReady();
+  const std::vector<ServableHandle> models = FindOutermost(api);
   if (models.empty() || api.keys().are_needed()) return;
-  const auto pipeline =
-      std::ranges::find_if(models, [](const auto& one) { return !one->config.steps().empty(); });
+  const auto pipeline = std::ranges::find_if(
+      models, [](const ServableHandle& one) { return one->config.As<PipelineConfig>(); });
   const LoadedModel& model = pipeline == models.end() ? *models[0] : **pipeline;
-  LOG(INFO) << "try: " << ExampleCommand(url, model.config.name, model.servable->signature());
+  LOG(INFO) << "try: " << ExampleCommand(url, model);
 }
 
 int64_t FreeMemory() {
@@ -205,8 +192,7 @@ int Serve(Loader::Options options, bool model_control) {
     if (http) SuggestRequest(api, UrlOf(config, *http));
     LOG(INFO) << "ready";
   });
-  const bool falls_back = !was_ready.ok() && FallbackCommand() != nullptr;
-  const int status = was_ready.ok() || falls_back ? 0 : Fail(was_ready.status().message());
+  const int status = was_ready.ok() ? 0 : Fail(was_ready.status().message());
   loader.Stop();
   set_health(Health::kDown);
   if (was_ready.value_or(false) && config.shutdown_delay > absl::ZeroDuration()) {
@@ -229,9 +215,7 @@ int Serve(Loader::Options options, bool model_control) {
   const auto drained = [&] {
     return drain.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   };
-  const bool in_time = WaitToStop(signals, config.drain_timeout, drained);
-  if (falls_back) FallBack(was_ready.status());
-  if (!in_time) {
+  if (!WaitToStop(signals, config.drain_timeout, drained)) {
     LOG(WARNING) << "exiting with calls still open, at the drain_timeout of "
                  << config.drain_timeout;
     Quit(status);

@@ -12,6 +12,7 @@
 #include "runtime/serving/compiled/compiled_model.h"
 #include "runtime/tuning/search.h"
 #include "server/cli/commands.h"
+#include "server/cli/pick_package.h"
 #include "server/cli/table.h"
 #include "server/grpc/threads.h"
 
@@ -19,24 +20,6 @@ namespace aotiserve {
 namespace {
 
 constexpr int64_t kUsualLength = 32;
-
-absl::StatusOr<ModelConfig> PickModel(const Manifest& manifest, const std::string& wanted) {
-  std::vector<std::string> names;
-  const ModelConfig* found = nullptr;
-  for (const ModelConfig& config : manifest.models) {
-    if (!config.As<PackageConfig>()) continue;
-    if (std::ranges::count(names, config.name) == 0) names.push_back(config.name);
-    if (!wanted.empty() && config.name != wanted) continue;
-    if (found == nullptr || config.version > found->version) found = &config;
-  }
-  if (names.empty()) return absl::NotFoundError("there is no package to tune");
-  if (found == nullptr) {
-    return absl::NotFoundError(
-        absl::StrCat("there is no package ", Quote(wanted), "; ", Suggest(wanted, names)));
-  }
-  if (!wanted.empty() || names.size() == 1) return *found;
-  return Invalid("there are ", names.size(), " packages; add --model and ", Choices(names));
-}
 
 // The sample's sizes if there is one, and else one short row.
 absl::StatusOr<ValidInputs> MakeRequest(const Signature& signature, const ModelConfig& config,
@@ -162,7 +145,9 @@ class Bench {
   std::unique_ptr<Servable> model_;
 };
 
-absl::Status TuneModel(ModelConfig config, const ServerConfig& server, const TuneOptions& options) {
+absl::Status TuneModel(PickedPackage picked, const ServerConfig& server,
+                       const TuneOptions& options) {
+  ModelConfig& config = picked.config;
   if (!options.sample.empty()) config.package().sample = options.sample;
   std::cerr << "Loading " << config.name << '\n';
   std::unique_lock<std::mutex> gpu_turn;
@@ -201,7 +186,7 @@ absl::Status TuneModel(ModelConfig config, const ServerConfig& server, const Tun
         absl::StrCat("no setting keeps within --p99, even for one caller; the lowest p99 is ",
                      Milliseconds(best.result->p99)));
   }
-  std::cout << "Set these in the manifest entry of " << config.name << ":\n\n";
+  std::cout << "Set these in the manifest entry of " << picked.entry << ":\n\n";
   for (const std::string& line : LinesOf(best.settings, merges)) {
     std::cout << "    " << line << '\n';
   }
@@ -213,10 +198,10 @@ absl::Status TuneModel(ModelConfig config, const ServerConfig& server, const Tun
 int Tune(const Manifest& manifest, const TuneOptions& options) {
   for (const std::string& problem : manifest.problems) Fail(problem);
   if (!manifest.problems.empty()) return 1;
-  const absl::StatusOr<ModelConfig> config = PickModel(manifest, options.model);
+  const absl::StatusOr<PickedPackage> picked = PickPackage(manifest, options.model);
   const absl::Status tuned =
-      config.ok() ? WithContext(config->name, TuneModel(*config, manifest.server, options))
-                  : config.status();
+      picked.ok() ? WithContext(picked->entry, TuneModel(*picked, manifest.server, options))
+                  : picked.status();
   return tuned.ok() ? 0 : Fail(tuned.message());
 }
 

@@ -11,6 +11,11 @@
 namespace aotiserve {
 namespace {
 
+// Clients send and get JSON as its text.
+std::string_view NameForClients(DType dtype) {
+  return NameOf(dtype == DType::kJson ? DType::kString : dtype);
+}
+
 absl::StatusOr<std::vector<NamedTensor>> DecodeInputs(const v1::InferRequest& request) {
   std::vector<NamedTensor> inputs;
   for (const v1::Tensor& input : request.inputs()) {
@@ -67,7 +72,7 @@ void EncodeInterval(Interval interval, v1::Interval& to) {
 
 void EncodeSpec(const Signature& signature, const TensorSpec& spec, v1::TensorSpec& to) {
   to.set_name(spec.name);
-  to.set_dtype(NameOf(spec.dtype));
+  to.set_dtype(NameForClients(spec.dtype));
   for (const int64_t size : spec.StaticShape()) to.add_shape(size);
   for (const Formula& size : spec.shape) to.add_formulas(signature.Describe(size));
   if (spec.range) EncodeInterval(*spec.range, *to.mutable_range());
@@ -162,7 +167,7 @@ void NativeCodec::Encode(const Request& request, const InferReply& reply, Respon
   for (const auto& [name, tensor] : reply.outputs) {
     v1::Tensor& output = *response.add_outputs();
     output.set_name(name);
-    output.set_dtype(NameOf(tensor.dtype));
+    output.set_dtype(NameForClients(tensor.dtype));
     output.mutable_shape()->Assign(tensor.shape.begin(), tensor.shape.end());
     output.set_data(tensor.chars());
   }

@@ -55,7 +55,9 @@ absl::Status JsonTensorWriter::WriteFlat(const Tensor& tensor) {
 }
 
 absl::Status JsonTensorWriter::WriteNested(const Tensor& tensor) {
-  return Write(tensor, tensor.shape);
+  if (tensor.dtype != DType::kJson) return Write(tensor, tensor.shape);
+  json_ += OnlyText(tensor);
+  return absl::OkStatus();
 }
 
 absl::Status JsonTensorWriter::Write(const Tensor& tensor, const Shape& shape) {

@@ -19,7 +19,7 @@ class JsonTensorWriter {
   explicit JsonTensorWriter(std::string& json) : json_(json) {}
 
   absl::Status WriteFlat(const Tensor& tensor);
-  absl::Status WriteNested(const Tensor& tensor);
+  absl::Status WriteNested(const Tensor& tensor);  // A `json` tensor is written as its value.
 
  private:
   absl::Status Write(const Tensor& tensor, const Shape& shape);

@@ -28,6 +28,7 @@ struct HttpRequest {
   std::string body;         // Decompressed.
   std::string authorization;
   std::string id;  // X-Request-Id.
+  std::string content_type;
   std::shared_ptr<Budget::Call> budget;
   const Dispatch* slow_threads = nullptr;  // For work that would hold up a network thread.
 };

@@ -134,18 +134,8 @@ Families MetricsPage::Collect() const {
   ReadBudget(budget.totals(), page);
   if (http != nullptr) ReadHttp(*http, page);
 
-  // The format wants all series of a name together.
   Families families = page.Collect();
-  for (const Registry::Listing& listing : registry.List()) {
-    for (prometheus::MetricFamily& family : listing.metrics->Collect()) {
-      const auto same = std::ranges::find(families, family.name, &prometheus::MetricFamily::name);
-      if (same == families.end()) {
-        families.push_back(std::move(family));
-      } else {
-        std::ranges::move(family.metric, std::back_inserter(same->metric));
-      }
-    }
-  }
+  std::ranges::move(registry.CollectMetrics(), std::back_inserter(families));
   return families;
 }
 

@@ -159,7 +159,8 @@ HttpRequest RequestParser::Head() const {
           std::string(state_->Header("Inference-Header-Content-Length")),
           /*body=*/"",
           std::string(state_->Header(http::field::authorization)),
-          state_->Id()};
+          state_->Id(),
+          std::string(state_->Header(http::field::content_type))};
 }
 
 HttpRequest RequestParser::Take() {

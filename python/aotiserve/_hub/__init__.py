@@ -3,17 +3,17 @@
 `command` is `aotiserve export`, `cache` runs it once for each `hf:ID`, and `report` is
 `aotiserve check hf:ID`. An export goes:
 
-    machine         tells whether a GPU can be used, and what must be installed first
-    source          fetches the model's files, from the hub or from a folder
-    tasks           tells what the model is for
-    text, *_images  load the model with its own library, and describe it in a `recipe`
-    weights         refuses one whose files lack weights that it needs
-    folder          writes the `steps`, the `package` and the `manifest`, and has `check` try them
+    machine     tells whether a GPU can be used, and what must be installed first
+    source      fetches the model's `files`, from the hub or from a folder
+    tasks/      has a module for each task, which loads the model and describes it in a `recipe`
+    weights     refuses one whose files lack weights that it needs
+    standalone  copies the task's steps, and what they use of steps/, into one script
+    trial       runs that script around the model, and compares it with the model's own library
+    folder      does all this in order, and writes each `package` and the `manifest`
 
 Until an export starts, nothing here imports more than the standard library.
 """
 
-PACKAGE = "model.pt2"
 FACTS = "export.json"  # In an exported folder: its task, commit, device and dtype.
 
 

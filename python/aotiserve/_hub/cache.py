@@ -1,6 +1,9 @@
-"""Serves `hf:ID` from the user's cache, which the first start fills by running the export."""
+"""Finds `hf:ID` in the user's cache, which its first load fills by running the export.
 
-import argparse
+The server runs this as a program, logs what it prints, and reads the JSON in its last line.
+runtime/serving/exported/exporter.h is the other end.
+"""
+
 import contextlib
 import dataclasses
 import fcntl
@@ -10,56 +13,53 @@ import os
 import platform
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from aotiserve._hub import PACKAGE, ExportError, GpuError, WrongOnGpu, machine
+from aotiserve._hub import ExportError, GpuError, WrongOnGpu, machine
 from aotiserve._hub.progress import say_cpu_is_used
 from aotiserve._hub.source import HUB_PREFIX, Source
 
-
-@dataclasses.dataclass(frozen=True)
-class Resolved:
-    argv: list[str]  # For the server.
-    may_use_cpu: bool = False  # It is for a GPU that nobody asked for.
+_OPTIONS = ("task", "device", "dtype", "int8", "max_loss", "max_length", "trust_remote_code")
 
 
-def resolve(argv: Sequence[str], gpu_failure: str | None = None) -> Resolved:
-    """Puts the path of a manifest in place of `hf:ORG/NAME[@REVISION]`, and takes out `--device`.
+def resolve(argument: str, flags: Sequence[str] = (), gpu_failure: str = "") -> dict[str, Any]:
+    """The export of `hf:ID[@REVISION]`, or an error. `flags` are as --max-length=256.
 
-    `gpu_failure` is why the server could not load the model on the GPU just now. If the model
-    cannot be exported, this says why and raises SystemExit.
+    `gpu_failure` is why the server could not load the model on the GPU just now.
     """
-    if not {"-h", "--help"}.isdisjoint(argv):
-        return Resolved(list(argv))
-    parser = argparse.ArgumentParser(prog="aotiserve", allow_abbrev=False)
-    parser.add_argument("--device", choices=("cpu", "cuda"))
-    flags, rest = parser.parse_known_args(argv)
-    position, argument = next((i, x) for i, x in enumerate(rest) if x.startswith(HUB_PREFIX))
     try:
         source = Source.parse(argument)
+        for name in (flag[2:].partition("=")[0].replace("-", "_") for flag in flags):
+            if name not in _OPTIONS:
+                raise ExportError(f"`export` has no option {name}; it has {', '.join(_OPTIONS)}")
+        device = next((x.partition("=")[2] for x in flags if x.startswith("--device")), None)
+        if device not in (None, "cpu", "cuda"):
+            raise ExportError("the `device` of an export is cpu or cuda")
+        flags = sorted(flag for flag in flags if not flag.startswith("--device"))
         on_gpu = None
-        if gpu_failure is not None:
-            if PACKAGE not in gpu_failure:  # A step has failed, as it would on the CPU.
-                raise ExportError(gpu_failure)
+        if gpu_failure:
             say_cpu_is_used(GpuError(f"the model does not load on it: {gpu_failure}"))
-        elif flags.device != "cpu":
-            on_gpu = _manifest_for_gpu(source, is_asked_for=flags.device == "cuda")
-        rest[position] = str(on_gpu or _manifest_of(source, gpu=None))
+        elif device == "cuda" or not (device or "--int8" in flags):
+            on_gpu = _manifest_for_gpu(source, flags, is_asked_for=bool(device))
+        folder = (on_gpu or _manifest_of(source, flags, gpu=None)).parent
     except GpuError as error:
-        raise SystemExit(f"{argument}: the GPU cannot be used, since {error}") from None
+        return {"error": f"the GPU cannot be used, since {error}"}
     except (ExportError, OSError) as error:
-        raise SystemExit(f"{argument}: {error}") from None
-    return Resolved(rest, may_use_cpu=bool(on_gpu) and not flags.device)
+        return {"error": str(error)}
+    return {"folder": str(folder), "may_use_cpu": bool(on_gpu) and not device}
 
 
-def _manifest_for_gpu(source: Source, is_asked_for: bool) -> Path | None:
+def _manifest_for_gpu(source: Source, flags: Sequence[str], is_asked_for: bool) -> Path | None:
     try:
-        return _manifest_of(source, machine.usable_gpu(), retries=is_asked_for)
+        return _manifest_of(source, flags, machine.usable_gpu(), retries=is_asked_for)
     except GpuError as error:
         if is_asked_for:
             raise
@@ -67,17 +67,20 @@ def _manifest_for_gpu(source: Source, is_asked_for: bool) -> Path | None:
         return None
 
 
-def _manifest_of(source: Source, gpu: machine.Gpu | None, retries: bool = False) -> Path:
-    folder = _folder_of(source, gpu)
+def _manifest_of(
+    source: Source, flags: Sequence[str], gpu: machine.Gpu | None, retries: bool = False
+) -> Path:
+    folder = _folder_of(source, gpu, flags)
     manifest = folder / "manifest.yaml"  # The export writes it last.
     if manifest.exists():
         return manifest
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with (folder.parent / ".lock").open("w") as lock:
+    # One export at a time, since each takes every core and gigabytes of memory.
+    with (folder.parents[1] / ".lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            print(f"Waiting for another process that is exporting {source}", file=sys.stderr)
+            print("Waiting for another export to end", file=sys.stderr)
             fcntl.flock(lock, fcntl.LOCK_EX)
         if manifest.exists():
             return manifest
@@ -87,9 +90,7 @@ def _manifest_of(source: Source, gpu: machine.Gpu | None, retries: bool = False)
             raise GpuError(f"{verdict.read_text()}. `--device cuda` tries again")
         shutil.rmtree(folder, ignore_errors=True)  # An export may have been killed.
         try:
-            _export(
-                _at_kept_commit(source, folder), folder, "cuda" if gpu else "cpu", lock.fileno()
-            )
+            _export(_at_kept_commit(source, folder), folder, "cuda" if gpu else "cpu", flags)
         except WrongOnGpu as error:
             verdict.write_text(str(error))
             raise
@@ -101,7 +102,7 @@ def _manifest_of(source: Source, gpu: machine.Gpu | None, retries: bool = False)
 
 
 def _exports_like(folder: Path) -> list[Path]:
-    """Those of the same revision, the oldest first. Before 0.3.0, no name told the hardware."""
+    """Of the same revision and options, the oldest first. Names from 0.2.0 tell no hardware."""
     names = re.compile(re.escape(folder.name.partition("@")[0]) + "(@[0-9a-f]{12})?-[0-9a-f]{12}")
     found = (other for other in folder.parent.iterdir() if names.fullmatch(other.name))
     return sorted(found, key=lambda other: other.stat().st_mtime)
@@ -123,7 +124,7 @@ def _at_kept_commit(source: Source, folder: Path) -> Source:
     return source
 
 
-def _folder_of(source: Source, gpu: machine.Gpu | None) -> Path:
+def _folder_of(source: Source, gpu: machine.Gpu | None, flags: Sequence[str] = ()) -> Path:
     """Its name changes with anything that would make the export stale."""
     hardware = [platform.machine(), gpu.capability] if gpu else machine.cpu_features()
     # The exporter's code stands for our version, since two installs from git may share a number.
@@ -131,6 +132,7 @@ def _folder_of(source: Source, gpu: machine.Gpu | None) -> Path:
     files = sorted([*hub.rglob("*.py"), *hub.with_name("_export").glob("*.py")])
     software = [machine.torch_build(), [x.read_bytes() for x in files]]
     revision = urllib.parse.quote(source.revision or "main", safe="")
+    revision += f"+{_digest(repr(list(flags)))}" if flags else ""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     name = f"{revision}@{_digest(repr(hardware))}-{_digest(repr(software))}"
     return home / "aotiserve/hub" / source.location.replace("/", "--") / name
@@ -140,21 +142,40 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def _export(source: Source, folder: Path, device: str, lock: int) -> None:
-    """In a child, since importing torch sets variables that the server must not inherit."""
+def _export(source: Source, folder: Path, device: str, flags: Sequence[str]) -> None:
+    """In a child, which may be killed for memory, or leave a GPU unusable."""
     print(f"Exporting {source} for {device}. Later starts skip this.", file=sys.stderr)
     with tempfile.NamedTemporaryFile() as told:
-        flags = [f"--device={device}", f"--gpu-failure={told.name}"]
-        status = subprocess.call(
-            [sys.executable, "-m", "aotiserve", "export", str(source), str(folder), *flags],
-            env=os.environ | {"PYTHONSAFEPATH": "1"},  # Import nothing from the current folder.
-            stdout=sys.stderr,
-            pass_fds=[lock],  # The lock lasts as long as the export, even if we are killed.
-        )
+        ours = [f"--device={device}", f"--failure-file={told.name}"]
+        command = ["-m", "aotiserve", "export", str(source), str(folder), *flags, *ours]
+        status = subprocess.call([sys.executable, *command], preexec_fn=_give_way)
         if failure := json.loads(told.read() or "null"):
-            raise (WrongOnGpu if failure["lasts"] else GpuError)(failure["why"])
+            kinds = {kind.__name__: kind for kind in (GpuError, *GpuError.__subclasses__())}
+            raise kinds.get(failure["kind"], ExportError)(failure["why"])
     if status < 0:
         why = f"the export was ended by signal {-status}; it may be out of memory"
         raise GpuError(why) if device == "cuda" else ExportError(why)
     if status != 0:
-        raise SystemExit(status)  # The export has said why.
+        raise ExportError("the export has failed, and the log says why")
+
+
+def _give_way() -> None:
+    """The models that serve meanwhile get the cores first, and the memory."""
+    os.nice(10)
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def main(argument: str, gpu_failure: str, *flags: str) -> None:
+    def end_with_the_server() -> None:
+        with contextlib.suppress(OSError):
+            os.read(sys.stdout.fileno(), 1)  # It is a socket, on which the server never writes.
+        os.killpg(0, signal.SIGKILL)
+
+    os.setsid()
+    threading.Thread(target=end_with_the_server, daemon=True).start()
+    print("\n" + json.dumps(resolve(argument, flags, gpu_failure)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from aotiserve._hub import ExportError, GpuError, WrongOnGpu, machine
+from aotiserve._hub.files import NEEDS_OWN_CODE
 from aotiserve._hub.options import Options
 from aotiserve._hub.progress import say, say_cpu_is_used
 from aotiserve._hub.source import Source
-from aotiserve._hub.tasks import NEEDS_OWN_CODE, TASKS
+from aotiserve._hub.tasks import TASKS
 
 
 def main(argv: Sequence[str]) -> int:
@@ -43,9 +44,9 @@ def main(argv: Sequence[str]) -> int:
     except Exception as error:
         if flags.traceback:
             traceback.print_exc()
-        if flags.gpu_failure and isinstance(error, GpuError):
-            failure = {"why": str(error), "lasts": isinstance(error, WrongOnGpu)}
-            flags.gpu_failure.write_text(json.dumps(failure))
+        if flags.failure_file:
+            why = str(error) if isinstance(error, GpuError) else _explain(error)
+            flags.failure_file.write_text(json.dumps({"kind": type(error).__name__, "why": why}))
         else:
             print(f"cannot export {flags.model}: {_explain(error)}", file=sys.stderr)
         return 1
@@ -76,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("model", metavar="ID_OR_FOLDER", help="a hub id such as ORG/NAME, or a model's folder")
     add("out", metavar="OUT", type=Path, help="the folder to write, which must be new or empty")
-    add("--task", choices=TASKS, help="default: what the model's files say")
+    add("--task", choices=TASKS, metavar="TASK", help=f"{', '.join(TASKS)} (default: by its files)")
     add("--revision", help="a branch, tag or commit on the hub (default: main)")
     add("--device", choices=("cpu", "cuda"), help="default: cuda if that works")
     add(
@@ -89,7 +90,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-length", type=int, metavar="TOKENS", help="cut texts here (default: the model's)")
     add("--trust-remote-code", action="store_true", help="run Python code that the model brings")
     add("--traceback", action="store_true", help="show where an error came from")
-    add("--gpu-failure", type=Path, help=argparse.SUPPRESS)  # Where `hf:` wants to be told of one.
+    add("--failure-file", type=Path, help=argparse.SUPPRESS)  # Where `hf:` wants to be told of one.
     return parser
 
 

@@ -6,66 +6,53 @@ import functools
 import json
 import logging
 import os
-import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 import transformers
 
-from aotiserve._hub import (
-    FACTS,
-    ExportError,
-    GpuError,
-    check,
-    text,
-    timm_images,
-    transformers_images,
-)
-from aotiserve._hub.manifest import manifest_text
+from aotiserve._hub import FACTS, ExportError, GpuError
+from aotiserve._hub.files import NEEDS_OWN_CODE, Files
+from aotiserve._hub.manifest import INFO, manifest_text
 from aotiserve._hub.options import Options
 from aotiserve._hub.package import Packager
 from aotiserve._hub.progress import stage
 from aotiserve._hub.recipe import Recipe
 from aotiserve._hub.source import Source
-from aotiserve._hub.tasks import NEEDS_OWN_CODE, detect_task, has_own_code, is_timm
+from aotiserve._hub.tasks import detect_task, module_of
+from aotiserve._hub.trial import Mismatch, Trial, write_steps
 from aotiserve._hub.weights import load_whole
 
 _MANIFEST = "manifest.yaml"
 _DRAFT_PREFIX = ".aotiserve-"
-# A GPU's answers are compared with the CPU's, which could take an hour over a longer text.
-_SAMPLE_LINES_FOR_GPU = 1024
 
 
 def export_folder(source: Source, out: Path, options: Options) -> None:
     """If this raises, `out` is as it was."""
     if options.device == "cuda" and not torch.cuda.is_available():
         raise GpuError(f"torch {torch.__version__} cannot start it")
-    if options.device == "cuda":
-        options = dataclasses.replace(options, sample_lines=_SAMPLE_LINES_FOR_GPU)
     with _draft_of(out) as draft, warnings.catch_warnings(), torch.no_grad():
         with stage(1, f"Fetching {source.location}"):
-            files = source.fetch_settings()
-            if has_own_code(files) and not options.trust_remote_code:
+            files = Files(source.fetch_settings())
+            if files.has_own_code and not options.trust_remote_code:
                 raise ExportError(NEEDS_OWN_CODE)
             task = options.task or detect_task(files)
-            source.fetch_weights(files, with_code=options.trust_remote_code)
+            source.fetch_weights(files.folder, with_code=options.trust_remote_code)
         quieten_libraries()  # Only now, since it also hides the progress of downloads.
         with stage(2, f"Loading it for the task {task}"):
             load = functools.partial(load_recipe, task, files)
             plain = dataclasses.replace(options, device="cpu", dtype="float32", int8=False)
-            reference = load(plain)
-            originals = [reference.original(sample) for sample in reference.samples]
-            write_steps(reference, draft)
+            write_steps(reference := load(plain), draft)
             try:  # A model that the steps do not suit should fail now, and not after compiling.
-                check.compare(reference, draft, reference.model, originals, plain)
-            except check.Mismatch as mismatch:
+                (trial := Trial(reference, draft)).compare()
+            except Mismatch as mismatch:
                 cause = "The model may prepare its input in a way that the steps do not know"
                 raise ExportError(f"{mismatch}. {cause}") from None
-        made = Packager(draft, reference, originals, load).make(options)
-        commit = None if source.is_local else files.name
+        made = Packager(draft, trial, load).make(options)
+        commit = None if source.is_local else files.folder.name
         facts = {
             "task": task,
             "commit": commit,
@@ -73,6 +60,8 @@ def export_folder(source: Source, out: Path, options: Options) -> None:
             "dtype": made.options.compiled_in,
         }
         (draft / FACTS).write_text(json.dumps(facts) + "\n")
+        info = {"task": task, "model_sha": commit, "model_dtype": facts["dtype"], **reference.info}
+        (draft / INFO).write_text(json.dumps(info, indent=2) + "\n")
         header = [
             f"Written by `aotiserve export` for the task {task}.",
             f"From {f'{source.location} at commit {commit}' if commit else source.name}.",
@@ -82,23 +71,8 @@ def export_folder(source: Source, out: Path, options: Options) -> None:
         (draft / _MANIFEST).write_text(manifest, encoding="utf-8")
 
 
-def load_recipe(task: str, files: Path, options: Options) -> Recipe:
-    images = timm_images if is_timm(files) else transformers_images
-    loaders: dict[str, Callable[[Path, Options], Recipe]] = {
-        "embedding": text.embedding,
-        "rerank": text.rerank,
-        "text-classification": text.classification,
-        "image-classification": images.classification,
-        "image-features": images.features,
-    }
-    return load_whole(functools.partial(loaders[task], files, options))
-
-
-def write_steps(recipe: Recipe, folder: Path) -> None:
-    for step in recipe.steps:
-        shutil.copyfile(Path(__file__).with_name("steps") / step.template, folder / step.script)
-        for name, content in step.files.items():
-            (folder / name).write_text(content, encoding="utf-8")
+def load_recipe(task: str, files: Files, options: Options) -> Recipe:
+    return load_whole(functools.partial(module_of(task).recipe, files, options), options.device)
 
 
 @contextlib.contextmanager

@@ -6,9 +6,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from aotiserve._hub import PACKAGE
-from aotiserve._hub.recipe import Made, Recipe, Step, Tensor
+from aotiserve._hub.package import Made
+from aotiserve._hub.recipe import Network, Pipeline, Recipe, Step, Tensor
 from aotiserve._hub.source import Source
+from aotiserve._hub.trial import SCRIPT, SETTINGS
+
+INFO = "info.json"
 
 # A CPU is slower with over 512 tokens for each core, and keeps other requests waiting meanwhile.
 _MAX_BATCH_TOKENS = {"cpu": min(512 * len(os.sched_getaffinity(0)), 4096), "cuda": 16384}
@@ -17,56 +20,60 @@ _STEP_INSTANCES = {"cpu": 1, "cuda": 4}
 # Past these sizes a GPU's time goes to its kernels, and no longer to launching them.
 _GRAPH_ROWS = [1, 2, 3, 4, 6, 8, 12, 16]
 _GRAPH_LENGTHS = [16, 24, 32, 48, 64, 96, 128]
+# A CPU may need more than the usual max_run_time for one text of over this many tokens.
+_LONG_TEXT = 8192
 
 
 def manifest_text(made: Made, source: Source, header: Sequence[str]) -> str:
     recipe, name = made.recipe, source.name
+    main, *others = recipe.pipelines
+    routes = {path: _name(name, x.role) for x in recipe.pipelines for path in x.routes}
     entries = [
-        _pipeline(recipe, name, hub_id=name if source.is_local else source.location),
-        _step(recipe.prepare, name, _STEP_INSTANCES[made.options.device]),
-        _package(made, name),
-        *([_step(recipe.label, name, instances=1)] if recipe.label else []),
+        [
+            "  # Clients call this pipeline. The other entries serve it and its routes.",
+            *_pipeline(main, name),
+            f"    hub_id: {_yaml(name if source.is_local else source.location)}",
+            f"    info: {INFO}",
+            f"    routes: {_yaml(routes)}",
+        ],
+        *(_pipeline(pipeline, name) for pipeline in others),
+        *(_step(step, recipe, name, made.options.device) for step in recipe.steps),
+        *(_package(network, made, name) for network in recipe.networks),
     ]
     lines = [f"# {' '.join(line.split())}" for line in header]
     lines += ["", "server: {http_port: 8000}", "", "models:"]
     return "\n".join(lines) + "\n" + "\n\n".join("\n".join(entry) for entry in entries) + "\n"
 
 
-def _pipeline(recipe: Recipe, name: str, hub_id: str) -> list[str]:
-    lines = [
-        "  # Clients call this pipeline. The other entries are its steps.",
-        f"  - name: {_yaml(name)}",
-        f"    hub_id: {_yaml(hub_id)}",
-        "    steps:",
-        f"      - {_yaml(f'{name}-{recipe.prepare.role}')}",
-    ]
-    if recipe.max_length:
-        lines += [
-            "      # Texts run in groups of similar length, so a long one does not pad the rest.",
-            f"      - {_yaml({'model': f'{name}-model', 'lengths': 'token_count'})}",
-        ]
-    else:
-        lines.append(f"      - {_yaml(f'{name}-model')}")
-    if recipe.label:
-        outputs: Any = {"label": {}, "score": {}, "scores": {"labels": "labels.txt"}}
-        lines.append(f"      - {_yaml(f'{name}-{recipe.label.role}')}")
-    else:
-        outputs = [recipe.output, *recipe.also_gives, *["token_count"] * bool(recipe.max_length)]
-    return [*lines, f"    outputs: {_yaml(outputs)}"]
+def _name(model: str, role: str) -> str:
+    return f"{model}-{role}" if role else model
 
 
-def _step(step: Step, name: str, instances: int) -> list[str]:
+def _pipeline(pipeline: Pipeline, name: str) -> list[str]:
+    lines = [f"  - name: {_yaml(_name(name, pipeline.role))}", "    steps:"]
+    for part in pipeline.steps:
+        entry: Any = _name(name, part.role)
+        if isinstance(part, Network) and part.lengths:
+            lines += ["      # Rows run in groups of similar length, so a long one pads no others."]
+            entry = {"model": entry, "lengths": part.lengths}
+        lines.append(f"      - {_yaml(entry)}")
+    return [*lines, f"    outputs: {_yaml(pipeline.outputs)}"]
+
+
+def _step(step: Step, recipe: Recipe, name: str, device: str) -> list[str]:
     def tensors(declared: Mapping[str, Tensor]) -> list[str]:
         return [f"      {key}: {_yaml(vars(tensor))}" for key, tensor in declared.items()]
 
+    is_for_a_route = step not in recipe.pipelines[0].steps
     return [
-        f"  # {step.purpose}",
-        f"  - name: {_yaml(f'{name}-{step.role}')}",
-        f"    python: {step.script}:{step.class_name}",
-        f"    files: {_yaml(list(step.files))}",
-        f"    instances: {instances}  # Worker processes.",
+        f"  # {(step.code.__doc__ or step.role).splitlines()[0]}",
+        f"  - name: {_yaml(_name(name, step.role))}",
+        f"    python: {SCRIPT}:{step.code.__name__}",
+        f"    files: {_yaml([SETTINGS, *recipe.files])}",
+        f"    instances: {_STEP_INSTANCES[device]}  # Worker processes.",
+        *["    load: on_demand"] * is_for_a_route,
         "    max_run_time: 1m",
-        f"    dims: {{n: [1, {step.max_rows}]}}  # The rows in one request.",
+        *[f"    dims: {_yaml(step.dims)}"] * bool(step.dims),
         "    inputs:",
         *tensors(step.inputs),
         "    outputs:",
@@ -74,37 +81,38 @@ def _step(step: Step, name: str, instances: int) -> list[str]:
     ]
 
 
-def _package(made: Made, name: str) -> list[str]:
-    recipe, options = made.recipe, made.options
-    finite = {output: {"finite": True} for output in [recipe.output, *recipe.also_gives]}
-    int8_tolerance = [
-        "    # The least change, as from padding, can move a value to the next of its 256 levels.",
-        f"    tolerance: {min(max(made.rounding, 0.001), 1):.2g}  # As it was measured.",
-    ]
+def _package(network: Network, made: Made, name: str) -> list[str]:
+    options, rounding = made.options, made.rounding[network.role]
+    finite = {output: {"finite": True} for output in rounding}
     lines = [
-        "  # The compiled model.",
-        f"  - name: {_yaml(f'{name}-model')}",
-        f"    path: {PACKAGE}",
-        *(int8_tolerance if options.int8 else []),
+        "  # A compiled model.",
+        f"  - name: {_yaml(_name(name, network.role))}",
+        f"    path: {network.file}",
         f"    outputs: {_yaml(finite)}  # NaN fails its request.",
-        *([f"    cuda_graphs: {_yaml(_graph_sizes(recipe))}"] if options.device == "cuda" else []),
-        "    batching:",
-        f"      max_batch_size: {recipe.max_batch_size}  # Rows. It was compiled for no more.",
     ]
-    if recipe.max_length:
-        tokens = max(_MAX_BATCH_TOKENS[options.device], recipe.max_length)
+    if options.int8:
+        lines += [
+            "    # The least change, as from padding, can move a value to the next of 256 levels.",
+            f"    tolerance: {min(max(*rounding.values(), 0.001), 1):.2g}  # As it was measured.",
+        ]
+    if options.device == "cuda" and (network.lengths or not network.axes):
+        lines.append(f"    cuda_graphs: {_yaml(_graph_sizes(network))}")
+    if options.device == "cpu" and network.lengths and network.axes[0].most > _LONG_TEXT:
+        lines.append("    max_run_time: 1h")
+    lines += [
+        "    batching:",
+        f"      max_batch_size: {network.max_batch_size}  # Rows. It was compiled for no more.",
+    ]
+    if network.lengths:
+        tokens = _MAX_BATCH_TOKENS[options.device]
         lines += [f"      max_batch_tokens: {tokens}  # Rows times length.", "    inputs:"]
-        lines += [f"      {key}: {_yaml(value)}" for key, value in recipe.model_inputs.items()]
+        lines += [f"      {key}: {_yaml(value)}" for key, value in network.inputs.items()]
     return lines
 
 
-def _graph_sizes(recipe: Recipe) -> dict[str, list[int]]:
-    if not recipe.max_length:
-        return {"batch": _GRAPH_ROWS}
-    return {
-        "batch": _GRAPH_ROWS,
-        "length": sorted({min(n, recipe.max_length) for n in _GRAPH_LENGTHS}),
-    }
+def _graph_sizes(network: Network) -> dict[str, list[int]]:
+    lengths = {x.name: sorted({min(n, x.most) for n in _GRAPH_LENGTHS}) for x in network.axes}
+    return {"batch": _GRAPH_ROWS, **lengths}
 
 
 def _yaml(value: Any) -> str:

@@ -13,7 +13,6 @@ class Options:
     max_loss: float | None = None  # By default the export helper's.
     max_length: int | None = None  # In tokens. By default the model's own.
     trust_remote_code: bool = False
-    sample_lines: int | None = None  # In the longest text that is compared. By default, too many.
 
     @property
     def precision(self) -> Literal["int8", "bfloat16"] | None:

@@ -1,63 +1,108 @@
-"""Everything about one model that the package, the manifest and the check are made from."""
+"""Everything about one model that its packages, its manifest and its check are made from."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from numpy.typing import NDArray
 
-from aotiserve._hub.options import Options
-
-Arrays = dict[str, NDArray[Any]]
+Values = dict[str, Any]  # By the tensor's name: arrays, and parsed JSON.
 
 
 @dataclasses.dataclass(frozen=True)
 class Tensor:
     dtype: str
-    shape: Sequence[int | str]
+    shape: Sequence[int | str] | None = None  # Only `json` has none.
     default: str | None = None  # An input that has one is optional.
+
+
+JSON = Tensor("json")
+FILE = Tensor("bytes", [])
+OPTION = Tensor("string", [], default="")
 
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """A Python step. In its shapes, `n` is the number of texts or images in a request."""
+    """A Python step. The first line of its class's docstring is its comment in the manifest."""
 
     role: str  # The end of its name in the manifest.
-    purpose: str  # A comment for the manifest.
-    template: str  # A file in steps/,
-    script: str  # and the name of its copy.
-    class_name: str
-    files: Mapping[str, str]  # The text of each file that it reads.
+    code: type  # Neither it nor what it uses may need torch, which a server's Python may lack.
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
-    max_rows: int
+    dims: Mapping[str, Sequence[int]] = dataclasses.field(default_factory=dict)  # Their bounds.
+
+
+@dataclasses.dataclass(frozen=True)
+class Axis:
+    """A size that may change from one request to the next."""
+
+    name: str
+    most: int
+    least: int = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """What is compiled into one package."""
+
+    module: torch.nn.Module  # It takes `inputs` by keyword, and returns a dict of float32 outputs.
+    inputs: Mapping[str, Mapping[str, Any]]  # With their settings in the manifest.
+    max_batch_size: int
+    axes: Sequence[Axis] = ()  # Those after the rows, which every input has.
+    lengths: str | None = None  # The tensor that says how much of each row is not padding.
+    role: str = "model"
+
+    @property
+    def file(self) -> str:
+        return f"{self.role}.pt2"
+
+
+@dataclasses.dataclass(frozen=True)
+class Pipeline:
+    """One way to call the model. A step's inputs come from earlier ones, or from the request."""
+
+    steps: Sequence[Step | Network]
+    outputs: Sequence[str] | Mapping[str, Any]  # As the manifest has them.
+    samples: Sequence[Values]  # Requests. The first is short, and is the export's example.
+    original: Callable[[Values], Values]  # What the model's library gives for some of the tensors.
+    routes: Sequence[str] = ()  # The HTTP paths at which it answers.
+    role: str = ""  # Empty for the model itself.
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """A pipeline: a step that prepares a request, the model, and for a classifier one more step."""
-
-    prepare: Step
-    model: torch.nn.Module  # It takes `model_inputs` by keyword, and returns {output: float32}.
-    model_inputs: Mapping[str, Mapping[str, Any]]  # With their settings in the manifest.
-    output: str
-    max_batch_size: int
-    samples: Sequence[Arrays]  # Requests. The first is short, and is the export's example.
-    original: Callable[[Arrays], NDArray[Any]]  # The `output` that the model's library gives.
-    max_length: int | None = None  # Only text has a length.
-    label: Step | None = None
-    also_gives: Sequence[str] = ()  # Outputs of `model` beside `output`.
+    pipelines: Sequence[Pipeline]  # The first is the model itself.
+    settings: Mapping[str, Any]  # For the steps, in steps.json.
+    files: Mapping[str, str] = dataclasses.field(default_factory=dict)  # Others that they read.
+    info: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # For /info.
 
     @property
     def steps(self) -> list[Step]:
-        return [self.prepare, self.label] if self.label else [self.prepare]
+        return list({x.role: x for x in self._parts() if isinstance(x, Step)}.values())
+
+    @property
+    def networks(self) -> list[Network]:
+        return list({x.role: x for x in self._parts() if isinstance(x, Network)}.values())
+
+    def _parts(self) -> list[Step | Network]:
+        return [part for pipeline in self.pipelines for part in pipeline.steps]
 
 
-@dataclasses.dataclass(frozen=True)
-class Made:
-    """A recipe whose package is written."""
+def reply_step(code: type, **shapes: Sequence[int | str]) -> Step:
+    """The last step of a pipeline for JSON. `shapes` are of the networks' outputs that it takes."""
+    outputs = {name: Tensor("float32", shape) for name, shape in shapes.items()}
+    return Step("reply", code, {"notes": JSON} | outputs, {"reply": JSON})
 
-    recipe: Recipe
-    options: Options  # With the dtype that was chosen.
-    rounding: float  # The most that a value differs from the library's, as the server measures it.
+
+def json_pipeline(
+    steps: Sequence[Step | Network],
+    samples: Sequence[Any],
+    original: Callable[[Any], Any],
+    routes: Sequence[str] = ("/",),
+    role: str = "",
+) -> Pipeline:
+    """From a `request` to a `reply`. The samples are bodies, and `original` replies to one."""
+    requests = [{"request": sample} for sample in samples]
+    return Pipeline(
+        steps, ["reply"], requests, lambda x: {"reply": original(x["request"])}, routes, role
+    )

@@ -29,19 +29,20 @@ def main(argv: Sequence[str]) -> int:
         if not log.endswith("\nready\n"):
             return 1  # The server or the export has said why.
         source = Source.parse(argument)
-        folder = Path(_find(r"-model: version 1 is (.*), with SHA-256", log)).parent
+        folder = Path(_find(rf"{re.escape(source.name)}: .* has the export in (.*)", log))
         facts = json.loads((folder / FACTS).read_text())
-        requests = _requests(facts["task"])
-        served = _time_server(_find(r"gRPC on (\S+),", log), source.name, requests)
+        requests, served = _time_server(_find(r"gRPC on (\S+),", log), source.name)
     # The server has stopped, since a GPU may admit only one process.
+    speed = "not measured for this task"
     try:
-        eager, units = _time_eager(
-            Source(source.location, facts["commit"]), folder, facts, requests
-        )
-        speed = (
-            f"{units / served:,.0f} {'images' if 'image' in requests[0] else 'tokens'} a second, "
-            f"which is {eager / served:.2f} times eager PyTorch's {units / eager:,.0f}"
-        )
+        if requests:
+            pinned = Source(source.location, facts["commit"])
+            eager, units = _time_eager(pinned, folder, facts, requests)
+            what = "images" if "image" in requests[0] else "tokens"
+            speed = (
+                f"{units / served:,.0f} {what} a second, "
+                f"which is {eager / served:.2f} times eager PyTorch's {units / eager:,.0f}"
+            )
     except (ExportError, RuntimeError) as error:
         speed = f"not compared, since eager PyTorch fails: {' '.join(str(error).split())[:200]}"
     versions = (f"{name} {importlib.metadata.version(name)}" for name in ("aotiserve", "torch"))
@@ -71,8 +72,8 @@ def _serving(argv: Sequence[str]) -> Iterator[str]:
             log = ""
             for line in server.stderr or ():
                 entry = json.loads(line) if line.startswith('{"') else {"message": line.rstrip()}
-                if entry.get("level") != "info":
-                    print(entry["message"], file=sys.stderr)
+                if entry.get("level") != "info" or ": | " in entry["message"]:
+                    print(entry["message"].rpartition(": | ")[2], file=sys.stderr)
                 log += entry["message"] + "\n"
                 if entry["message"] == "ready":
                     break
@@ -98,51 +99,51 @@ def _describe_device(device: str, log: str) -> dict[str, str]:
     }
 
 
-def _requests(task: str) -> list[dict[str, Any]]:
+def _requests(inputs: set[str]) -> list[dict[str, Any]]:
     """A request for each caller. Texts are sorted by length, as in sentence-transformers."""
     from aotiserve._hub import samples
 
-    if task.startswith("image"):
+    if inputs.isdisjoint({"image", "text", "documents"}):
+        return []
+    if "image" in inputs:
         return [{"image": samples.images()[0].repeat(2)}] * _CALLERS
     texts = samples.strings(sorted(samples.mixed_texts(_CALLERS * _ROWS), key=len))
-    query = {"query": samples.strings("When does the ferry leave?")} if task == "rerank" else {}
+    query = {"query": samples.strings("When does the ferry leave?")} if "query" in inputs else {}
     return [query | {"documents" if query else "text": x} for x in texts.reshape(_CALLERS, -1)]
 
 
-def _time_server(address: str, name: str, requests: Sequence[dict[str, Any]]) -> float:
+def _time_server(address: str, name: str) -> tuple[list[dict[str, Any]], float]:
+    """The requests that suit the model, if any, and the seconds that they take."""
     from aotiserve._client import Client
 
     with Client(address) as client, ThreadPoolExecutor(_CALLERS) as pool:
         model = client.model(name)
-        return _seconds_for(lambda: list(pool.map(lambda request: model(**request), requests)))
+        requests = _requests({tensor.name for tensor in model.signature().inputs})
+        if not requests:
+            return [], 0
+        return requests, _seconds_for(lambda: list(pool.map(lambda x: model(**x), requests)))
 
 
 def _time_eager(
     source: Source, folder: Path, facts: dict[str, str], requests: Sequence[dict[str, Any]]
 ) -> tuple[float, int]:
     """The seconds that `requests` take in the same dtype, and their tokens or images."""
-    import torch
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    from aotiserve._hub import check
+    from aotiserve._hub.files import Files
     from aotiserve._hub.folder import load_recipe, quieten_libraries
+    from aotiserve._hub.trial import Trial
 
     disable_progress_bars()
     quieten_libraries()
     source.fetch_weights(files := source.fetch_settings(), with_code=False)
-    recipe = load_recipe(
-        facts["task"], files, Options(device=facts["device"], dtype=facts["dtype"])
-    )
-    prepare = check.load_step(recipe.prepare, folder)
+    options = Options(device=facts["device"], dtype=facts["dtype"])
+    trial = Trial(load_recipe(facts["task"], Files(files), options), folder, facts["device"])
 
-    @torch.inference_mode()
-    def answer_all() -> None:
-        for request in requests:
-            arguments = check.model_arguments(recipe, prepare(**request), facts["device"])
-            recipe.model(**arguments)[recipe.output].cpu()
+    def answer_all() -> list[dict[str, Any]]:
+        return [trial.run(trial.recipe.pipelines[0], request) for request in requests]
 
-    prepared = [prepare(**request) for request in requests]
-    units = sum(x["token_count"].sum() if recipe.max_length else len(x["pixels"]) for x in prepared)
+    units = sum(len(x["image"]) if "image" in x else x["token_count"].sum() for x in answer_all())
     return _seconds_for(answer_all), int(units)
 
 

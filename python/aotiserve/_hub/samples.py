@@ -1,11 +1,16 @@
 """The requests on which an export is compared with the model's own library."""
 
+import base64
 import io
+import json
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
+
+# A longer text could keep a CPU busy for an hour.
+_MOST_LINES = 1024
 
 
 def strings(value: Any) -> NDArray[Any]:
@@ -24,7 +29,7 @@ def texts(max_length: int) -> list[NDArray[Any]]:
         "Größe isn't everything: 你好, мир 🙂",
         "Yes [SEP] or </s> no?",
     ]
-    too_long = " ".join(f"Line {number}" for number in range(max_length))
+    too_long = " ".join(f"Line {number}" for number in range(min(max_length, _MOST_LINES)))
     odd = [
         "!?.,;" * 40,
         "the " * 120,
@@ -47,16 +52,29 @@ def images() -> list[NDArray[Any]]:
     on_its_side = Image.Exif()
     on_its_side[ExifTags.Base.Orientation] = 6
     mixed = [
-        _file((403, 300), "RGB", "JPEG"),
-        _file((97, 150), "L", "PNG"),
-        _file((330, 250), "CMYK", "JPEG"),
-        _file((351, 240), "RGB", "JPEG", exif=on_its_side),
+        image_file((403, 300), "RGB", "JPEG"),
+        image_file((97, 150), "L", "PNG"),
+        image_file((330, 250), "CMYK", "JPEG"),
+        image_file((351, 240), "RGB", "JPEG", exif=on_its_side),
     ]
-    return [strings(mixed), strings([_file((256, 256), "RGBA", "PNG")])]
+    return [strings(mixed), strings([image_file((256, 256), "RGBA", "PNG")])]
 
 
-def _file(size: tuple[int, int], mode: str, file_format: str, **options: Any) -> bytes:
+def image_file(size: tuple[int, int], mode: str, file_format: str, **options: Any) -> bytes:
     patches = np.random.default_rng(size).integers(256, size=(9, 12, 3), dtype=np.uint8)
     image = Image.fromarray(patches).resize(size, Image.Resampling.NEAREST).convert(mode)
     image.save(file := io.BytesIO(), file_format, **options)
     return file.getvalue()
+
+
+def file_request(file: bytes, **parameters: Any) -> bytes:
+    """The body in which Hugging Face's client sends a file that has parameters."""
+    return json.dumps(
+        {"inputs": base64.b64encode(file).decode(), "parameters": parameters}
+    ).encode()
+
+
+def upright(file: bytes) -> Image.Image:
+    """As the libraries open the file of an image, or that of a `file_request`."""
+    file = base64.b64decode(json.loads(file)["inputs"]) if file.startswith(b"{") else file
+    return ImageOps.exif_transpose(Image.open(io.BytesIO(file))).convert("RGB")

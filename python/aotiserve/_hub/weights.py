@@ -3,22 +3,24 @@
 Transformers makes those up at random, so a comparison with the library would find nothing wrong.
 """
 
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import torch
 import transformers
 
 from aotiserve._hub import ExportError
 from aotiserve._hub.recipe import Recipe
+from aotiserve._hub.trial import Trial, write_steps
 
 _NAMED = 4
 
 
 @torch.no_grad()
-def load_whole(load: Callable[[], Recipe]) -> Recipe:
+def load_whole(load: Callable[[], Recipe], device: str) -> Recipe:
     """Some may rightly be missing, such as a pooler. NaN in them shows if they are read."""
     weights: list[tuple[str, torch.nn.Module, str]] = []
     plain = vars(transformers.PreTrainedModel)["from_pretrained"].__func__
@@ -37,7 +39,7 @@ def load_whole(load: Callable[[], Recipe]) -> Recipe:
     missing = {key: tensor for key, tensor in tensors.items() if tensor.is_floating_point()}
     for tensor in missing.values():
         tensor.fill_(torch.nan)
-    if missing and np.isnan(recipe.original(recipe.samples[0])).any():
+    if missing and _gives_nan(recipe, device):
         keys = sorted(missing, key=lambda key: ("pooler." in key, key))
         more = f" and {len(keys) - _NAMED} more" if len(keys) > _NAMED else ""
         raise ExportError(
@@ -47,3 +49,11 @@ def load_whole(load: Callable[[], Recipe]) -> Recipe:
     for tensor in missing.values():
         tensor.zero_()
     return recipe
+
+
+def _gives_nan(recipe: Recipe, device: str) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        write_steps(recipe, Path(folder))
+        main = recipe.pipelines[0]
+        runs = Trial(recipe, Path(folder), device).walk(main, dict(main.samples[0]))
+        return any(x.isnan().any() for _, _, outputs in runs for x in outputs.values())

@@ -1,4 +1,6 @@
-aotiserve_library(python SOURCES python_executor.cc USES aotiserve_signature aotiserve_worker)
+aotiserve_library(python
+  SOURCES interpreter.cc python_executor.cc
+  USES aotiserve_signature aotiserve_worker)
 
 # The program carries its runner, so a step's Python needs nothing of ours.
 file(READ runner.py runner)

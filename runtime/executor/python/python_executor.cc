@@ -1,16 +1,14 @@
 #include "runtime/executor/python/python_executor.h"
 
-#include <cstdlib>
-#include <fstream>
 #include <iterator>
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/string_view.h>
 #include <nlohmann/json.hpp>
 
 #include "config/text.h"
+#include "runtime/executor/python/interpreter.h"
 #include "runtime/executor/worker/worker.h"
 #include "runtime/package/scratch_folder.h"
 #include "runtime/signature/validate.h"
@@ -30,16 +28,6 @@ constexpr std::string_view kRunner =
 constexpr const char* kBootstrap =
     "import os, sys; sys.path[:] = filter(None, sys.path); "
     "exec(compile(os.environ.pop('AOTISERVE_RUNNER'), 'aotiserve', 'exec'))";
-
-std::string ChoosePython(const ServerConfig& server) {
-  if (!server.python.empty()) return server.python;
-  std::string named(absl::NullSafeStringView(std::getenv("AOTISERVE_PYTHON")));
-  if (!named.empty()) return named;
-  std::error_code none;
-  const fs::path folder = fs::read_symlink("/proc/self/exe", none).parent_path();
-  const fs::path of_the_build = fs::read_symlink(folder / "python", none);
-  return none ? "python3" : of_the_build;
-}
 
 absl::StatusOr<std::string> DescribeStep(const ModelConfig& config, const Signature& signature,
                                          const ScratchFolder* kept) {
@@ -62,8 +50,14 @@ absl::StatusOr<std::string> DescribeStep(const ModelConfig& config, const Signat
                            {"cannot_load", kCannotLoad}}}};
   if (kept != nullptr) step["kept"] = kept->path();
   for (const fs::path& one : python.files) step["files"].push_back(fs::absolute(one));
-  for (int dtype = 0; dtype <= static_cast<int>(DType::kString); ++dtype) {
+  for (int dtype = 0; dtype <= static_cast<int>(DType::kJson); ++dtype) {
     step["dtypes"].push_back(NameOf(static_cast<DType>(dtype)));
+  }
+  for (const MetricConfig& metric : python.metrics) {
+    if (signature.outputs.Has(metric.name)) {
+      return Invalid(Quote(metric.name), " is both an output and a metric; rename one");
+    }
+    step["metrics"].push_back(metric.name);
   }
   for (const TensorSpec& spec : signature.inputs) step["inputs"].push_back(spec.name);
   for (const TensorSpec& spec : signature.outputs) {
@@ -86,17 +80,8 @@ absl::StatusOr<std::unique_ptr<ScratchFolder>> KeepFiles(std::span<const fs::pat
   return kept;
 }
 
-std::vector<std::string> StepEnvironment() {
-  std::vector<std::string> environment = {absl::StrCat("AOTISERVE_RUNNER=", kRunner)};
-  // A launcher has added the server's torch to the path, and a step may import another.
-  if (const char* original = std::getenv("AOTISERVE_USER_LIBRARY_PATH")) {
-    environment.push_back(absl::StrCat("LD_LIBRARY_PATH=", original));
-  }
-  return environment;
-}
-
 bool IsIntact(const Tensor& tensor) {
-  if (tensor.dtype > DType::kString) return false;
+  if (tensor.dtype > DType::kJson) return false;
   return IsText(tensor.dtype) ? CheckText(tensor).ok()
                               : ByteCount(tensor.dtype, tensor.shape) == tensor.bytes.size();
 }
@@ -111,11 +96,12 @@ std::optional<size_t> FindTruncated(const TensorSpecs& outputs) {
 class PythonExecutor final : public Executor {
  public:
   PythonExecutor(std::unique_ptr<Executor> worker, const DeclaredSignature& declared,
-                 int64_t max_output_size, FaultLog& faults)
+                 int64_t max_output_size, FaultLog& faults, StepMetrics& metrics)
       : worker_(std::move(worker)),
         declared_(declared),
         max_output_size_(max_output_size),
-        faults_(faults) {
+        faults_(faults),
+        metrics_(metrics) {
     if (truncated_) faults_.OnTruncated(0);
   }
 
@@ -126,6 +112,7 @@ class PythonExecutor final : public Executor {
 
   FailureOr<Outputs> Run(std::span<const StagedInput> inputs) override {
     ASSIGN_OR_FAIL(Outputs, outputs, worker_->Run(inputs));
+    RecordMetrics(outputs);
     double bytes = 0;
     for (const auto& output : outputs) {
       bytes += output ? static_cast<double>(output->bytes.size()) : 0;
@@ -143,6 +130,18 @@ class PythonExecutor final : public Executor {
   }
 
  private:
+  // The values of each metric follow the outputs, as one more tensor.
+  void RecordMetrics(Outputs& outputs) {
+    const size_t first = declared_.signature.outputs.size();
+    if (outputs.size() != first + metrics_.size()) return;
+    for (size_t i = 0; i < metrics_.size(); ++i) {
+      const std::optional<Tensor>& values = outputs[first + i];
+      if (!values || values->dtype != DType::kFloat64) continue;
+      for (size_t at = 0; at < values->size(); ++at) metrics_.Record(i, values->At(at));
+    }
+    outputs.resize(first);
+  }
+
   absl::Status Check(std::span<const StagedInput> inputs, const Outputs& outputs) const {
     std::vector<Tensor> tensors;
     tensors.reserve(std::max(inputs.size(), outputs.size()));
@@ -162,6 +161,7 @@ class PythonExecutor final : public Executor {
   const DeclaredSignature& declared_;
   const int64_t max_output_size_;
   FaultLog& faults_;
+  StepMetrics& metrics_;
   const std::optional<size_t> truncated_ = FindTruncated(declared_.signature.outputs);
 };
 
@@ -169,7 +169,7 @@ class PythonExecutor final : public Executor {
 
 absl::StatusOr<std::vector<std::unique_ptr<Executor>>> StartPython(
     const ModelConfig& config, const ServerConfig& server, const DeclaredSignature& declared,
-    FaultLog& faults, std::stop_token stop) {
+    FaultLog& faults, StepMetrics& metrics, std::stop_token stop) {
   ASSIGN_OR_RETURN(const std::shared_ptr<ScratchFolder> kept,
                    KeepFiles(std::get<PythonConfig>(config.kind).files));
   ASSIGN_OR_RETURN(const std::string step, DescribeStep(config, declared.signature, kept.get()));
@@ -180,7 +180,8 @@ absl::StatusOr<std::vector<std::unique_ptr<Executor>>> StartPython(
   std::vector<std::unique_ptr<Executor>> executors;
   for (int i = 0; i < config.instances.value_or(1); ++i) {
     const auto worker = Worker::Start(
-        {.process = {.environment = StepEnvironment(),
+        {.on_demand = std::get<PythonConfig>(config.kind).on_demand,
+         .process = {.environment = PythonEnvironment({absl::StrCat("AOTISERVE_RUNNER=", kRunner)}),
                      .core_files = config.core_files,
                      .script = {python, "-u", "-c", kBootstrap, fs::absolute(config.path)}},
          .script_load = step,
@@ -190,11 +191,11 @@ absl::StatusOr<std::vector<std::unique_ptr<Executor>>> StartPython(
          .check_files = [kept] { return kept ? kept->Restore() : absl::OkStatus(); }});
     if (!worker.ok()) {
       return absl::Status(worker.status().code(),
-                          absl::StrCat(worker.status().message(), " (Python is ", Quote(python),
-                                       "; --python chooses another)"));
+                          absl::StrCat(worker.status().message(), NamePython(python)));
     }
-    executors.push_back(std::make_unique<PythonExecutor>(
-        std::move((*worker)->MakeExecutors()[0]), declared, server.limits.max_output_size, faults));
+    executors.push_back(std::make_unique<PythonExecutor>(std::move((*worker)->MakeExecutors()[0]),
+                                                         declared, server.limits.max_output_size,
+                                                         faults, metrics));
   }
   return executors;
 }

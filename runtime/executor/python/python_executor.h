@@ -9,14 +9,15 @@
 #include "runtime/executor/executor.h"
 #include "runtime/signature/declared.h"
 #include "runtime/telemetry/fault_log.h"
+#include "runtime/telemetry/step_metrics.h"
 
 namespace aotiserve {
 
 // One executor for each instance, each with a process of its own. The files are read once, so a
-// process that restarts gives the same answers. `declared` and `faults` must outlive the executors.
-// `stop` gives up the start.
+// process that restarts gives the same answers. `declared`, `faults` and `metrics` must outlive the
+// executors. `stop` gives up the start.
 absl::StatusOr<std::vector<std::unique_ptr<Executor>>> StartPython(
     const ModelConfig& config, const ServerConfig& server, const DeclaredSignature& declared,
-    FaultLog& faults, std::stop_token stop);
+    FaultLog& faults, StepMetrics& metrics, std::stop_token stop);
 
 }  // namespace aotiserve

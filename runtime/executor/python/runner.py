@@ -12,6 +12,7 @@ import fcntl
 import filecmp
 import inspect
 import json
+import logging
 import os
 import shutil
 import socket
@@ -36,6 +37,31 @@ class WrongResultError(Exception):
     """The step has returned something other than its outputs."""
 
 
+def read_json(name: str, data: bytes) -> Any:
+    def refuse(word: str) -> None:
+        raise ValueError(f"it has {word}")
+
+    try:
+        value = json.loads(data, parse_constant=refuse)
+        if b"\\ud" in data or b"\\uD" in data:  # Half of a surrogate pair is no character.
+            json.dumps(value, ensure_ascii=False).encode()
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f'input "{name}" is not valid JSON: {error}') from None
+    return value
+
+
+def write_json(value: Any) -> str:
+    def from_numpy(other: Any) -> Any:
+        if not hasattr(other, "tolist"):
+            raise TypeError(f"it holds {type(other).__name__}")
+        return other.tolist()
+
+    compact = (",", ":")
+    return json.dumps(
+        value, ensure_ascii=False, allow_nan=False, separators=compact, default=from_numpy
+    )
+
+
 class Step:
     """The user's function, between tensors in the shared files."""
 
@@ -46,39 +72,55 @@ class Step:
         self.dtypes: list[str] = spec["dtypes"]
         self.inputs: list[str] = spec["inputs"]
         self.outputs: dict[str, str] = dict(spec["outputs"])
+        self.metrics: list[str] = spec.get("metrics", [])
         self.function = load(file, base64.b64decode(spec["source"]), spec["function"])
         check_parameters(self.function, spec["function"], self.inputs)
 
     def run(self, places: list[Json]) -> list[Json]:
         result = self.function(
-            **{name: self.read(at) for name, at in zip(self.inputs, places, strict=True)}
+            **{name: self.read(name, at) for name, at in zip(self.inputs, places, strict=True)}
         )
         if not isinstance(result, Mapping):
             raise WrongResultError(
                 f"it returned a {type(result).__name__}, not a dict of its outputs"
             )
-        if set(result) != set(self.outputs):
+        if set(result).difference(self.metrics) != set(self.outputs):
             raise WrongResultError(
                 f"it returned {list(result)}, but its outputs are {list(self.outputs)}"
             )
         written: list[Json] = []
         end = 0
-        for name, declared in self.outputs.items():
-            try:
-                dtype, shape, data = self.encode(result[name], declared)
-            except (TypeError, ValueError, OverflowError) as error:
-                raise WrongResultError(
-                    f'output "{name}" is no array of {declared}: {error}'
-                ) from error
+        for name in [*self.outputs, *self.metrics]:
+            dtype, shape, data = self.encode_entry(name, result.get(name, ()))
             size = os.pwrite(OUTPUTS, data, end)
             place = {"dtype": self.dtypes.index(dtype), "shape": shape, "offset": end, "size": size}
             written.append({"present": True, "strides": [], **place})
             end += size
         return written
 
-    def read(self, place: Json) -> Any:
+    def encode_entry(self, name: str, value: Any) -> tuple[str, tuple[int, ...], bytes]:
+        declared = self.outputs.get(name)
+        try:
+            if declared == "json":
+                return declared, *self.encode(write_json(value), "string")[1:]
+            if declared:
+                return self.encode(value, declared)
+            values = self.np.asarray(value, "float64")
+            if not self.np.isfinite(values).all() or (
+                name.endswith("_total") and (values < 0).any()
+            ):
+                raise ValueError("a value is not finite, or would lower a counter")
+            return self.encode(values, "float64")
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            kind = "JSON" if declared == "json" else f"array of {declared or 'numbers'}"
+            what = f'{"output" if declared else "metric"} "{name}"'
+            raise WrongResultError(f"{what} is no {kind}: {error}") from error
+
+    def read(self, name: str, place: Json) -> Any:
         """A copy, so the step may keep it while the next caller's data arrives."""
         dtype = self.dtypes[place["dtype"]]
+        if dtype == "json":
+            return read_json(name, os.pread(INPUTS, place["size"], place["offset"])[LENGTH.size :])
         if dtype not in TEXT_TYPES:
             array = self.np.empty(place["shape"], dtype)
             os.preadv(INPUTS, [array.reshape(-1).data], place["offset"])
@@ -232,6 +274,10 @@ def prepare_process() -> None:
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     faulthandler.enable()
+    # Unlike basicConfig, this leaves a step free to set up its own logging.
+    logging.root.setLevel(logging.INFO)
+    logging.lastResort = logging.StreamHandler()
+    logging.lastResort.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
 
 
 def main(file: str) -> None:
@@ -259,7 +305,6 @@ def main(file: str) -> None:
         except WrongResultError as error:
             channel.fail("wrong_result", describe(error))
         except ValueError as error:
-            traceback.print_exc()
             channel.fail("refused", describe(error))
         except MemoryError:
             traceback.print_exc()

@@ -41,8 +41,38 @@ std::vector<char*> PointersTo(std::vector<std::string>& texts) {
   return pointers;
 }
 
-// Starts the worker with `fds[i]` as its descriptor i + 1.
-FailureOr<pid_t> Spawn(const std::vector<int>& fds, WorkerProcess::Options options) {
+void LimitCoreFiles(pid_t pid, bool allowed) {
+  rlimit limit{};
+  getrlimit(RLIMIT_CORE, &limit);
+  // Where cores are piped to a program, the kernel ignores every limit but 1.
+  limit.rlim_cur = allowed ? limit.rlim_max : std::min<rlim_t>(1, limit.rlim_max);
+  prlimit(pid, RLIMIT_CORE, &limit, nullptr);
+}
+
+std::string DescribeDeath(int status) {
+  if (!WIFSIGNALED(status)) return absl::StrCat("its process exited with ", WEXITSTATUS(status));
+  if (WTERMSIG(status) == SIGFPE) return "its process died of an integer division by zero";
+  if (WTERMSIG(status) == SIGILL) {
+    return "it uses instructions that this CPU lacks; export it on the kind of machine that serves "
+           "it";
+  }
+  return absl::StrCat("its process died (", strsignal(WTERMSIG(status)), ")");
+}
+
+bool CameFromOutside(int status) {
+  constexpr std::array kFaults = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
+  return WIFSIGNALED(status) && std::ranges::count(kFaults, WTERMSIG(status)) == 0;
+}
+
+// As by SIGSTOP.
+bool IsStopped(pid_t pid) {
+  siginfo_t change{};
+  return waitid(P_PID, pid, &change, WSTOPPED | WNOHANG | WNOWAIT) == 0 && change.si_pid == pid;
+}
+
+}  // namespace
+
+FailureOr<pid_t> WorkerProcess::Spawn(const std::vector<int>& fds, Options options) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   const absl::Cleanup destroy = [&] { posix_spawn_file_actions_destroy(&actions); };
@@ -74,37 +104,6 @@ FailureOr<pid_t> Spawn(const std::vector<int>& fds, WorkerProcess::Options optio
   if (error != 0) return CannotStart(error);
   return pid;
 }
-
-void LimitCoreFiles(pid_t pid, bool allowed) {
-  rlimit limit{};
-  getrlimit(RLIMIT_CORE, &limit);
-  // Where cores are piped to a program, the kernel ignores every limit but 1.
-  limit.rlim_cur = allowed ? limit.rlim_max : std::min<rlim_t>(1, limit.rlim_max);
-  prlimit(pid, RLIMIT_CORE, &limit, nullptr);
-}
-
-std::string DescribeDeath(int status) {
-  if (!WIFSIGNALED(status)) return absl::StrCat("its process exited with ", WEXITSTATUS(status));
-  if (WTERMSIG(status) == SIGFPE) return "its process died of an integer division by zero";
-  if (WTERMSIG(status) == SIGILL) {
-    return "it uses instructions that this CPU lacks; export it on the kind of machine that serves "
-           "it";
-  }
-  return absl::StrCat("its process died (", strsignal(WTERMSIG(status)), ")");
-}
-
-bool CameFromOutside(int status) {
-  constexpr std::array kFaults = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
-  return WIFSIGNALED(status) && std::ranges::count(kFaults, WTERMSIG(status)) == 0;
-}
-
-// As by SIGSTOP.
-bool IsStopped(pid_t pid) {
-  siginfo_t change{};
-  return waitid(P_PID, pid, &change, WSTOPPED | WNOHANG | WNOWAIT) == 0 && change.si_pid == pid;
-}
-
-}  // namespace
 
 FailureOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(const std::deque<Lane>& lanes,
                                                                const Options& options) {
@@ -141,6 +140,7 @@ WorkerProcess::~WorkerProcess() {
 void WorkerProcess::ReportTo(FaultLog* faults) {
   faults_ = faults;
   if (faults_ != nullptr) faults_->OnWorkerStart(pid_);
+  TakePrinted();
 }
 
 bool WorkerProcess::HasHungUp() const {
@@ -184,13 +184,18 @@ std::string WorkerProcess::LastWords() const {
   return found ? absl::StrCat(": ", PublicLine(error)) : "";
 }
 
-// The end of it, since that is where a traceback names its cause.
-void WorkerProcess::LogPrinted() const {
-  constexpr off_t kMostLogged = 2000;
+// Of a flood it logs the end, since that is where a traceback names its cause.
+void WorkerProcess::TakePrinted() const {
+  constexpr off_t kMostLogged = 16 << 10;
   const off_t size = lseek(log_, 0, SEEK_END);
-  if (size <= 0 || faults_ == nullptr) return;
-  std::string text(std::min(size, kMostLogged), '\0');
-  if (pread(log_, text.data(), text.size(), size - std::ssize(text)) > 0) faults_->OnPrinted(text);
+  if (size <= 0) return;
+  std::string text(is_script_ && faults_ != nullptr ? std::min(size, kMostLogged) : 0, '\0');
+  const off_t skipped = size - std::ssize(text);
+  const bool has_read = pread(log_, text.data(), text.size(), skipped) > 0;
+  std::ignore = ftruncate(log_, 0);
+  if (!has_read) return;
+  if (skipped > 0) faults_->OnPrinted(absl::StrCat("(", skipped, " bytes are left out)"));
+  faults_->OnPrinted(text);
 }
 
 FailureOr<Message> WorkerProcess::Await(int socket, absl::Duration limit) {
@@ -220,12 +225,12 @@ FailureOr<Message> WorkerProcess::Ask(int lane, const Message& command, absl::Du
   const std::stop_callback hang_up(stop, [&] { shutdown(socket, SHUT_RDWR); });
   const uint64_t ended_before = commands_ended_;
   ++commands_begun_;
-  std::ignore = ftruncate(log_, 0);
+  TakePrinted();
   const bool sent = Send(socket, command, encoding());
   FailureOr<Message> answer = sent ? Await(socket, limit) : End();
   const bool alone = commands_begun_ == ended_before + 1;
   ++commands_ended_;
-  if (is_script_) LogPrinted();
+  if (is_script_ && faults_ != nullptr) TakePrinted();
 
   if (stop.stop_requested()) return Failure{kWorkerLost, "the server is stopping"};
   if (answer.Is(kCrashed) && !(sent && alone)) {

@@ -32,6 +32,8 @@ class WorkerProcess {
 
   static FailureOr<std::unique_ptr<WorkerProcess>> Start(const std::deque<Lane>& lanes,
                                                          const Options& options);
+  // Only starts a process, with `fds[i]` as its descriptor i + 1. The caller must wait for it.
+  static FailureOr<pid_t> Spawn(const std::vector<int>& fds, Options options);
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess();
@@ -55,7 +57,7 @@ class WorkerProcess {
   // Kills the process, and gives the first cause that was found. An empty `why` asks the system.
   Failure End(std::string why = "", Failure::Kind kind = Failure::Kind::kCrashed);
   std::string LastWords() const;
-  void LogPrinted() const;
+  void TakePrinted() const;  // Empties the log, and passes on what a script has put there.
   Encoding encoding() const { return is_script_ ? Encoding::kJson : Encoding::kMessagePack; }
 
   pid_t pid_ = 0;

@@ -96,11 +96,12 @@ absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(Options options) {
   ASSIGN_OR_RETURN(GpuClaim gpu, ClaimForWorker(options.executor.device));
   RETURN_IF_ERROR(ShowOneGpu(options));
   std::shared_ptr<Worker> worker(new Worker(std::move(options), std::move(gpu)));
+  worker->is_cold_.resize(worker->lanes_.size(), worker->options_.starts_cold);
+  if (worker->options_.on_demand) return worker;
   const absl::Time start = absl::Now();
   ASSIGN_OR_RETURN(auto launched, worker->Launch(!worker->options_.starts_cold).ToStatusOr());
   // The model counts as ready during a restart, so a restart that hangs must fail soon.
   worker->load_limit_ = absl::Minutes(1) + 5 * (absl::Now() - start);
-  worker->is_cold_.resize(worker->lanes_.size(), worker->options_.starts_cold);
   worker->specs_ = std::move(launched.second.texts);
   const MutexLock lock(worker->mutex_);
   worker->process_ = std::move(launched.first);
@@ -148,11 +149,15 @@ Worker::Process Worker::CurrentProcess() {
   return process_;
 }
 
-bool Worker::MayBeDead() { return CurrentProcess()->HasHungUp(); }
+bool Worker::MayBeDead() {
+  const Process process = CurrentProcess();
+  return process != nullptr && process->HasHungUp();
+}
 
 FailureOr<Worker::Process> Worker::LiveProcess() {
   const std::lock_guard one_at_a_time(restarting_);
-  if (Process process = CurrentProcess(); process->Alive()) return process;
+  Process last = CurrentProcess();
+  if (last != nullptr && last->Alive()) return last;
   const absl::Time start = absl::Now();
   auto launched = Launch();
   if (launched.Is(Failure::Kind::kWorkerLost)) launched = Launch();  // Killed as it started.
@@ -162,7 +167,7 @@ FailureOr<Worker::Process> Worker::LiveProcess() {
     return Failure{Failure::Kind::kCannotRestart,
                    "the model cannot be restarted; see the server's log"};
   }
-  if (faults != nullptr) faults->OnRestart(absl::Now() - start);
+  if (faults != nullptr && last != nullptr) faults->OnRestart(absl::Now() - start);
   const MutexLock lock(mutex_);
   return process_ = std::move(launched.value().first);
 }

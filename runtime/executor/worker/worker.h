@@ -26,6 +26,7 @@ class Worker : public std::enable_shared_from_this<Worker> {
     ExecutorOptions executor;  // A restart loads the same files.
     WarmUpPlan warm_up;        // For each instance, before the process counts as started.
     bool starts_cold = false;  // The first process skips that, since the caller runs each itself.
+    bool on_demand = false;    // No process starts until the first use.
     WorkerProcess::Options process;
     std::string script_load;    // What a script is told to load, in place of `executor`.
     absl::Duration time_limit;  // For a run.
@@ -73,7 +74,7 @@ class Worker : public std::enable_shared_from_this<Worker> {
   std::shared_mutex running_;
   std::mutex restarting_;
   Mutex mutex_;
-  Process process_ ABSL_GUARDED_BY(mutex_);
+  Process process_ ABSL_GUARDED_BY(mutex_);  // Null until one is in demand.
 };
 
 }  // namespace aotiserve

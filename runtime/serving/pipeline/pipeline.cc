@@ -4,7 +4,9 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <nlohmann/json.hpp>
 
+#include "config/text.h"
 #include "runtime/serving/pipeline/pipeline_run.h"
 
 namespace aotiserve {
@@ -75,6 +77,23 @@ class Pipeline final : public Servable {
   absl::flat_hash_map<Ticket, std::weak_ptr<PipelineRun>> runs_ ABSL_GUARDED_BY(mutex_);
 };
 
+absl::StatusOr<std::string> ReadFacts(const ModelConfig& config, const Steps& steps) {
+  const auto& pipeline = std::get<PipelineConfig>(config.kind);
+  nlohmann::json facts = nlohmann::json::object();
+  if (!pipeline.info.empty()) {
+    ASSIGN_OR_RETURN(const std::string text, ReadFile(pipeline.info, /*most_mib=*/16),
+                     WithContext(pipeline.info.string(), _));
+    facts = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+    if (!facts.is_object()) return Invalid(pipeline.info.string(), ": it is no JSON object");
+  }
+  if (!pipeline.hub_id.empty()) facts.emplace("model_id", pipeline.hub_id);
+  for (const auto& step : steps) {
+    const int64_t tokens = step->config.batching.max_batch_tokens;
+    if (tokens != INT64_MAX) facts.emplace("max_batch_tokens", tokens);
+  }
+  return facts.dump();
+}
+
 std::string Summarise(const PipelineWiring& wiring) {
   const auto step = [](std::string* out, const auto& one) { *out += one.config.model; };
   const auto tensor = [](std::string* out, const TensorSpec& spec) { *out += spec.name; };
@@ -92,6 +111,7 @@ absl::StatusOr<LoadedModel> LoadPipeline(const ModelConfig& config, Steps steps,
   for (const auto& step : steps) signatures.push_back(&step->servable->signature());
   ASSIGN_OR_RETURN(PipelineWiring wiring, WirePipeline(config, signatures));
   ServableInfo info = {.summary = Summarise(wiring), .warnings = config.warnings};
+  ASSIGN_OR_RETURN(info.facts, ReadFacts(config, steps));
   std::ranges::copy(wiring.signature.warnings, std::back_inserter(info.warnings));
   auto pipeline =
       std::make_unique<Pipeline>(std::move(wiring), std::move(steps), max_output_size, *metrics);

@@ -36,6 +36,25 @@ absl::StatusOr<std::vector<int64_t>> ReadLengths(const Tensor& tensor, const Sig
   return lengths;
 }
 
+// A model that gives a row for each row, and cannot run on none, need not run to give none.
+std::optional<std::vector<Tensor>> AnswerToNoRows(const Signature& signature,
+                                                  std::span<const NamedTensor> given) {
+  const auto is_empty = [](const NamedTensor& one) {
+    return !one.tensor.shape.empty() && one.tensor.shape[0] == 0;
+  };
+  if (given.empty() || !std::ranges::all_of(given, is_empty)) return std::nullopt;
+  const Formula& rows = signature.inputs[*signature.inputs.Find(given[0].name)].shape[0];
+  if (!rows.AsSymbol() || signature.dims[*rows.AsSymbol()].Accepts(0)) return std::nullopt;
+  std::vector<Tensor> outputs;
+  for (const TensorSpec& spec : signature.outputs) {
+    if (spec.shape.empty() || spec.shape[0] != rows) return std::nullopt;
+    Shape shape = spec.StaticShape();
+    std::ranges::replace(shape, -1, 0);
+    outputs.push_back({spec.dtype, std::move(shape)});
+  }
+  return outputs;
+}
+
 }  // namespace
 
 PipelineRun::PipelineRun(const PipelineWiring& wiring,
@@ -113,6 +132,10 @@ absl::Status PipelineRun::Submit(size_t index) {
   given.reserve(wired.inputs.size());
   for (const auto& [name, slot] : wired.inputs) given.push_back({name, slots_[slot].value()});
   const Signature& signature = stage.model->servable->signature();
+  if (const std::optional<std::vector<Tensor>> empty = AnswerToNoRows(signature, given)) {
+    End(stage, Publish(index, *empty));
+    return absl::OkStatus();
+  }
   ASSIGN_OR_RETURN(ValidInputs inputs, ValidateInputs(signature, std::move(given)));
   const double bytes = OutputBytes(signature, inputs.dims);
   RETURN_IF_ERROR(CheckOutputSize(bytes, max_output_size_).status());

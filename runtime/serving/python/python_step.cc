@@ -14,20 +14,22 @@ namespace {
 class PythonStep final : public Servable {
  public:
   // `metrics` must outlive this.
-  PythonStep(DeclaredSignature declared, const std::string& name, ModelMetrics& metrics)
+  PythonStep(DeclaredSignature declared, const ModelConfig& config, ModelMetrics& metrics)
       : declared_(std::move(declared)),
         metrics_(metrics),
-        faults_(name, /*stateful=*/false, metrics) {}
+        faults_(config.name, /*stateful=*/false, metrics),
+        own_metrics_(config) {}
 
   const Signature& signature() const override { return declared_.signature; }
   Ticket Submit(Request request) override { return batcher_->Submit(std::move(request)); }
   void Cancel(Ticket ticket) override { batcher_->Cancel(ticket); }
   Health health() override { return batcher_->health(); }
   void Drain() override { batcher_->Drain(); }
+  MetricFamilies CollectOwnMetrics() const override { return own_metrics_.Collect(); }
 
   absl::Status Start(const ModelConfig& config, const ServerConfig& server, std::stop_token stop) {
-    ASSIGN_OR_RETURN(auto executors,
-                     StartPython(config, server, declared_, faults_, std::move(stop)));
+    ASSIGN_OR_RETURN(auto executors, StartPython(config, server, declared_, faults_, own_metrics_,
+                                                 std::move(stop)));
     const BatchLimits limits = {.max_queue = config.batching.max_queue,
                                 .max_queue_bytes = config.batching.max_queue_bytes};
     batcher_ = std::make_unique<Batcher>(signature(), signature(), RunContext{metrics_, faults_},
@@ -39,6 +41,7 @@ class PythonStep final : public Servable {
   const DeclaredSignature declared_;
   ModelMetrics& metrics_;
   FaultLog faults_;
+  StepMetrics own_metrics_;
   std::unique_ptr<Batcher> batcher_;
 };
 
@@ -48,13 +51,15 @@ absl::StatusOr<LoadedModel> LoadPythonStep(const ModelConfig& config, const Serv
                                            std::shared_ptr<ModelMetrics> metrics,
                                            std::stop_token stop) {
   ASSIGN_OR_RETURN(DeclaredSignature declared, ReadDeclaredSignature(config));
-  auto step = std::make_unique<PythonStep>(std::move(declared), config.name, *metrics);
+  auto step = std::make_unique<PythonStep>(std::move(declared), config, *metrics);
   RETURN_IF_ERROR(WithContext(config.path.string(), step->Start(config, server, std::move(stop))));
   const int instances = config.instances.value_or(1);
-  ServableInfo info = {.devices = {Device()},
-                       .instances = instances,
-                       .summary = absl::StrCat(Counted(instances, "Python worker"), " for ",
-                                               std::get<PythonConfig>(config.kind).function)};
+  const auto& python = std::get<PythonConfig>(config.kind);
+  ServableInfo info = {
+      .devices = {Device()},
+      .instances = instances,
+      .summary = absl::StrCat(Counted(instances, "Python worker"), " for ", python.function,
+                              python.on_demand ? ", on demand" : "")};
   return LoadedModel{config, std::move(metrics), std::move(info), std::move(step)};
 }
 

@@ -13,13 +13,14 @@
 namespace aotiserve {
 namespace {
 
-absl::Status BadInput() {
-  return Invalid("`input` must be a string, a list of strings, token ids, or a list of token ids");
+absl::Status BadInput(std::string_view key) {
+  return Invalid("`", key,
+                 "` must be a string, a list of strings, token ids, or a list of token ids");
 }
 
-absl::Status AppendId(JsonValue value, std::string& ids) {
+absl::Status AppendId(JsonValue value, std::string_view key, std::string& ids) {
   uint64_t id = 0;
-  if (value.get(id) != simdjson::SUCCESS) return BadInput();
+  if (value.get(id) != simdjson::SUCCESS) return BadInput(key);
   absl::StrAppend(&ids, ids.empty() ? "" : " ", id);
   return absl::OkStatus();
 }
@@ -40,6 +41,19 @@ Tensor Shorten(const Tensor& row, int64_t width, bool normalizes) {
   return Tensor::Generate(DType::kFloat32, {width}, [&](size_t i) { return row.At(i) / norm; });
 }
 
+// The cosine of the first row with each of the others.
+Tensor Similarities(const Tensor& all) {
+  const auto unit = [&](size_t row) {
+    return Shorten(all.Slice(0, static_cast<int64_t>(row), 1), all.shape[1], /*normalizes=*/true);
+  };
+  return Tensor::Generate(DType::kFloat32, {all.shape[0] - 1}, [&, first = unit(0)](size_t i) {
+    const Tensor other = unit(i + 1);
+    double sum = 0;
+    for (size_t at = 0; at < other.size(); ++at) sum += first.At(at) * other.At(at);
+    return sum;
+  });
+}
+
 }  // namespace
 
 bool EmbeddingsBody::Fits(const Signature& signature) {
@@ -48,45 +62,96 @@ bool EmbeddingsBody::Fits(const Signature& signature) {
          result->shape.size() == 2;
 }
 
+std::string_view EmbeddingsBody::InputKey() const {
+  if (form_ == Form::kOpenAi) return "input";
+  return form_ == Form::kCohere ? "texts" : "inputs";
+}
+
 absl::StatusOr<std::string> EmbeddingsBody::Read(HttpRequest& request, const Limits& limits) {
   std::string model;
   RETURN_IF_ERROR(ReadTextBody(request, limits, [&](std::string_view key, JsonValue value) {
-    if (key == "input") return ReadInput(value);
-    if (key == "model") return ReadText(value, key, model);
-    if (key == "encoding_format") return ReadText(value, key, format_);
-    if (key == "prompt_name") return ReadText(value, key, prompt_name_);
-    if (key == "input_type" || key == "task") return ReadText(value, key, input_type_);
-    if (key == "dimensions" || key == "output_dimension") return ReadCount(value, key, dimensions_);
-    if (key == "normalize" || key == "normalized") return ReadFlag(value, key, normalizes_);
-    return Truncation::IsKey(key) ? truncation_.Read(value, key) : SkipUnlessItMatters(value, key);
+    if (key != "parameters" || form_ == Form::kOpenAi) return ReadField(key, value, model);
+    return ReadGivenFields(value, "`parameters`", [&](std::string_view name, JsonValue given) {
+      return ReadField(name, given, model);
+    });
   }));
-  if (count_ == 0) return Invalid("`input` must hold at least one text");
-  if (format_ == "float" || format_ == "base64") return model;
-  return Invalid(R"(`encoding_format` must be "float" or "base64", not )", Quote(format_));
+  if (count_ == 0) return Invalid("`", InputKey(), "` must hold at least one text");
+  if (formats_.empty()) formats_ = {"float"};
+  return model;
+}
+
+absl::Status EmbeddingsBody::ReadField(std::string_view key, JsonValue value, std::string& model) {
+  if (key == InputKey()) {
+    if (count_ > 0) return Invalid("`", key, "` is given twice");
+    const bool compares = key == "inputs" && JsonReader::TypeOf(value) == JsonType::object;
+    return compares ? ReadComparison(value) : ReadInput(value);
+  }
+  if (key == "model") return ReadText(value, key, model);
+  if (key == (form_ == Form::kCohere ? "embedding_types" : "encoding_format")) {
+    return ReadFormats(value);
+  }
+  if (key == "prompt_name") return ReadText(value, key, prompt_name_);
+  if (key == "input_type" || key == "task") return ReadText(value, key, input_type_);
+  if (key == "dimensions" || key == "output_dimension") return ReadCount(value, key, dimensions_);
+  if (key == "normalize" || key == "normalized") return ReadFlag(value, key, normalizes_);
+  return Truncation::IsKey(key) ? truncation_.Read(value, key) : SkipUnlessItMatters(value, key);
+}
+
+absl::Status EmbeddingsBody::ReadFormats(JsonValue value) {
+  const std::string_view key = form_ == Form::kCohere ? "embedding_types" : "encoding_format";
+  const bool has_base64 = form_ == Form::kOpenAi || form_ == Form::kCohere;
+  const auto read = [&](JsonValue item) -> absl::Status {
+    std::string format;
+    RETURN_IF_ERROR(ReadText(item, key, format));
+    if (format != "float" && (format != "base64" || !has_base64)) {
+      return Invalid("`", key, R"(` must be "float")", has_base64 ? R"( or "base64")" : "",
+                     ", not ", Quote(format));
+    }
+    formats_.insert(format);
+    return absl::OkStatus();
+  };
+  formats_.clear();
+  return form_ == Form::kCohere ? JsonReader::ReadList(value, key, read) : read(value);
+}
+
+absl::Status EmbeddingsBody::ReadComparison(JsonValue value) {
+  std::optional<std::string> source;
+  RETURN_IF_ERROR(ReadGivenFields(value, "`inputs`", [&](std::string_view key, JsonValue given) {
+    if (key == "source_sentence") return ReadText(given, key, source.emplace());
+    return key == "sentences" && count_ == 0 ? ReadInput(given) : JsonReader::Skip(given);
+  }));
+  if (!source || count_ == 0 || are_token_ids_) {
+    return Invalid("for similarities, `inputs` needs the texts `source_sentence` and `sentences`");
+  }
+  std::string first;
+  AppendText(first, *source);
+  texts_.insert(0, first);
+  ++count_;
+  compares_ = true;
+  return absl::OkStatus();
 }
 
 absl::Status EmbeddingsBody::ReadInput(JsonValue value) {
-  if (count_ > 0) return Invalid("`input` is given twice");
   std::optional<JsonType> kind;
   std::string ids;
   const auto read = [&](JsonValue item) -> absl::Status {
     const JsonType type = JsonReader::TypeOf(item);
-    if (std::exchange(kind, type).value_or(type) != type) return BadInput();
-    if (type == JsonType::number) return AppendId(item, ids);
+    if (std::exchange(kind, type).value_or(type) != type) return BadInput(InputKey());
+    if (type == JsonType::number) return AppendId(item, InputKey(), ids);
     ++count_;
     if (type == JsonType::array) {
-      RETURN_IF_ERROR(
-          JsonReader::ReadList(item, "", [&](JsonValue id) { return AppendId(id, ids); }));
+      RETURN_IF_ERROR(JsonReader::ReadList(
+          item, "", [&](JsonValue id) { return AppendId(id, InputKey(), ids); }));
       AppendText(texts_, std::exchange(ids, ""));
       return absl::OkStatus();
     }
-    if (type != JsonType::string) return BadInput();
-    ASSIGN_OR_RETURN(const std::string_view text, ReadItem(item, "input", count_ - 1));
+    if (type != JsonType::string) return BadInput(InputKey());
+    ASSIGN_OR_RETURN(const std::string_view text, ReadItem(item, InputKey(), count_ - 1));
     AppendText(texts_, text);
     return absl::OkStatus();
   };
   const JsonType type = JsonReader::TypeOf(value);
-  if (type != JsonType::array) return type == JsonType::string ? read(value) : BadInput();
+  if (type != JsonType::array) return type == JsonType::string ? read(value) : BadInput(InputKey());
   RETURN_IF_ERROR(JsonReader::ReadList(value, "", read));
   are_token_ids_ = kind != JsonType::string;
   if (kind == JsonType::number) {
@@ -134,24 +199,48 @@ absl::StatusOr<HttpResponse> EmbeddingsBody::Encode(std::string_view model,
                                             " for ", count_, " texts"));
   }
   RETURN_IF_ERROR(CheckWidth(all.shape[1]));
-  std::string json =
-      absl::StrCat(R"({"object":"list","model":)", JsonString(model), R"(,"data":[)");
+  const int64_t tokens = CountTokens(reply);
+  std::string json;
+  if (compares_) {
+    RETURN_IF_ERROR(JsonTensorWriter(json).WriteFlat(Similarities(all)));
+  } else if (form_ == Form::kOpenAi) {
+    json = absl::StrCat(R"({"object":"list","model":)", JsonString(model), R"(,"data":)");
+    RETURN_IF_ERROR(AppendRows(all, *formats_.begin(), json));
+    absl::StrAppend(&json, R"(,"usage":{"prompt_tokens":)", tokens, R"(,"total_tokens":)", tokens,
+                    "}}");
+  } else if (form_ == Form::kCohere) {
+    json = absl::StrCat(R"({"id":")", NewRequestId(), R"(","embeddings":{)");
+    for (const std::string& format : formats_) {
+      absl::StrAppend(&json, json.ends_with('{') ? "\"" : ",\"", format, "\":");
+      RETURN_IF_ERROR(AppendRows(all, format, json));
+    }
+    absl::StrAppend(&json, R"(},"response_type":"embeddings_by_type",)",
+                    R"("meta":{"billed_units":{"input_tokens":)", tokens, "}}}");
+  } else {
+    RETURN_IF_ERROR(AppendRows(all, "float", json));
+  }
+  return HttpResponse{.body = std::move(json)};
+}
+
+absl::Status EmbeddingsBody::AppendRows(const Tensor& all, std::string_view format,
+                                        std::string& json) const {
   JsonTensorWriter writer(json);
+  json += '[';
   for (int64_t i = 0; i < count_; ++i) {
-    absl::StrAppend(&json, i > 0 ? "," : "", R"({"object":"embedding","index":)", i,
-                    R"(,"embedding":)");
+    if (i > 0) json += ',';
+    if (form_ == Form::kOpenAi) {
+      absl::StrAppend(&json, R"({"object":"embedding","index":)", i, R"(,"embedding":)");
+    }
     const Tensor row = Shorten(all.Slice(0, i, 1), dimensions_.value_or(all.shape[1]), normalizes_);
-    if (format_ == "base64") {
+    if (format == "base64") {
       absl::StrAppend(&json, "\"", absl::Base64Escape(row.chars()), "\"");
     } else {
       RETURN_IF_ERROR(writer.WriteFlat(row));
     }
-    json += '}';
+    if (form_ == Form::kOpenAi) json += '}';
   }
-  const int64_t tokens = CountTokens(reply);
-  absl::StrAppend(&json, R"(],"usage":{"prompt_tokens":)", tokens, R"(,"total_tokens":)", tokens,
-                  "}}");
-  return HttpResponse{.body = std::move(json)};
+  json += ']';
+  return absl::OkStatus();
 }
 
 }  // namespace aotiserve

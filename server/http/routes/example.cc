@@ -3,11 +3,14 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
+#include <nlohmann/json.hpp>
 
 #include "runtime/tensor/text_tensor.h"
 #include "server/http/json_writer.h"
 #include "server/http/message.h"
 #include "server/http/routes/embeddings_body.h"
+#include "server/http/routes/own_body.h"
+#include "server/http/routes/route.h"
 
 namespace aotiserve {
 namespace {
@@ -21,7 +24,8 @@ Tensor MakeUp(const Signature& signature, const TensorSpec& spec, std::span<cons
   const size_t count = BlocksBefore(shape, shape.size());
   if (IsText(spec.dtype)) {
     std::string bytes;
-    for (size_t i = 0; i < count; ++i) AppendText(bytes, "Hello");
+    for (size_t i = 0; i < count; ++i)
+      AppendText(bytes, spec.dtype == DType::kJson ? "{}" : "Hello");
     return AdoptBytes(spec.dtype, shape, std::move(bytes));
   }
   return Tensor::Generate(spec.dtype, shape, [&](size_t i) {
@@ -75,6 +79,16 @@ std::string ExampleCommand(std::string_view url, std::string_view model,
     return absl::StrCat("curl -s ", base, "/example | curl -s ", call, " -d @-");
   }
   return Curl(call, *body);
+}
+
+std::string ExampleCommand(std::string_view url, const LoadedModel& model) {
+  const TensorSpec* input = FindBodyInput(model.For("/").servable->signature());
+  if (input == nullptr) return ExampleCommand(url, model.config.name, model.servable->signature());
+  const std::string own = absl::StrCat(url, Route::kScope, PercentEncode(model.config.name));
+  const auto facts = nlohmann::json::parse(model.info.facts);
+  if (facts.contains("example")) return Curl(own, facts["example"].dump());
+  if (input->dtype == DType::kJson) return Curl(own, "{}");
+  return absl::StrCat("curl -s ", own, " --data-binary @FILE");
 }
 
 }  // namespace aotiserve

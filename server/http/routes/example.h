@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/signature/signature.h"
+#include "runtime/serving/servable.h"
 
 namespace aotiserve {
 
@@ -14,5 +14,7 @@ absl::StatusOr<std::string> ExampleBody(const Signature& signature);
 // A shell command that sends such a request to the server at `url`.
 std::string ExampleCommand(std::string_view url, std::string_view model,
                            const Signature& signature);
+// The same, but in the model's own form if it takes one.
+std::string ExampleCommand(std::string_view url, const LoadedModel& model);
 
 }  // namespace aotiserve

@@ -44,8 +44,7 @@ PendingCall Infer(RoutedRequest& request, Respond respond, auto decode) {
                     .decoded = version.status(),
                     .reply_expansion = kJsonBytesPerByte};
   if (absl::Status read = decode(kept->body, call); !read.ok()) call.inputs = std::move(read);
-  return InferAndRespond(request, std::move(call), std::move(kept), ErrorResponse,
-                         std::move(respond));
+  return InferAndRespond(request, std::move(call), std::move(kept), std::move(respond));
 }
 
 // Gives `read` each field of a body that may be empty.
@@ -105,7 +104,10 @@ Answer DescribeServer(RoutedRequest& /*request*/) { return WithBody(ServerMetada
 
 Answer TellIfLive(RoutedRequest& request) { return YesOrNo("live", request.api.IsLive()); }
 
-Answer TellIfReady(RoutedRequest& request) { return YesOrNo("ready", request.api.IsReady()); }
+Answer TellIfReady(RoutedRequest& request) {
+  if (!request.model.empty()) return TellIfModelIsReady(request);
+  return YesOrNo("ready", request.api.IsReady());
+}
 
 Answer TellIfModelIsReady(RoutedRequest& request) {
   const absl::Status found = FindModel(request).status();

@@ -1,4 +1,4 @@
-// What answers each route under /v2. Those under /v1 are in text_routes.h.
+// What answers each route under /v2.
 #pragma once
 
 #include "server/http/routes/route.h"
@@ -11,7 +11,6 @@ PendingCall LoadModel(RoutedRequest request, Respond respond);
 PendingCall UnloadModel(RoutedRequest request, Respond respond);
 
 // These answer at once.
-using Answer = absl::StatusOr<HttpResponse>;
 Answer DescribeServer(RoutedRequest& request);
 Answer TellIfLive(RoutedRequest& request);
 Answer TellIfReady(RoutedRequest& request);

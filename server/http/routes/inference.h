@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "server/http/routes/route.h"
+#include "server/http/routes/choice.h"
 
 namespace aotiserve {
 
@@ -20,25 +20,49 @@ struct Borrowed {
   Body body;
 };
 
-// Responds with the reply as the body encodes it, or with what `refuse` makes of an error.
+// Responds with the reply as the body encodes it, or with the error.
 template <typename Body>
 PendingCall InferAndRespond(const RoutedRequest& request, InferCall call,
-                            std::unique_ptr<Borrowed<Body>> kept,
-                            HttpResponse (*refuse)(const absl::Status&), Respond respond) {
+                            std::unique_ptr<Borrowed<Body>> kept, Respond respond) {
   call.budget = request.http.budget;
   call.slow_threads = request.http.slow_threads;
   return request.api.Infer(
-      std::move(call), [kept = std::move(kept), refuse,
+      std::move(call), [kept = std::move(kept), errors = request.errors,
                         respond = std::move(respond)](absl::StatusOr<InferReply> reply) mutable {
         absl::StatusOr<HttpResponse> response =
             reply.ok() ? kept->body.Encode(kept->model, *reply) : reply.status();
         if (!response.ok()) {
-          respond(refuse(response.status())).IgnoreError();
+          respond(ErrorResponse(errors, response.status())).IgnoreError();
           return response.status();
         }
         response->room.emplace(std::move(reply->room));
         return respond(*std::move(response));
       });
+}
+
+// For a route that finds its model by ChooseModel. A Body has these methods, called in this order:
+//
+//   StatusOr<std::string> Read(HttpRequest&, const Limits&);  // Gives the model's name, if any.
+//   Status Fill(const Signature&, InferCall&);
+//   StatusOr<HttpResponse> Encode(std::string_view model, const InferReply&) const;
+template <typename Body>
+PendingCall ChooseAndInfer(RoutedRequest& request, Body body, const Need& need, Respond respond) {
+  auto kept = std::make_unique<Borrowed<Body>>(
+      "", std::move(request.http.id), std::move(request.http.traceparent), std::move(body));
+  const absl::StatusOr<std::string> name = kept->body.Read(request.http, request.api.limits());
+  const absl::StatusOr<ServableHandle> model =
+      name.ok() ? ChooseModel(request, *name, need) : name.status();
+  InferCall call = {.trace = {kept->id, kept->traceparent},
+                    .decoded = model.status(),
+                    .reply_expansion = kJsonBytesPerByte,
+                    .route = need.route};
+  if (model.ok()) {
+    call.model = kept->model = (*model)->config.name;
+    if (!request.version.empty()) call.version = (*model)->config.version;
+    absl::Status filled = kept->body.Fill((*model)->For(need.route).servable->signature(), call);
+    if (!filled.ok()) call.inputs = std::move(filled);
+  }
+  return InferAndRespond(request, std::move(call), std::move(kept), std::move(respond));
 }
 
 }  // namespace aotiserve

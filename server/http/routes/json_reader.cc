@@ -228,7 +228,10 @@ absl::StatusOr<Tensor> JsonReader::ReadTensor(JsonValue value, DType dtype) {
     return TensorReader(dtype, limits_.max_rank, bytes_left_).Read(value, append);
   };
   absl::StatusOr<Tensor> tensor;
-  if (IsText(dtype)) {
+  if (dtype == DType::kJson) {
+    ASSIGN_OR_RETURN(const std::string_view text, Defer(value));
+    tensor = TextScalar(dtype, text);
+  } else if (IsText(dtype)) {
     tensor = read([](JsonValue& item, std::string& bytes) {
       std::string_view text;
       const bool fits = item.get(text) == simdjson::SUCCESS;

@@ -65,12 +65,14 @@ Json Operation(const Route& route, const Signature& signature) {
   SetReply(operation, OfType("object"));
   operation["responses"]["default"] = {
       {"description", "Failure"},
-      {"content", Content(Named(route.IsOpenAis() ? "OpenAiError" : "Error"))}};
+      {"content",
+       Content(Named(ErrorFormAt(route.path) == ErrorForm::kOpenAi ? "OpenAiError" : "Error"))}};
   if (route.describe != nullptr) route.describe(signature, operation);
   return operation;
 }
 
 Json ElementSchema(const TensorSpec& spec) {
+  if (spec.dtype == DType::kJson) return Json::object();
   if (IsFloat(spec.dtype)) return Named("Float");
   if (!IsInteger(spec.dtype)) return OfType(IsText(spec.dtype) ? "string" : "boolean");
   Json schema = OfType("integer");
@@ -172,6 +174,11 @@ void DescribeRerank(const Signature& /*signature*/, Json& operation) {
        {"truncate", flag}});
 }
 
+void DescribeAnyJson(const Signature& /*signature*/, Json& operation) {
+  operation["requestBody"] = {{"required", true}, {"content", Content(Json::object())}};
+  SetReply(operation, Json::object());
+}
+
 void DescribeList(const Signature& /*signature*/, Json& operation) {
   SetReply(operation, OfType("array"));
 }
@@ -186,7 +193,7 @@ std::string OpenApiJson(std::span<const Route> routes, std::span<const ServableH
       continue;
     }
     for (const ServableHandle& model : models) {
-      if (route.IsOpenAis() && !ServesText(model->servable->signature())) continue;
+      if (route.path.starts_with("/v1/") && !Embeds(*model) && !Reranks(*model)) continue;
       const std::string& name = model->config.name;
       const std::string path =
           absl::StrReplaceAll(route.path, {{Route::kModel, PercentEncode(name)}});
@@ -194,6 +201,16 @@ std::string OpenApiJson(std::span<const Route> routes, std::span<const ServableH
       operation = Operation(route, model->servable->signature());
       operation["tags"] = Json::array({name});
     }
+  }
+  const Route own = {.summary = "A route of this model's own.", .describe = DescribeAnyJson};
+  for (const ServableHandle& model : models) {
+    const std::string base = absl::StrCat(Route::kScope, PercentEncode(model->config.name));
+    const auto add = [&](const std::string& path) {
+      Json& operation = document["paths"][path]["post"] = Operation(own, {});
+      operation["tags"] = Json::array({model->config.name});
+    };
+    add(base);
+    for (const auto& [route, target] : model->routes) add(route == "/" ? base : base + route);
   }
   return document.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }

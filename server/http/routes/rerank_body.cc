@@ -7,18 +7,20 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 
+#include "config/text.h"
 #include "runtime/tensor/text_tensor.h"
 #include "server/http/json_writer.h"
 
 namespace aotiserve {
 namespace {
 
-absl::StatusOr<std::string_view> ReadDocument(JsonValue value, int64_t position) {
-  if (JsonReader::TypeOf(value) != JsonType::object) return ReadItem(value, "documents", position);
+absl::StatusOr<std::string_view> ReadDocument(JsonValue value, std::string_view list,
+                                              int64_t position) {
+  if (JsonReader::TypeOf(value) != JsonType::object) return ReadItem(value, list, position);
   absl::StatusOr<std::string_view> text = absl::InvalidArgumentError("a document has no `text`");
   RETURN_IF_ERROR(JsonReader::ReadObject(value, "", [&](std::string_view key, JsonValue field) {
     if (key != "text") return JsonReader::Skip(field);
-    text = ReadItem(field, "documents", position);
+    text = ReadItem(field, list, position);
     return text.status();
   }));
   return text;
@@ -43,30 +45,33 @@ bool RerankBody::Fits(const Signature& signature) {
 }
 
 absl::StatusOr<std::string> RerankBody::Read(HttpRequest& request, const Limits& limits) {
+  const std::string_view list = form_ == Form::kTei ? "texts" : "documents";
   std::string model;
   RETURN_IF_ERROR(ReadTextBody(request, limits, [&](std::string_view key, JsonValue value) {
     if (key == "model") return ReadText(value, key, model);
     if (key == "query") return ReadText(value, key, query_.emplace());
-    if (key == "documents") return ReadDocuments(value);
+    if (key == list) return ReadDocuments(value, list);
     if (key == "top_n" || key == "top_k") return ReadCount(value, key, top_n_);
-    if (key == "return_documents") return ReadFlag(value, key, returns_documents_);
+    if (key == "return_documents" || key == "return_text")
+      return ReadFlag(value, key, returns_documents_);
     if (key == "raw_scores") return ReadFlag(value, key, wants_raw_scores_);
     return Truncation::IsKey(key) ? truncation_.Read(value, key) : SkipUnlessItMatters(value, key);
   }));
   if (!query_) return absl::InvalidArgumentError("`query` is missing");
   if (documents_.shape[0] > 0) return model;
-  return absl::InvalidArgumentError("`documents` must hold at least one text");
+  return Invalid("`", list, "` must hold at least one text");
 }
 
-absl::Status RerankBody::ReadDocuments(JsonValue value) {
+absl::Status RerankBody::ReadDocuments(JsonValue value, std::string_view key) {
   std::string texts;
   int64_t count = 0;
-  RETURN_IF_ERROR(JsonReader::ReadList(value, "`documents`", [&](JsonValue item) -> absl::Status {
-    ASSIGN_OR_RETURN(const std::string_view text, ReadDocument(item, count));
-    AppendText(texts, text);
-    ++count;
-    return absl::OkStatus();
-  }));
+  RETURN_IF_ERROR(
+      JsonReader::ReadList(value, absl::StrCat("`", key, "`"), [&](JsonValue item) -> absl::Status {
+        ASSIGN_OR_RETURN(const std::string_view text, ReadDocument(item, key, count));
+        AppendText(texts, text);
+        ++count;
+        return absl::OkStatus();
+      }));
   documents_ = AdoptBytes(DType::kString, {count}, std::move(texts));
   return absl::OkStatus();
 }
@@ -104,17 +109,23 @@ absl::StatusOr<HttpResponse> RerankBody::Encode(std::string_view model,
   }
   order.resize(std::min(count, top_n_.value_or(count)));
 
-  std::string json = absl::StrCat(R"({"model":)", JsonString(model), R"(,"results":[)");
+  const bool is_tei = form_ == Form::kTei;
+  std::string json =
+      is_tei ? "[" : absl::StrCat(R"({"model":)", JsonString(model), R"(,"results":[)");
   JsonTensorWriter writer(json);
   for (const int64_t i : order) {
-    absl::StrAppend(&json, i == order[0] ? "" : ",", R"({"index":)", i, R"(,"relevance_score":)");
+    absl::StrAppend(&json, i == order[0] ? "" : ",", R"({"index":)", i,
+                    is_tei ? R"(,"score":)" : R"(,"relevance_score":)");
     RETURN_IF_ERROR(writer.WriteNested({scores.dtype, {}, scores.Slice(0, i, 1).bytes}));
-    if (returns_documents_) {
+    if (returns_documents_ && is_tei) {
+      absl::StrAppend(&json, R"(,"text":)", JsonString(texts[i]));
+    } else if (returns_documents_) {
       absl::StrAppend(&json, R"(,"document":{"text":)", JsonString(texts[i]), "}");
     }
     json += '}';
   }
-  absl::StrAppend(&json, R"(],"usage":{"total_tokens":)", CountTokens(reply), "}}");
+  json += ']';
+  if (!is_tei) absl::StrAppend(&json, R"(,"usage":{"total_tokens":)", CountTokens(reply), "}}");
   return HttpResponse{.body = std::move(json)};
 }
 

@@ -7,7 +7,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "server/api/api.h"
-#include "server/http/message.h"
+#include "server/http/routes/errors.h"
 
 namespace aotiserve {
 
@@ -17,11 +17,17 @@ struct RoutedRequest {
   HttpRequest http;
   std::string model;    // Both are empty unless the path has them.
   std::string version;  // As it was written.
+  std::string route;    // The path, without any /models/NAME before it.
+  ErrorForm errors = ErrorFormAt(route);
 };
+
+using Answer = absl::StatusOr<HttpResponse>;
 
 struct Route {
   // In a path. It may be followed by /versions/N.
   static constexpr std::string_view kModel = "{model}";
+  // Any route without that also works after this prefix and a model's name.
+  static constexpr std::string_view kScope = "/models/";
 
   HttpRequest::Method method;
   std::string_view path;
@@ -30,9 +36,6 @@ struct Route {
   // Adds the schemas to the route's OpenAPI operation. The signature is empty if no model is named.
   void (*describe)(const Signature&, nlohmann::ordered_json&) = nullptr;
   bool needs_key = true;
-
-  // Their clients expect errors in OpenAI's form.
-  bool IsOpenAis() const { return path.starts_with("/v1/"); }
 };
 
 }  // namespace aotiserve

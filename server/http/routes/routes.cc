@@ -7,6 +7,7 @@
 
 #include "config/text.h"
 #include "server/http/routes/handlers.h"
+#include "server/http/routes/model_routes.h"
 #include "server/http/routes/openapi.h"
 #include "server/http/routes/text_routes.h"
 #include "server/http/wire.h"
@@ -16,10 +17,13 @@ namespace {
 
 using enum HttpRequest::Method;
 
+constexpr std::string_view kVersions = "/versions/";
+
 template <Answer (*kAnswer)(RoutedRequest&)>
 PendingCall AtOnce(RoutedRequest request, Respond respond) {
   Answer answer = kAnswer(request);
-  respond(answer.ok() ? *std::move(answer) : ErrorResponse(answer.status())).IgnoreError();
+  respond(answer.ok() ? *std::move(answer) : ErrorResponse(request.errors, answer.status()))
+      .IgnoreError();
   return {};
 }
 
@@ -35,8 +39,22 @@ constexpr auto kRoutes = std::to_array<Route>({
     {kPost, "/v1/embeddings", Embed, "Embeds texts, as OpenAI's API does.", DescribeEmbed},
     {kPost, "/v1/rerank", Rerank, "Orders documents by how well they answer a query.",
      DescribeRerank},
+    {kPost, "/embeddings", Embed, "The same as /v1/embeddings.", DescribeEmbed},
+    {kPost, "/v2/rerank", Rerank, "The same as /v1/rerank.", DescribeRerank},
+    {kPost, "/v2/embed", Embed, "Embeds `texts`, as Cohere's API does.", DescribeAnyJson},
+    {kPost, "/v1/audio/transcriptions", Transcribe, "Gives the words in a form's `file`."},
+    {kPost, "/embed", Embed, "Embeds `inputs`, as Text Embeddings Inference does.",
+     DescribeAnyJson},
+    {kPost, "/similarity", Embed, "Compares `source_sentence` with `sentences`, in `inputs`.",
+     DescribeAnyJson},
+    {kPost, "/rerank", Rerank, "Orders `texts` by how well they answer `query`.", DescribeAnyJson},
+    {kPost, "/", AnswerMainRoute, "Runs the model, in its own form.", DescribeAnyJson},
+    {kPost, "/invocations", AnswerMainRoute, "The same as /.", DescribeAnyJson},
+    {kGet, "/info", AtOnce<GiveFacts>, "The model's id, type and limits."},
+    {kGet, "/health", AtOnce<TellIfReady>, "Whether it is ready.", nullptr, false},
+    {kGet, "/ping", AtOnce<TellIfReady>, "The same as /health.", nullptr, false},
     {kGet, "/v1/models", AtOnce<ListTextModels>, "The models that embed or rerank."},
-    {kGet, "/v1/models/{model}", AtOnce<ListTextModels>, "The model, if it embeds or reranks."},
+    {kGet, "/v1/models/{model}", AtOnce<DescribeTextModel>, "The model, if it embeds or reranks."},
     {kGet, "/v2", AtOnce<DescribeServer>, "The server's name, version and extensions."},
     {kGet, "/v2/health/live", AtOnce<TellIfLive>, "Whether the server is alive.", nullptr, false},
     {kGet, "/v2/health/ready", AtOnce<TellIfReady>, "Whether the server is ready.", nullptr, false},
@@ -60,37 +78,67 @@ Answer DescribeRoutes(RoutedRequest& request) {
   return HttpResponse{.body = OpenApiJson(kRoutes, request.api.FindAllReady())};
 }
 
+// Stands for every path that the table lacks.
+constexpr Route kOwnRoute = {kPost, "", AnswerOwnRoute};
+
 struct Match {
   const Route* route = nullptr;  // Null if there is none.
+  std::string_view path;         // Without any /models/NAME before it.
   std::string_view model;
   std::string_view version;
 };
 
-Match FindRoute(std::string_view path) {
-  // KServe's older protocol, which is not served, has the same prefix as OpenAI's.
-  if (path.starts_with("/v1/") && path.ends_with(":predict")) return {};
+// Takes "/A" off the start of `path`, and gives "A".
+std::string_view TakeSegment(std::string_view& path) {
+  const std::string_view segment = path.substr(1, path.find('/', 1) - 1);
+  path.remove_prefix(1 + segment.size());
+  return segment;
+}
+
+Match FindRouteWithModel(std::string_view path) {
   for (const Route& route : kRoutes) {
     const size_t at = route.path.find(Route::kModel);
-    if (at == std::string_view::npos) {
-      if (path == route.path) return {&route};
-      continue;
-    }
     std::string_view model = path;
-    if (!absl::ConsumePrefix(&model, route.path.substr(0, at)) ||
+    if (at == std::string_view::npos || !absl::ConsumePrefix(&model, route.path.substr(0, at)) ||
         !absl::ConsumeSuffix(&model, route.path.substr(at + Route::kModel.size()))) {
       continue;
     }
-    constexpr std::string_view kVersions = "/versions/";
     const size_t end = model.rfind(kVersions);
-    if (end == std::string_view::npos || !path.starts_with("/v2/models/")) return {&route, model};
-    return {&route, model.substr(0, end), model.substr(end + kVersions.size())};
+    if (end == std::string_view::npos || !path.starts_with("/v2/models/")) {
+      return {&route, path, model};
+    }
+    return {&route, path, model.substr(0, end), model.substr(end + kVersions.size())};
   }
-  return {};
+  return {.path = path};
 }
 
-HttpResponse Error(const Route* route, int status, std::string_view message) {
-  return route != nullptr && route->IsOpenAis() ? OpenAiError(status, message)
-                                                : ErrorResponse(status, message);
+Match FindRoute(std::string_view path) {
+  Match match;
+  if (path.starts_with(Route::kScope)) {
+    TakeSegment(path);
+    match.model = TakeSegment(path);
+    if (path.starts_with(kVersions)) {
+      TakeSegment(path);
+      match.version = TakeSegment(path);
+    }
+  }
+  match.path = path.empty() ? "/" : path;
+  const auto* const listed = std::ranges::find(kRoutes, match.path, &Route::path);
+  if (listed != kRoutes.end() && !absl::StrContains(path, Route::kModel)) match.route = listed;
+  // KServe's older protocol, which is not served, has the same prefix as OpenAI's.
+  if (match.route != nullptr || !match.model.empty() || path.ends_with(":predict")) return match;
+  return FindRouteWithModel(path);
+}
+
+// Until the server is ready, a model that is still loading may have it.
+bool MayBeOwnRoute(const Api& api, const Match& match) {
+  if (!match.model.empty() && !api.CheckModel(PercentDecode(match.model), {}).ok()) return true;
+  const auto has_it = [&](const ServableHandle& one) { return one->routes.contains(match.path); };
+  return !api.IsReady() || std::ranges::any_of(api.FindAllReady(), has_it);
+}
+
+HttpResponse Error(const Match& match, int status, std::string_view message) {
+  return ErrorResponse(match.route ? ErrorFormAt(match.path) : ErrorForm::kPlain, status, message);
 }
 
 bool IsLoopback(std::string_view authority) {
@@ -109,21 +157,22 @@ bool IsFromForeignPage(const HttpRequest& request, bool on_loopback) {
          (on_loopback && !IsLoopback(page));
 }
 
-std::optional<HttpResponse> Refuse(const Route* route, const HttpRequest& request,
+std::optional<HttpResponse> Refuse(const Match& match, const HttpRequest& request,
                                    bool on_loopback) {
+  const Route* const route = match.route;
   if (route == nullptr) {
     return ErrorResponse(404, absl::StrCat("there is nothing at ", Quote(request.path),
                                            "; /openapi.json lists the routes"));
   }
   if (request.method != route->method) {
     const std::string_view allowed = route->method == kPost ? "POST" : "GET";
-    HttpResponse refusal = Error(route, 405, absl::StrCat("only ", allowed, " is served here"));
+    HttpResponse refusal = Error(match, 405, absl::StrCat("only ", allowed, " is served here"));
     refusal.allowed_method = allowed;
     return refusal;
   }
   if (request.method == kGet || !IsFromForeignPage(request, on_loopback)) return std::nullopt;
   return Error(
-      route, 403,
+      match, 403,
       "a web page may not post to this server, and the Origin is " + Quote(request.origin));
 }
 
@@ -131,14 +180,18 @@ std::optional<HttpResponse> Refuse(const Route* route, const HttpRequest& reques
 
 HttpHandler RouteTo(Api& api, const std::string& host) {
   return [&api, on_loopback = IsLoopback(host)](HttpRequest request, Respond respond) {
-    const auto [route, model, version] = FindRoute(request.path);
-    if (std::optional<HttpResponse> refusal = Refuse(route, request, on_loopback)) {
+    Match match = FindRoute(request.path);
+    if (match.route == nullptr && request.method == kPost && MayBeOwnRoute(api, match)) {
+      match.route = &kOwnRoute;
+    }
+    if (std::optional<HttpResponse> refusal = Refuse(match, request, on_loopback)) {
       respond(*std::move(refusal)).IgnoreError();
       return PendingCall();
     }
-    RoutedRequest routed = {api, {}, PercentDecode(model), std::string(version)};
-    routed.http = std::move(request);  // Last, since those two were views of its path.
-    return route->handle(std::move(routed), std::move(respond));
+    RoutedRequest routed = {
+        api, {}, PercentDecode(match.model), std::string(match.version), std::string(match.path)};
+    routed.http = std::move(request);  // Last, since those were views of its path.
+    return match.route->handle(std::move(routed), std::move(respond));
   };
 }
 
@@ -149,9 +202,9 @@ HttpGate IdentifyCallers(const Api& api) {
     caller = known.value_or(caller);
     if (known.ok()) return std::nullopt;
     const HttpRequest request = parser.Head();
-    const Route* route = FindRoute(request.path).route;
-    if (route != nullptr && !route->needs_key && request.method == kGet) return std::nullopt;
-    return Error(route, 401, known.status().message());
+    const Match match = FindRoute(request.path);
+    if (match.route && !match.route->needs_key && request.method == kGet) return std::nullopt;
+    return Error(match, 401, known.status().message());
   };
 }
 

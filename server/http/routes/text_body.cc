@@ -17,8 +17,9 @@ constexpr const char* kTokenCount = "token_count";
 
 // Of Cohere, Jina, Voyage, vLLM and Text Embeddings Inference.
 constexpr auto kNotSupported = std::to_array<std::string_view>(
-    {"embedding_type", "instruction", "late_chunking", "max_tokens_per_doc", "output_dtype",
-     "prompt", "prompt_name", "rank_fields", "return_multivector", "truncate_prompt_tokens"});
+    {"embedding_type", "images", "inputs", "instruction", "late_chunking", "max_tokens",
+     "max_tokens_per_doc", "output_dtype", "prompt", "prompt_name", "rank_fields",
+     "return_multivector", "truncate_prompt_tokens"});
 
 }  // namespace
 
@@ -46,9 +47,7 @@ const TensorSpec* FindResult(const Signature& signature, std::string_view name) 
 }
 
 NamedTensor TextInput(std::string name, std::string_view text) {
-  std::string bytes;
-  AppendText(bytes, text);
-  return {std::move(name), AdoptBytes(DType::kString, {}, std::move(bytes))};
+  return {std::move(name), TextScalar(DType::kString, text)};
 }
 
 void AskFor(const TensorSpec& result, const Signature& signature, InferCall& call) {
@@ -66,15 +65,18 @@ int64_t CountTokens(const InferReply& reply) {
   return tokens;
 }
 
+absl::Status ReadGivenFields(JsonValue object, std::string_view what,
+                             absl::FunctionRef<absl::Status(std::string_view, JsonValue)> read) {
+  return JsonReader::ReadObject(object, what, [&](std::string_view key, JsonValue value) {
+    return JsonReader::TypeOf(value) == JsonType::null ? JsonReader::Skip(value) : read(key, value);
+  });
+}
+
 absl::Status ReadTextBody(HttpRequest& request, const Limits& limits,
                           absl::FunctionRef<absl::Status(std::string_view, JsonValue)> read) {
   std::string body = std::move(request.body);
-  return JsonReader(limits).ReadDocument(body, body.size(), [&](JsonValue root) {
-    return JsonReader::ReadObject(root, "the body", [&](std::string_view key, JsonValue value) {
-      return JsonReader::TypeOf(value) == JsonType::null ? JsonReader::Skip(value)
-                                                         : read(key, value);
-    });
-  });
+  return JsonReader(limits).ReadDocument(
+      body, body.size(), [&](JsonValue root) { return ReadGivenFields(root, "the body", read); });
 }
 
 absl::Status ReadText(JsonValue value, std::string_view key, std::string& text) {

@@ -1,4 +1,4 @@
-// What the bodies of /v1/embeddings and /v1/rerank share.
+// What the bodies that embed and that rerank share.
 #pragma once
 
 #include <optional>
@@ -23,7 +23,10 @@ void AskFor(const TensorSpec& result, const Signature& signature, InferCall& cal
 // The sum of the reply's `token_count`, or 0.
 int64_t CountTokens(const InferReply& reply);
 
-// Gives `read` each field of the body that is not null, and frees the body.
+// Gives `read` each field of an object that is not null.
+absl::Status ReadGivenFields(JsonValue object, std::string_view what,
+                             absl::FunctionRef<absl::Status(std::string_view, JsonValue)> read);
+// The same for a request's body, which it frees.
 absl::Status ReadTextBody(HttpRequest& request, const Limits& limits,
                           absl::FunctionRef<absl::Status(std::string_view, JsonValue)> read);
 absl::Status ReadText(JsonValue value, std::string_view key, std::string& text);

@@ -1,25 +1,18 @@
-"""The step that turns image files into pixels. It needs numpy and Pillow.
+"""Steps that turn image files into pixels."""
 
-steps.json has its settings, in which a size is [width, height]:
-
-    resize       a size, or the length of the shorter side
-    resample     Pillow's filter for resizing
-    crop         the size of the centre that is then cut out
-    round_crop   whether half a pixel of margin rounds to even, and not down
-"""
-
-import base64
+import contextlib
 import io
-import json
 import math
-import re
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from aotiserve._hub.steps.requests import Arrays, read_settings, unwrapped
+
+MOST_IMAGES = 256  # In a request.
 FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF"]
 # A file of a few kilobytes can claim any size, and each pixel takes four bytes to decode.
 MAX_PIXELS = 80_000_000
@@ -28,26 +21,30 @@ MAX_PIXELS_IN_ALL = 500_000_000
 
 
 class Decode:
-    def __init__(self) -> None:
-        self._settings = json.loads(Path(__file__).with_name("steps.json").read_bytes())
+    """Decodes image files, turns them upright, resizes them and crops them.
 
-    def __call__(self, image: NDArray[Any]) -> dict[str, NDArray[np.uint8]]:
+    In steps.json, a size is [width, height]:
+
+        resize       a size, or the length of the shorter side
+        resample     Pillow's filter for resizing
+        crop         the size of the centre that is then cut out
+        round_crop   whether half a pixel of margin rounds to even, and not down
+    """
+
+    def __init__(self) -> None:
+        self._settings = read_settings()
+
+    def __call__(self, image: Sequence[bytes]) -> Arrays:
         width, height = self._settings["crop"]
-        pixels = np.empty((len(image), height, width, 3), dtype=np.uint8)
+        pixels: NDArray[Any] = np.empty((len(image), height, width, 3), dtype=np.uint8)
         total = 0
         for row, data in enumerate(image):
-            try:
-                resized = self._resize(opened := _open(data))
+            with blaming_image(row):
+                resized = self._resize(opened := open_image(data))
                 total += max(math.prod(opened.size), math.prod(resized.size))
                 if total > MAX_PIXELS_IN_ALL:
                     raise ValueError(f"with it, the request has over {MAX_PIXELS_IN_ALL:,} pixels")
                 pixels[row] = np.asarray(self._crop(resized))
-            except UnidentifiedImageError:
-                raise ValueError(
-                    f"image {row} is not a JPEG, PNG, WebP, GIF, BMP or TIFF file, or one in base64"
-                ) from None
-            except Exception as error:  # Pillow raises many kinds for a damaged file.
-                raise ValueError(f"image {row} cannot be used: {error}") from None
         return {"pixels": pixels}
 
     def _resize(self, image: Image.Image) -> Image.Image:
@@ -65,15 +62,23 @@ class Decode:
         return image.crop((left, top, left + width, top + height))
 
 
-def _open(data: bytes) -> Image.Image:
+@contextlib.contextmanager
+def blaming_image(position: int) -> Iterator[None]:
+    try:
+        yield
+    except UnidentifiedImageError:
+        raise ValueError(
+            f"image {position} is not a JPEG, PNG, WebP, GIF, BMP or TIFF file, or one in base64"
+        ) from None
+    except Exception as error:  # Pillow raises many kinds for a damaged file.
+        raise ValueError(f"image {position} cannot be used: {error}") from None
+
+
+def open_image(data: bytes) -> Image.Image:
     """The image in RGB, and upright if the camera recorded that it was turned."""
-    if data.startswith(b"data:"):
-        data = base64.b64decode(data.partition(b",")[2], b"-_")
-    elif re.fullmatch(rb"[\w+/=\s-]+", data):  # No image file consists of only these.
-        data = base64.b64decode(data + b"==", b"-_")
     too_large = ValueError(f"it has more than {MAX_PIXELS:,} pixels")
     try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        image = Image.open(io.BytesIO(unwrapped(data)), formats=FORMATS)
     except Image.DecompressionBombError:
         raise too_large from None
     if image.width * image.height > MAX_PIXELS:
