@@ -79,7 +79,8 @@ class Trial:
 
     def measure(self) -> list[Any]:
         wanted = self.library.encode(self.texts)
-        with self.hub.serve(f"hf:{self.id}", "--device=cuda", env=self.on_gpu) as server:
+        # By its manifest, so that its package can be called too.
+        with self.hub.serve(self._export() / "manifest.yaml", env=self.on_gpu) as server:
             first_times = self._first_against_next(server)  # While the shapes are still new.
             bulk = self._load(server.address, wanted, ROWS, callers=CALLERS)["throughput"] * ROWS
             lone = self._load(server.http_address, wanted, 1, protocol="embeddings")["p50"]
@@ -91,6 +92,10 @@ class Trial:
             f"{self._eager_latency() / lone:.2f}",
             f"{statistics.median(first_times):.2f} ({max(first_times):.2f} at worst)",
         ]
+
+    def _export(self) -> Path:
+        (folder,) = (x for x in self.hub.exports() if self.name in x.parent.name)
+        return Path(folder)
 
     def _run(self, *argv: Any, env: dict[str, str]) -> str:
         done = self.hub.run(*argv, env=env)
@@ -131,7 +136,7 @@ class Trial:
         rows = [[x["input_ids"], x["attention_mask"]] for x in tokens] * (CALLERS * ROWS // TEXTS)
         batches = [merge([rows[i] for i in group]) for group in groups(rows, limit=64)]
         torch.save(batches, file := self.hub.home / "batches")
-        (package,) = (x / "model.pt2" for x in self.hub.exports() if self.name in x.parent.name)
+        package = self._export() / "model.pt2"
         lines = self._ask(
             [self.programs / "in_process", package, "cuda"], f"1 {file}\n{SECONDS} {file}\n"
         )

@@ -80,7 +80,7 @@ def main() -> None:
         ours = [
             options.programs / "aotiserve",
             "serve",
-            exported,
+            exported / "manifest.yaml",  # So that its package can be called too.
             "--grpc-port=0",
             "--metrics-port=0",
         ]

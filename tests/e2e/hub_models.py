@@ -6,11 +6,18 @@ import string
 
 import numpy as np
 import safetensors.torch
+import soundfile
 import timm
+import tokenizers
 import torch
 import transformers
 from PIL import ExifTags, Image, ImageOps
-from sentence_transformers import SentenceTransformer
+from sentence_transformers import (
+    CrossEncoder,
+    MultiVectorEncoder,
+    SentenceTransformer,
+    SparseEncoder,
+)
 from sentence_transformers.sentence_transformer import modules
 
 MAX_LENGTH = 40
@@ -48,7 +55,8 @@ def bert(folder, model_class=transformers.BertModel, **config):
 
 def classifier(folder, labels, **config):
     model_class = transformers.BertForSequenceClassification
-    return bert(folder, model_class, id2label=dict(enumerate(labels)), **config)
+    numbers = {label: i for i, label in enumerate(labels)}
+    return bert(folder, model_class, id2label=dict(enumerate(labels)), label2id=numbers, **config)
 
 
 def decoder_classifier(folder, pad_id):
@@ -96,6 +104,151 @@ def timm_model(folder, classes, **preparation):
     model.pretrained_cfg |= {"input_size": (3, 32, 32), **preparation}
     timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
     return folder
+
+
+def decoder(folder, length=MAX_LENGTH, template=None, **config):
+    """A Qwen3, whose tokenizer pads on the left."""
+    letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    merges = [("y", "e"), ("ye", "s"), ("n", "o")]
+    words = [*letters, *map("".join, merges), "<|endoftext|>"]
+    tokenizer = transformers.Qwen2Tokenizer(
+        {word: i for i, word in enumerate(words)},
+        merges,
+        padding_side="left",
+        chat_template=template,
+    )
+    tokenizer.save_pretrained(folder)
+    sizes = _SIZES | {"num_key_value_heads": 1, "head_dim": 8, "max_position_embeddings": length}
+    config = transformers.Qwen3Config(vocab_size=len(words), **sizes | config)
+    transformers.Qwen3ForCausalLM(config).save_pretrained(folder)
+    return folder
+
+
+def decoder_embedder(folder, **settings):
+    model = SentenceTransformer(str(decoder(folder, **settings)), device="cpu", prompts=PROMPTS)
+    model.save(str(folder), create_model_card=False)
+    return folder
+
+
+def decoder_reranker(folder, length=200):
+    template = (
+        "{% for m in messages %}<{{ m.role }}>: {{ m.content }}\n{% endfor %}<|endoftext|>Answer:"
+    )
+    prompts = {"prompts": {"judge": "Is it so?"}, "default_prompt_name": "judge"}
+    model = CrossEncoder(str(decoder(folder, length, template)), device="cpu", **prompts)
+    model.save(str(folder), create_model_card=False)
+    return folder
+
+
+def tagger(folder):
+    labels = dict(enumerate(["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]))
+    return bert(folder, transformers.BertForTokenClassification, id2label=labels)
+
+
+def sparse_embedder(folder):
+    model = SparseEncoder(str(bert(folder, transformers.BertForMaskedLM)), device="cpu")
+    model.save(str(folder), create_model_card=False)
+    return folder
+
+
+def multi_vector_embedder(folder):
+    model = MultiVectorEncoder(
+        str(bert(folder)), device="cpu", prompts={"query": "q ", "document": "d "}
+    )
+    model[0].query_expansion = {"strategy": "fixed", "length": 12}
+    model[0].document_length = 30
+    model[2].skiplist_words = list(".,!")
+    model.save(str(folder), create_model_card=False)
+    return folder
+
+
+def clip(folder, kind="CLIP"):
+    """CLIP or Siglip."""
+    words = len(transformers.AutoTokenizer.from_pretrained(bert(folder)))
+    names = ["input_ids", *["attention_mask"] * (kind == "CLIP")]
+    edit_json(folder / "tokenizer_config.json", model_input_names=names)
+    sizes = {key: size for key, size in _SIZES.items() if key != "initializer_range"}
+    text = {
+        "vocab_size": words,
+        "max_position_embeddings": 64,
+        "eos_token_id": 3,
+        "pad_token_id": 1,
+    }
+    config = getattr(transformers, f"{kind}Config")(
+        text_config=sizes | text | {"bos_token_id": 2},
+        vision_config=sizes | {"image_size": 32, "patch_size": 16},
+    )
+    getattr(transformers, f"{kind}Model")(config).save_pretrained(folder)
+    transformers.CLIPImageProcessorPil(size={"shortest_edge": 32}, crop_size=32).save_pretrained(
+        folder
+    )
+    return folder
+
+
+def detector(folder, kind="Detr"):
+    """Detr, or ConditionalDetr, which has no class for the background."""
+    backbone = transformers.ResNetConfig(
+        embedding_size=8,
+        hidden_sizes=[8, 16],
+        depths=[1, 1],
+        layer_type="basic",
+        out_features=["stage2"],
+    )
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
+    config = getattr(transformers, f"{kind}Config")(
+        backbone_config=backbone,
+        d_model=32,
+        num_queries=40,
+        init_std=0.3,
+        id2label={0: "cat", 1: "dog", 2: "żubr"},
+        **{f"{half}_{key}": size for half in ("encoder", "decoder") for key, size in sizes.items()},
+    )
+    getattr(transformers, f"{kind}ForObjectDetection")(config).save_pretrained(folder)
+    size = {"shortest_edge": 128, "longest_edge": 200}
+    getattr(transformers, f"{kind}ImageProcessorPil")(size=size).save_pretrained(folder)
+    return folder
+
+
+def listener(folder, **config):
+    """With `feat_extract_norm="layer"` and no layers, it hears only what is near each moment."""
+    folder.mkdir(parents=True, exist_ok=True)
+    letters = ["<pad>", "<s>", "</s>", "<unk>", "|", *"ABCDE"]
+    (folder / "vocab.json").write_text(json.dumps({x: i for i, x in enumerate(letters)}))
+    transformers.Wav2Vec2CTCTokenizer(folder / "vocab.json").save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor(do_normalize=not config).save_pretrained(folder)
+    convolutions = {"conv_dim": [8, 8], "conv_kernel": [40, 16], "conv_stride": [20, 16]}
+    positions = {"num_conv_pos_embeddings": 4, "num_conv_pos_embedding_groups": 2}
+    config = transformers.Wav2Vec2Config(
+        vocab_size=len(letters), **_SIZES | convolutions | positions | config
+    )
+    transformers.Wav2Vec2ForCTC(config).save_pretrained(folder)
+    return folder
+
+
+# A model for each task.
+OF_TASK = {
+    "automatic-speech-recognition": listener,
+    "embedding": decoder_embedder,
+    "fill-mask": lambda folder: bert(folder, transformers.BertForMaskedLM),
+    "image-classification": lambda folder: timm_model(folder, 5),
+    "image-features": lambda folder: timm_model(folder, 0),
+    "multi-vector-embedding": multi_vector_embedder,
+    "object-detection": detector,
+    "question-answering": lambda folder: bert(folder, transformers.BertForQuestionAnswering),
+    "rerank": decoder_reranker,
+    "sparse-embedding": sparse_embedder,
+    "text-classification": lambda folder: classifier(folder, ["sad", "glad"]),
+    "token-classification": tagger,
+    "zero-shot-classification": lambda folder: classifier(
+        folder, ["contradiction", "neutral", "entailment"]
+    ),
+    "zero-shot-image-classification": clip,
+}
+
+
+def sound_file(samples, rate=16000, form="WAV", **options):
+    soundfile.write(file := io.BytesIO(), samples, rate, format=form, **options)
+    return file.getvalue()
 
 
 def edit_json(file, **changes):

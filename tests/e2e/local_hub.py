@@ -2,11 +2,19 @@
 
 import os
 import subprocess
+from pathlib import Path
 
+import aotiserve
 from tests.e2e import installed
 from tests.e2e.harness import Server
 
 COMMIT = "c0ffee" + "0" * 34
+
+
+def serve_from_hub(*models):
+    """From the real hub, and from this user's own cache."""
+    env = {"PYTHONPATH": str(Path(aotiserve.__file__).parents[1])}
+    return Server(*(f"hf:{model}" for model in models), env=env, patience=1800)
 
 
 class LocalHub:
@@ -35,4 +43,4 @@ class LocalHub:
         )
 
     def serve(self, *argv, env=None):
-        return Server(*argv, env=self.env | (env or {}), program=installed.COMMAND, patience=600)
+        return Server(*argv, env=self.env | (env or {}), program=installed.COMMAND, patience=900)

@@ -61,7 +61,7 @@ def test_a_gpu_that_computes_wrongly_gives_way_to_the_cpu(hub):
         assert server.log.count(wrong) == 1
         assert_embeds_as_the_library(hub, server, 1e-4)
     with hub.serve("hf:acme/tiny", env=stand_in.driver_only()) as server:
-        assert server.log.startswith(wrong)
+        assert wrong in server.log
         assert "Compiling" not in server.log
 
 

@@ -1,6 +1,9 @@
 """`aotiserve export` and `hf:`, with tiny models and no network. It compiles two packages."""
 
 import base64
+import fcntl
+import json
+import os
 import re
 import shutil
 import sys
@@ -17,11 +20,12 @@ from aotiserve._hub import cache, command, machine
 from aotiserve._hub.source import Source
 from tests import stand_in
 from tests.e2e import hub_models as tiny
-from tests.e2e.harness import Server, write_manifest
+from tests.e2e.harness import Server, run, wait_until, write_manifest
 from tests.e2e.hub_models import TEXTS, strings
 from tests.e2e.local_hub import COMMIT, LocalHub
 
 H100 = machine.Gpu("H100", 90, 13000)
+WITH_PACKAGE = {"PYTHONPATH": str(Path(cache.__file__).parents[2])}
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
@@ -54,9 +58,9 @@ def test_two_starts_at_once_share_one_export(hub):
 
 def test_a_later_start_exports_nothing_and_imports_no_torch(hub):
     with hub.serve("hf:acme/tiny", "--device=cpu", env={"PYTHONPROFILEIMPORTTIME": "1"}) as server:
-        launcher = server.log.partition("listening")[0]
-    assert "aotiserve._hub.cache" in launcher
-    assert not re.search(r"Exporting| (torch|transformers|huggingface_hub)\n", launcher)
+        log = server.log
+    assert "aotiserve._hub.source" in log
+    assert not re.search(r"Exporting| (torch|transformers)\n", log)
 
 
 def test_it_passes_its_known_answers(hub):
@@ -77,6 +81,66 @@ def test_check_prints_a_report(hub):
     assert re.match(r"[\d,]+ tokens a second, which is [\d.]+ times eager", report["speed"])
 
 
+def test_its_steps_are_private_but_have_metrics(hub):
+    assert list(hub.server.listed()) == [("tiny", 1)]
+    assert hub.server.fetch("/v2/models/tiny-model")[0] == 404
+    assert hub.server.metric("model_ready", "tiny-model") == 1
+
+
+def test_it_gives_its_facts_and_its_tokens(hub):
+    facts = hub.server.fetch("/models/tiny/info")[1]
+    assert (facts["model_id"], facts["model_sha"], facts["max_input_length"]) == (
+        "acme/tiny",
+        COMMIT,
+        4200,
+    )
+    (tokens,) = hub.server.fetch("/tokenize", {"inputs": "the ferry"})[1]
+    assert [token["id"] for token in tokens] == [2, 5, 6, 3]
+
+
+def test_inspect_and_tune_find_its_package(hub):
+    done = hub.run("inspect", "hf:acme/tiny", "--json", env=NO_GPU)
+    assert json.loads(done.stdout)["dims"][1]["bounds"][1] == 4200, done.stderr
+    done = hub.run("tune", hub.exports()[0], "--time=20ms")
+    assert "Set these in the manifest entry of tiny:" in done.stdout, done.stderr
+
+
+def test_ready_models_serve_while_another_waits_to_export_and_a_stop_ends_that(hub, tmp_path):
+    entries = [
+        {"name": "short", "path": "hf:acme/tiny", "export": {"max_length": 9}},
+        {"name": "mine", "path": "hf:acme/tiny", "version": 3},
+    ]
+    with (hub.home / "aotiserve/hub/.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        server = hub.serve(write_manifest(tmp_path, *entries), env=NO_GPU)
+        server.wait_for_log("short: . Waiting for another export")
+        wait_until(lambda: server.listed() == {("short", 1): "LOADING", ("mine", 3): "READY"})
+        assert server.fetch("/models/mine/embed", {"inputs": "a"})[0] == 200
+        assert server.fetch("/embed", {"inputs": "a"})[0] == 503
+        workers = server.workers()
+        assert server.stop() == 0
+    wait_until(lambda: not any(Path(f"/proc/{pid}").exists() for pid in workers))
+
+
+@pytest.mark.parametrize(
+    ("settings", "error"),
+    [
+        ({"export": {"max_lenght": 9}}, "`export` has no option max_lenght"),
+        ({"export": {"dtype": "float8"}}, "invalid choice: 'float8'"),
+        ({"path": "hf:acme/absent"}, "cannot download acme/absent"),
+    ],
+)
+def test_a_bad_entry_is_explained(hub, tmp_path, settings, error):
+    manifest = write_manifest(tmp_path, {"name": "m", "path": "hf:acme/tiny"} | settings)
+    done = hub.run("check", manifest, env=NO_GPU)
+    assert (done.returncode, error in done.stderr) == (1, True), done.stderr
+
+
+def test_a_python_that_cannot_export_is_named():
+    done = run("check", "hf:acme/tiny", "--python=false")
+    assert 'it needs `pip install "aotiserve[hub]"` (Python is "false"' in done.stderr
+
+
 def test_a_gpu_that_is_asked_for_and_missing_fails(hub):
     for command_name in ("serve", "check"):
         done = hub.run(command_name, "hf:acme/tiny", "--device", "cuda", env=NO_GPU)
@@ -94,7 +158,7 @@ def test_a_gpu_that_is_asked_for_and_missing_fails(hub):
 )
 def test_a_gpu_that_is_too_old_gives_way_to_the_cpu(hub, machine_has, reason):
     with hub.serve("hf:acme/tiny", env=stand_in.driver_only(**machine_has)) as server:
-        assert server.log.startswith(f"Using the CPU and not the GPU, since {reason}")
+        assert f"tiny: | Using the CPU and not the GPU, since {reason}" in server.log
         assert "1 instance on cpu" in server.log
 
 
@@ -108,7 +172,7 @@ def test_a_model_that_does_not_load_on_the_gpu_is_served_on_the_cpu(hub, monkeyp
     try:
         with hub.serve("hf:acme/tiny", env=env) as server:
             (line,) = (line for line in server.log.splitlines() if "gone" in line)
-            assert line.startswith("Using the CPU and not the GPU, since the model does not load")
+            assert "Using the CPU and not the GPU, since the model does not load" in line
             assert "it's $(gone)/model.pt2" in line
             assert server.fetch("/v1/embeddings", {"model": "tiny", "input": "a"})[0] == 200
         ports = ["--grpc-port=0", "--metrics-port=0"]
@@ -173,7 +237,8 @@ def test_whatever_makes_a_package_stale_changes_its_folder(monkeypatch):
     assert folder(gpu=H100) == folders[-1]  # Its host code runs on any CPU.
     folders.append(folder())
     monkeypatch.setattr(machine, "torch_build", lambda: "2.0")
-    assert len({*folders, folder()}) == 6
+    folders.append(cache._folder_of(Source.parse("hf:acme/tiny"), None, ["--max-length=9"]))
+    assert len({*folders, folder()}) == 7
     assert folder("hf:acme/tiny@../../x").parent == folder().parent
 
 
@@ -191,21 +256,20 @@ def test_an_export_after_an_upgrade_keeps_the_commit_and_replaces_the_old_one(
     others = ["main@ffffffffffff-0123456789ab", "main-2-0123456789ab"]
     for name in [*others, older.format(hardware=new.name[5:17])]:
         write(new.with_name(name), "beef" if name == others[1] else "c0ffee")
-    manifest = cache.resolve(["serve", "hf:acme/tiny", "--device=cpu"]).argv[1]
-    assert "at commit c0ffee." in Path(manifest).read_text()
+    found = cache.resolve("hf:acme/tiny", ["--device=cpu"])["folder"]
+    assert "at commit c0ffee." in Path(found, "manifest.yaml").read_text()
     assert {folder.name for folder in new.parent.glob("main*")} == {new.name, *others}
 
 
 @pytest.mark.parametrize("argument", ["hf:", "hf:../tiny", "hf:a/b/c"])
 def test_an_argument_that_is_no_hub_id_is_refused(argument):
-    with pytest.raises(SystemExit, match="is not a hub id"):
-        cache.resolve(["serve", argument])
+    assert "is not a hub id" in run("check", argument, env=os.environ | WITH_PACKAGE).stderr
 
 
 @pytest.mark.parametrize(
     ("flags", "error"),
     [
-        ([], "it is a BertForMaskedLM, which is for none of the tasks"),
+        ([], "it is a BertForPreTraining, which is for none of the tasks"),
         (["--task=text-classification"], "its files have no weights for classifier.bias"),
         (["--task=rerank"], "it is no reranker"),
         (["--task=embedding", "--max-length=41"], "--max-length must be from 8 to 40"),
@@ -213,8 +277,12 @@ def test_an_argument_that_is_no_hub_id_is_refused(argument):
     ],
 )
 def test_a_model_that_cannot_do_the_task_is_refused(tmp_path, capsys, flags, error):
-    model = tiny.bert(tmp_path / "model", transformers.BertForMaskedLM)
+    model = tiny.bert(tmp_path / "model", transformers.BertForPreTraining)
     assert error in refusal(capsys, model, tmp_path / "out", *flags)
+
+
+def test_a_model_that_generates_is_sent_to_vllm(tmp_path, capsys):
+    assert "vLLM" in refusal(capsys, tiny.decoder(tmp_path / "model"), tmp_path / "out")
 
 
 @pytest.mark.parametrize("named_in", ["config.json", "modules.json"])

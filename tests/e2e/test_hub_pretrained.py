@@ -13,20 +13,17 @@ from PIL import Image
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sklearn.datasets import load_sample_images
 
-from aotiserve._hub import cache, command
+from aotiserve._hub import command
 from tests.e2e import hub_models
 from tests.e2e.harness import Server
 from tests.e2e.hub_models import descending, pipeline_scores, strings
+from tests.e2e.local_hub import serve_from_hub
 from tests.models.case import has_bfloat16
 from tests.models.pretrained import SENTENCES
 
 pytestmark = [pytest.mark.pretrained, pytest.mark.slow]
 
 TEXTS = SENTENCES[1:] + hub_models.TEXTS
-
-
-def serve_from_hub(model):
-    return Server(*cache.resolve([f"hf:{model}"]).argv)
 
 
 def call(server, model, **inputs):

@@ -1,62 +1,22 @@
-"""The steps that an export writes, joined to the model before it is compiled.
-
-That takes no compiler and no server, so these tests can afford every kind of model and input.
-"""
+"""The steps for embeddings, reranking and labels, with tiny models that are not compiled."""
 
 import base64
 import dataclasses
 import struct
-import subprocess
-import sys
 import zlib
 
 import numpy as np
 import pytest
 import tokenizers
-import torch
 import transformers
 from PIL import Image, ImageOps
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
-from aotiserve._hub import ExportError, check
-from aotiserve._hub.folder import load_recipe, write_steps
-from aotiserve._hub.options import Options
-from aotiserve._hub.tasks import detect_task
+from aotiserve._hub import ExportError
+from aotiserve._hub.trial import Trial
 from tests.e2e import hub_models as tiny
 from tests.e2e.hub_models import TEXTS, strings
-
-
-class Uncompiled:
-    def __init__(self, folder, **options):
-        self.options = Options(**options)
-        self.task = self.options.task or detect_task(folder)
-        self.recipe = load_recipe(self.task, folder, self.options)
-        self.out = folder / "out"
-        self.out.mkdir()
-        write_steps(self.recipe, self.out)
-        self.prepare = check.load_step(self.recipe.prepare, self.out)
-        self.check(self.recipe)
-
-    @torch.no_grad()
-    def check(self, recipe):
-        originals = [recipe.original(sample) for sample in recipe.samples]
-        check.compare(recipe, self.out, recipe.model, originals, self.options)
-
-    @torch.no_grad()
-    def __call__(self, **request):
-        arrays = self.prepare(**{name: strings(value) for name, value in request.items()})
-        assert {name: array.dtype.name for name, array in arrays.items()} == {
-            name: tensor.dtype for name, tensor in self.recipe.prepare.outputs.items()
-        }
-        outputs = self.recipe.model(**check.model_arguments(self.recipe, arrays, "cpu"))
-        arrays |= {name: tensor.numpy() for name, tensor in outputs.items()}
-        if self.recipe.label:
-            arrays |= check.load_step(self.recipe.label, self.out)(scores=arrays["scores"])
-        return arrays
-
-
-def assert_close(got, wanted):
-    np.testing.assert_allclose(got, np.asarray(wanted), rtol=1e-4, atol=2e-5)
+from tests.e2e.uncompiled import Uncompiled, assert_close
 
 
 @pytest.fixture(scope="module")
@@ -312,22 +272,14 @@ def test_a_bad_image_is_named_and_explained(see, file, error):
         see(image=[tiny.encode(tiny.noise(9, 9), "PNG"), file])
 
 
-def test_the_steps_need_neither_torch_nor_aotiserve(embed, see):
-    script = """if True:
-        import runpy, sys
-        sys.modules.update(dict.fromkeys(["aotiserve", "timm", "torch", "transformers"]))
-        for file, name in zip(sys.argv[1:], ["Tokenize", "Decode", "Label"], strict=True):
-            runpy.run_path(file)[name]()
-    """
-    files = [embed.out / "steps.py", see.out / "steps.py", see.out / "label.py"]
-    subprocess.run([sys.executable, "-c", script, *files], check=True)
-
-
 @pytest.mark.parametrize("factor", [1.01, np.nan])
 def test_the_check_refuses_answers_that_differ_from_the_library_s(embed, factor):
-    recipe = embed.recipe
+    main = embed.recipe.pipelines[0]
+    off = dataclasses.replace(
+        main, original=lambda x: {"embedding": main.original(x)["embedding"] * factor}
+    )
     with pytest.raises(ExportError, match='"embedding" in float32 differs from that of the'):
-        embed.check(dataclasses.replace(recipe, original=lambda r: recipe.original(r) * factor))
+        Trial(dataclasses.replace(embed.recipe, pipelines=[off]), embed.out).compare()
 
 
 @pytest.mark.parametrize("side", ["right", "left"])

@@ -149,23 +149,6 @@ def test_export_goes_to_the_hubs_command_and_gives_its_status(site):
     assert (done.returncode, done.stdout) == (3, "['org/name', 'out']\n")
 
 
-def test_a_hub_id_is_resolved_before_the_server_starts(site):
-    install_torch(site, "2.16.0")
-    write(site / "aotiserve/_hub/__init__.py")
-    write(
-        site / "aotiserve/_hub/cache.py",
-        "from types import SimpleNamespace\n"
-        "def resolve(argv, gpu_failure):\n"
-        "    print('exported')\n"
-        "    argv = [argument.replace('hf:', '/cache/') for argument in argv]\n"
-        "    return SimpleNamespace(argv=argv, may_use_cpu=False)",
-    )
-    done = launch(site, "serve", "hf:org/name")
-    assert done.stdout.startswith("exported\n")
-    assert served(done)["argv"] == ["serve", "/cache/org/name"]
-    assert "exported" not in launch(site, "serve", "./hf:org").stdout
-
-
 @pytest.mark.parametrize(("cuda", "backend"), [("13.2", None), (None, "torch_cpu_backend.so")])
 def test_the_archives_launcher_leaves_cuda_out_if_torch_does(tmp_path, cuda, backend):
     install_torch(tmp_path, "2.16.0+local", cuda)

@@ -1,4 +1,4 @@
-"""KServe's clients and perf_analyzer, as PyPI has them."""
+"""KServe's clients, LangChain, LlamaIndex and perf_analyzer, as PyPI has them."""
 
 import csv
 import json
@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from tests.e2e.harness import PATIENCE, assert_same, entry
+from tests.e2e.steps import embedder, embedding_of, step, tensor
 from tests.models.basic import Mlp
 from tests.models.case import ROOT, eager, expected
 from tests.models.lengths import Masked
@@ -110,3 +111,21 @@ def test_perf_analyzer_measures_a_model_and_reads_its_statistics(
     (report,) = csv.DictReader((tmp_path / "report.csv").read_text().splitlines())
     assert float(report["Inferences/Second"]) > 0
     assert float(report["Server Queue"]) + float(report["Server Compute Infer"]) > 0
+
+
+def test_langchain_and_llama_index_embed_and_rerank(serve):
+    inputs = {"query": tensor("string"), "documents": tensor("string", "n")}
+    outputs = {"score": tensor("float32", "n"), "token_count": tensor("int64", "n")}
+    server, texts = (
+        serve(*embedder(), step("shared_letters", inputs, outputs)),
+        ["a ferry", "née 東京"],
+    )
+    command = [
+        environment("pip", "adapters.txt") / "bin/python",
+        CLIENTS / "adapters.py",
+        server.http_url,
+    ]
+    found = json.loads(subprocess.check_output(command, input=json.dumps(texts), text=True))
+    for name in ("langchain", "llama_index"):
+        assert found[name] == [pytest.approx(embedding_of(text), abs=1e-5) for text in texts]
+    assert found["best"] == texts[-1]

@@ -94,10 +94,12 @@ def test_an_import_that_hangs_gives_way_to_the_next_reload(serve, tmp_path):
     wait_until(lambda: server.model("count")()["n"] == 2)
 
 
-def test_what_a_step_prints_is_one_line_of_the_log_and_no_part_of_the_reply(serve):
+def test_all_that_a_step_prints_or_logs_is_in_the_log_under_its_name(serve):
     server = serve(MISBEHAVE)
-    server.model("misbehave")(words=["print"])
-    server.wait_for_log(r'misbehave: it printed "one\\ntwo"')
+    for _ in range(30):
+        server.model("misbehave")(words=["print"])
+    for line in ("one", r"\033[2Jtwo", "INFO: three"):
+        wait_until(lambda line=line: server.log.count(f"] misbehave: | {line}\n") == 30)
     assert steps.__file__ not in refusal(server.model("misbehave"), words=["raise"])
 
 

@@ -1,11 +1,14 @@
-"""/v1/embeddings, /v1/rerank and /v1/models."""
+"""The routes that embed and rerank."""
 
+import base64
 import json
 import subprocess
 
+import cohere
 import numpy as np
 import openai
 import pytest
+from huggingface_hub import InferenceClient
 
 from tests.e2e.steps import OPTION, embedder, embedding_of, step, tensor
 from tests.models.steps import ids_of
@@ -102,6 +105,54 @@ def test_documents_come_back_best_first(server):
         for index, score, text in ((1, 3, "cab"), (2, 1, "aé"), (3, 1, "b"))
     ]
     assert len(server.fetch("/v1/rerank", body | {"top_n": 9})[1]["results"]) == 4
+
+
+def test_cohere_s_client_embeds_and_reranks(server):
+    client = cohere.ClientV2("none", base_url=server.http_url)
+    reply = client.embed(
+        model="embed", texts=LINES, input_type="clustering", embedding_types=["float", "base64"]
+    )
+    np.testing.assert_allclose(reply.embeddings.float_, list(map(embedding_of, LINES)), atol=1e-5)
+    assert np.frombuffer(base64.b64decode(reply.embeddings.base64[1]), "f4") == pytest.approx(
+        reply.embeddings.float_[1]
+    )
+    with pytest.raises(cohere.BadRequestError, match="int8"):
+        client.embed(model="embed", texts=LINES, input_type="clustering", embedding_types=["int8"])
+    hits = client.rerank(model="shared_letters", query="ab", documents=["x", "ab"], top_n=1).results
+    assert [(hit.index, hit.relevance_score) for hit in hits] == [(1, 2)]
+
+
+def test_hugging_face_s_client_embeds_and_compares(server):
+    client, wanted = (
+        InferenceClient(f"{server.http_url}/models/embed"),
+        np.array(list(map(embedding_of, LINES))),
+    )
+    np.testing.assert_allclose(client.feature_extraction(LINES), wanted, atol=1e-5)
+    got = client.feature_extraction("ferry", prompt_name="query")
+    np.testing.assert_allclose(got, [embedding_of("query: ferry")], atol=1e-5)
+    np.testing.assert_allclose(
+        client.sentence_similarity(LINES[1], LINES), wanted @ wanted[1], atol=1e-5
+    )
+
+
+def test_the_routes_of_text_embeddings_inference_rerank_and_normalize(server, serve):
+    body = {"query": "ab", "texts": ["x", "ab"], "return_text": True}
+    wanted = [{"index": 1, "score": 2, "text": "ab"}, {"index": 0, "score": 0, "text": "x"}]
+    assert (
+        server.fetch("/rerank", body)
+        == server.fetch("/models/shared_letters", body)
+        == (200, wanted)
+    )
+    assert server.fetch("/rerank", {"query": "a"})[1]["error_type"] == "Validation"
+
+    pipeline, *steps, _ = embedder()
+    raw = serve(pipeline | {"steps": pipeline["steps"][:2], "outputs": ["pooled"]}, *steps)
+
+    def length(route, **options):
+        return np.linalg.norm(raw.fetch(route, {"inputs": "ferry", **options})[1])
+
+    assert length("/embed") == pytest.approx(1)
+    assert length("/embed", normalize=False) == length("/") != pytest.approx(1)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Python steps for the tests. The server runs this file, so it imports nothing of ours."""
 
 import ctypes
+import logging
 import os
 import re
 import signal
@@ -78,7 +79,8 @@ def misbehave(words):
             print("hanging")
             re.match("(a*)*b", "a" * 100)  # It holds the GIL.
         case "print":
-            print("one\ntwo")
+            print("one\n\x1b[2Jtwo")
+            logging.getLogger("mine").info("three")
         case "list":
             return [1]
         case "missing":
@@ -116,3 +118,29 @@ def inflate(x):
 def deflate(wide):
     time.sleep(0.02)
     return {"y": wide[:1]}
+
+
+def describe(body, route="", content_type=""):
+    reply = {
+        "same": body,
+        "route": str(route),
+        "type": str(content_type),
+        "pid": np.int64(os.getpid()),
+    }
+    return {"reply": float("nan") if body == "nan" else reply}
+
+
+def reverse(file):
+    return {"file": file.item()[::-1]}
+
+
+def transcribe(file):
+    return {"reply": {"text": file.item().decode("latin-1")}}
+
+
+def measure(body):
+    return {"reply": None, **body}
+
+
+def keep_positive(x):
+    return {"input_0": np.ones((int((x > 0).sum()), 500), np.float32)}

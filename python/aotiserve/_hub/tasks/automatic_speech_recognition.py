@@ -37,6 +37,13 @@ _CHUNK_SECONDS, _OVERLAP_SECONDS = 30, 6
 _MAX_BATCH_SIZE = {"cpu": 2, "cuda": 16}
 
 
+class Stream(soundfile.SoundFile):
+    """The library would seek after each block that it reads, which garbles an MP3."""
+
+    def seekable(self) -> bool:
+        return False
+
+
 class ReadSound:
     """Decodes a sound, mixes its channels, resamples it, and cuts a long one into chunks.
 
@@ -72,11 +79,13 @@ class ReadSound:
         return {"sound": rows, "notes": [start // frame for start in starts]}
 
     def _decode(self, file: bytes) -> NDArray[np.float32]:
-        with soundfile.SoundFile(io.BytesIO(file)) as opened:
+        with Stream(io.BytesIO(file)) as opened:
             rate, channels = opened.samplerate, opened.channels
             most = min(MOST_SECONDS * rate, MOST_SAMPLES // channels)
             too_long = ValueError(f"it is over the limit of {most // rate} seconds")
-            if most < opened.frames < 2**62:  # A stream claims the most that a header can.
+            # What was saved from a stream claims the most that it can, and an MP3 only guesses.
+            claimed = opened.frames if opened.frames < 2**62 else 0
+            if claimed > most:
                 raise too_long
             resampler = soxr.ResampleStream(rate, self._settings["rate"], 1)
             parts, count = [], 0
@@ -86,6 +95,8 @@ class ReadSound:
                 if not (np.abs(block) < 1e10).all():
                     raise ValueError(f"near second {count // rate}, it has NaN or a huge value")
                 parts.append(resampler.resample_chunk(block.mean(axis=1)))
+            if count < claimed and opened.format != "MP3":
+                raise ValueError(f"it is damaged, and ends after {count / rate:.1f} seconds")
         parts.append(resampler.resample_chunk(np.zeros(0, np.float32), last=True))
         return np.concatenate(parts)
 
