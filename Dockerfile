@@ -1,6 +1,7 @@
 # docker build -t aotiserve .                            for CUDA packages and CPU ones
 # docker build -t aotiserve:cpu --build-arg CUDA=OFF .   for CPU packages, and much smaller
 # docker build -t aotiserve:python --target python .     with Python too, for Python steps
+# docker build -t aotiserve:hub --target hub .           with a compiler too, to export and for hf:
 
 # Packages are native code, so the base needs a glibc as new as that of the machine that exports.
 ARG BASE_IMAGE=debian:13-slim
@@ -53,6 +54,34 @@ RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv
 ENV PATH=/opt/python/bin:$PATH \
     AOTISERVE_PYTHON=/opt/python/bin/python
 USER 65532:65532
+
+FROM build AS wheel
+RUN --mount=type=cache,target=/cache make wheel WHEEL_TORCH=
+
+# An export needs all of torch, so this installs the wheel and does not build on `server`.
+FROM $BASE_IMAGE AS hub
+ARG TORCH_VERSION=2.16.0
+COPY --from=wheel /src/build/dist /opt/dist
+RUN apt-get update && apt-get install --yes --no-install-recommends \
+        ca-certificates g++ python3-dev python3-venv \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/python \
+    && /opt/python/bin/pip install --no-cache-dir "torch==$TORCH_VERSION" "$(echo /opt/dist/*.whl)[hub]"
+# Torch asks for the user's name.
+RUN useradd --uid 65532 --home-dir /var/cache/hub --no-log-init aotiserve \
+    && install -d -m 1777 /var/cache/aotiserve \
+    && install -d -m 700 -o 65532 -g 65532 /var/cache/hub /var/lib/aotiserve /models
+ENV PATH=/opt/python/bin:$PATH \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    HOME=/var/cache/hub \
+    TMPDIR=/var/cache/aotiserve \
+    AOTISERVE_CACHE=/var/lib/aotiserve \
+    AOTISERVE_HOST=0.0.0.0 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 65532:65532
+EXPOSE 8001 8002
+ENTRYPOINT ["aotiserve"]
+CMD ["serve", "/models"]
 
 # The last stage is the default.
 FROM server

@@ -6,6 +6,7 @@
 #   make test-exports | test-asan | test-tsan | test-gpu | test-gpu-kit | soak
 #   make fuzz [FUZZ=request] [FUZZ_SECONDS=600]
 #   make bench [DEVICE=cuda] [BENCH='--models Mlp'] | bench-text | bench-engines | bench-features
+#   make bench-tasks                   hub tasks beside FastAPI
 #   make bench-hub                     `hf:` on a GPU
 #   make wheel [WHEEL_TORCH='2.14.1 2.15.0']
 #   make build | lint | format | package | gpu-kit | manifests | clean
@@ -50,7 +51,7 @@ export TSAN_OPTIONS := suppressions="$(CURDIR)/tests/races.supp"
 
 .PHONY: build run test test-models test-random test-compat test-clients test-cluster test-install test-asan \
 	test-tsan test-gpu lint format bench manifests soak fuzz fuzzers package image-files clean \
-	bench-engines bench-features bench-hub bench-text bench-programs unit-test environment configure python-package stand-in gpu-kit \
+	bench-engines bench-features bench-hub bench-tasks bench-text bench-programs unit-test environment configure python-package stand-in gpu-kit \
 	test-gpu-kit test-exports wheel wheel-files
 
 build: configure
@@ -174,6 +175,12 @@ bench-text: bench-programs
 	peers=$$(UV_OVERRIDE=bench/peers/text_overrides.txt \
 		scripts/environment.sh pip bench/peers/text_servers.txt); \
 		PYTHONPATH=build/python $(PYTHON) -m bench.text $(OUT) "$$peers"
+
+build/fastapi: | environment
+	uv pip install --python $(PYTHON) --target $@ fastapi uvicorn
+
+bench-tasks: build python-package build/fastapi
+	PYTHONPATH=build/python $(PYTHON) -m bench.tasks build/fastapi
 
 bench-hub: bench-programs stand-in
 	PYTHONPATH=build/python $(PYTHON) -m bench.hub $(OUT) $(BENCH)

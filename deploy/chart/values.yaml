@@ -4,10 +4,23 @@
 image: aotiserve:0.3.0
 imagePullSecrets: []
 
-# Any volume source, mounted read-only at /models. Empty means the volume claim "models".
+# What to serve, such as hf:ORG/NAME or /models/bert.pt2. With neither these nor a manifest, /models
+# is served as a folder. Models from the hub need the image's target `hub`.
+models: []
+# Any volume source, mounted read-only at /models. Empty means the volume claim "models", unless
+# models come from the hub and nothing names /models.
 modelVolume: {}
-# The text of a manifest, as from --set-file. Without one, /models is served as a folder.
+# The text of a manifest, as from --set-file.
 manifest: ""
+# Files for its Python steps, which lie beside it: {steps.py: TEXT}.
+stepFiles: {}
+hub:
+  # Any volume source, for downloads and exports. Without one, each new pod exports again.
+  cacheVolume: {}
+  # A Secret with `token`, for private models.
+  tokenSecretName: ""
+# A Secret with `keys`, one on each line. Clients must then send one.
+apiKeySecretName: ""
 # Whether running pods follow changes to the manifest's models and to the packages.
 watch: true
 # More flags for `aotiserve serve`, such as --skip-failed or --log-format=json.
@@ -68,6 +81,7 @@ dashboard:
   labels: {grafana_dashboard: "1"}
 
 # These go into the pod as they are.
+initContainers: []
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}

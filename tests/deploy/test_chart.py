@@ -76,6 +76,9 @@ def test_every_file_names_the_same_image():
         ({"manifest": {"models": []}}, "/manifest"),
         ({"manifest": "manifest.yaml"}, "not a YAML mapping"),
         ({"manifest": "models: [{name: mlp, path: mlp.pt2}]"}, "model mlp must be absolute"),
+        ({"models": ["bert.pt2"]}, "/models"),
+        ({"stepFiles": {"steps.py": ""}}, "needs a manifest"),
+        ({"manifest": MANIFEST, "stepFiles": {"manifest.yaml": ""}}, "manifest.yaml"),
         ({"http": True}, "/http"),
         ({"http": {"port": 8080}}, "'port' not allowed"),
         ({"manifest": MANIFEST + "server: {http_port: 8000}"}, "set http.enabled"),
@@ -111,6 +114,25 @@ def test_the_service_tells_proxies_whether_http_is_encrypted(secret, protocol):
     service = one(render(HTTP | {"tls": {"secretName": secret}}), "Service")
     (port,) = (port for port in service["spec"]["ports"] if port["name"] == "http")
     assert port["appProtocol"] == protocol
+
+
+def test_models_from_the_hub_get_http_a_cache_and_the_token_but_need_no_claim():
+    hub = {"cacheVolume": {"persistentVolumeClaim": {"claimName": "cache"}}, "tokenSecretName": "t"}
+    objects = render({"models": ["hf:acme/a", "hf:acme/b@v1"], "hub": hub})
+    assert container(objects)["args"][:3] == ["serve", "hf:acme/a", "hf:acme/b@v1"]
+    assert ports(objects) == ports(render(HTTP))
+    volumes = {volume.pop("name"): volume for volume in pod(objects)["spec"]["volumes"]}
+    assert volumes == {"unpacked": {"emptyDir": {}}, "hub": hub["cacheVolume"]}
+    home, token = container(objects)["env"]
+    assert {"name": "hub", "mountPath": home["value"]} in container(objects)["volumeMounts"]
+    assert (token["name"], token["valueFrom"]["secretKeyRef"]["name"]) == ("HF_TOKEN", "t")
+
+
+def test_a_manifest_may_mix_the_hub_with_the_model_volume():
+    objects = render(
+        {"manifest": "models: [{name: a, path: 'hf:a/b'}, {name: b, path: /models/b}]"}
+    )
+    assert {"models", "hub"} < {volume["name"] for volume in pod(objects)["spec"]["volumes"]}
 
 
 def test_session_affinity_is_off_unless_asked_for():

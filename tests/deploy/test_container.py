@@ -206,3 +206,22 @@ def test_a_kserve_runtime_names_a_lone_package_after_its_service(tmp_path, file,
     shutil.copy(package(Mlp), tmp_path / "mnt/models/model.pt2")
     with server.running():
         assert answers(server, "service")
+
+
+def test_a_python_step_from_the_values_answers_only_those_with_a_key(tmp_path):
+    tensors = "inputs: {x: {dtype: json}}, outputs: {y: {dtype: json}}"
+    objects = render(
+        {
+            "manifest": f"models: [{{name: add, python: 'steps.py:add', {tensors}}}]",
+            "stepFiles": {"steps.py": "def add(x):\n    return {'y': sum(x)}\n"},
+            "apiKeySecretName": "keys",
+            "shutdownDelaySeconds": 0,
+        }
+    )
+    server = Container(tmp_path, container(objects))
+    server.mount(objects, {"keys": {"keys": "0123456789abcdef\n"}})
+    with server.running():
+        with aotiserve.Client(server.address(8001), api_key="0123456789abcdef") as client:
+            assert client.model("add")(x="[1, 2]")["y"] == "3"
+        with aotiserve.Client(server.address(8001)) as client:
+            assert "UNAUTHENTICATED" in refusal(client.model("add"), x="[1, 2]")

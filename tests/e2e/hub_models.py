@@ -140,6 +140,29 @@ def decoder_reranker(folder, length=200):
     return folder
 
 
+def bart(folder):
+    words = len(transformers.AutoTokenizer.from_pretrained(bert(folder)))
+    edit_json(
+        folder / "tokenizer_config.json",
+        model_input_names=["input_ids", "attention_mask"],
+        eos_token="[SEP]",
+    )
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
+    labels = ["contradiction", "neutral", "entailment"]
+    config = transformers.BartConfig(
+        vocab_size=words,
+        d_model=16,
+        init_std=0.5,
+        max_position_embeddings=MAX_LENGTH,
+        eos_token_id=3,
+        id2label=dict(enumerate(labels)),
+        label2id={label: i for i, label in enumerate(labels)},
+        **{f"{half}_{key}": size for half in ("encoder", "decoder") for key, size in sizes.items()},
+    )
+    transformers.BartForSequenceClassification(config).save_pretrained(folder)
+    return folder
+
+
 def tagger(folder):
     labels = dict(enumerate(["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]))
     return bert(folder, transformers.BertForTokenClassification, id2label=labels)

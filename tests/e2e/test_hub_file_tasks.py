@@ -44,7 +44,10 @@ def test_texts_and_images_share_a_space_as_in_transformers(tmp_path, kind):
 
     (image,), texts = match.post(file), match.post([f"This is a photo of {x}." for x in labels])
     assert [labels[i] for i in np.argsort(-np.dot(texts, image))] == [x["label"] for x in wanted]
-    assert_close(match.post([as_text(file)], "/embed_image"), [image])
+    for route in ("/", "/embed_image"):
+        assert_close(match.post([as_text(file)], route), [image])
+    with pytest.raises(ValueError, match="neither a file nor valid JSON"):
+        match.post("\ud83d")
 
 
 @pytest.mark.parametrize("kind", ["Detr", "ConditionalDetr"])
@@ -105,6 +108,10 @@ def flac_that_claims(seconds):
         (b"", "no WAV, FLAC, MP3 or Ogg file"),
         (b"\0no sound", "no WAV, FLAC, MP3 or Ogg file"),
         (sound_file(tone(9, 8000), 8000, "FLAC")[:-9000], "is damaged"),
+        *(
+            (sound_file(tone(60, 8000), 8000, x)[:-3001], "breaks off")
+            for x in ("WAV", "OGG", "MP3")
+        ),
         (sound_file(np.array([0, np.nan]), subtype="FLOAT"), "it has NaN"),
         (flac_that_claims(3601), "over the limit of 3600 seconds"),
         (b"https://example.invalid/a.wav", "the server fetches none"),
@@ -116,7 +123,8 @@ def test_a_bad_sound_is_explained(hear, file, error):
         hear.post(file)
 
 
-def test_a_sound_may_be_empty_or_in_base64(hear):
+def test_a_sound_may_be_empty_from_a_stream_or_in_base64(hear):
     assert hear(request=sound_file(np.zeros(0)))["sound"].shape == (1, 1600)
     file = sound_file(tone(1, 16000))
-    assert hear.post(as_text(file)) == hear.post(file)
+    streamed = file[:40] + b"\xff" * 4 + file[44:]
+    assert hear.post(as_text(file)) == hear.post(streamed) == hear.post(file)

@@ -14,9 +14,9 @@ from sentence_transformers import (
     SparseEncoder,
 )
 
-from aotiserve._hub import ExportError
 from aotiserve._hub.files import Files
 from aotiserve._hub.tasks import TASKS, module_of
+from aotiserve._hub.tasks.question_answering import _of_words
 from tests.e2e import hub_models as tiny
 from tests.e2e.hub_models import TEXTS
 from tests.e2e.uncompiled import Uncompiled, assert_close, assert_same_entries
@@ -166,9 +166,27 @@ def test_the_vectors_of_queries_and_documents_equal_those_of_sentence_transforme
     assert len(embed.post("a", prompt_name="query")[0]) == 12
 
 
-def test_a_projection_is_never_made_up(tmp_path):
-    with pytest.raises(ExportError, match="no trained projection"):
-        Uncompiled(tiny.bert(tmp_path), task="multi-vector-embedding")
+def test_a_model_with_no_projection_gives_the_vectors_of_its_encoder(tmp_path):
+    embed = Uncompiled(tiny.embedder(tmp_path), task="multi-vector-embedding")
+    wanted = SentenceTransformer(str(tmp_path)).encode("the ferry", output_value="token_embeddings")
+    assert_close(embed.post("the ferry", "/embed_all", normalize=True), [wanted])
+
+
+def test_bart_classifies_a_text_beside_a_pair(tmp_path):
+    got = Uncompiled(tiny.bart(tmp_path)).post([["a b"], ["a", "c d e"]], "/predict")
+    library = transformers.pipeline("text-classification", str(tmp_path), top_k=None)
+    assert_same_entries(got[0], library("a b")[0])
+    assert_same_entries(got[1], library({"text": "a", "text_pair": "c d e"}))
+
+
+def test_an_answer_grows_to_whole_words_only_in_a_script_with_spaces():
+    offsets = [(0, 1), (1, 3), (4, 5), (5, 6)]
+    assert _of_words("abc 北京", offsets, [0, 0, 1, 1]) == [(0, 3), (0, 3), (4, 5), (5, 6)]
+
+
+def test_short_texts_beside_a_huge_one_are_refused_before_they_are_padded(model):
+    with pytest.raises(ValueError, match="times the tokens of the longest is over 16,777,216"):
+        model("embedding").prepare.padded([[1] * 8193] + [[1]] * 2047)
 
 
 @pytest.mark.parametrize(
@@ -262,6 +280,7 @@ def test_tokens_are_listed_with_their_places_in_bytes(model):
             "entry 0 of `inputs` must be a text, or a pair",
         ),
         ("text-classification", "a " * 99, {"truncate": False}, "does not let it be cut"),
+        ("zero-shot-classification", "a b c", {"candidate_labels": "b " * 40}, "no room for the"),
         ("fill-mask", ["[MASK]", "a"], {}, r"text 1 has no \[MASK\]"),
         ("fill-mask", "a " * 50 + "[MASK]", {}, "longer than the model's 40 tokens"),
         ("fill-mask", ["[MASK]" * 30] * 9, {}, "has 270 gaps"),

@@ -1,6 +1,7 @@
 find_package(GTest CONFIG REQUIRED)
 
 add_executable(unit_tests
+  config/exported_test.cc
   config/manifest_test.cc
   config/paste_damage_test.cc
   config/triton/config_test.cc

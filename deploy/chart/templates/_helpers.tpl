@@ -16,15 +16,52 @@ app.kubernetes.io/name: {{ include "aotiserve.name" . }}
 {{ merge (include "aotiserve.label" (first .) | fromYaml) (last . | default dict) | toYaml }}
 {{- end }}
 
-{{/* Empty for no. `helm upgrade --reuse-values` from 0.2.0 gives no `http` at all. */}}
+{{/* All that is served, each after a space. */}}
+{{- define "aotiserve.paths" -}}
+{{ range .Values.models }} {{ . }}{{ end }}
+{{- range (fromYaml .Values.manifest).models }} {{ .path }} {{ .python }}{{ end }}
+{{- end }}
+
+{{/* These three are empty for no. `helm upgrade --reuse-values` from 0.2.0 gives no newer value. */}}
+{{- define "aotiserve.usesHub" -}}
+{{ if contains " hf:" (include "aotiserve.paths" .) }}true{{ end }}
+{{- end }}
+
+{{- define "aotiserve.hasModelVolume" -}}
+{{ if or .Values.modelVolume (not (include "aotiserve.usesHub" .)) (contains "/models" (print .Values.models .Values.manifest)) }}true{{ end }}
+{{- end }}
+
+{{- /* The server opens that port for `hf:` on its command line. */}}
 {{- define "aotiserve.hasHttp" -}}
-{{ if (.Values.http).enabled }}true{{ end }}
+{{ if or (.Values.http).enabled (contains "hf:" (print .Values.models)) }}true{{ end }}
+{{- end }}
+
+{{/* The user's variables come last, so they win. */}}
+{{- define "aotiserve.env" -}}
+{{- if include "aotiserve.usesHub" . }}
+- {name: HOME, value: /var/cache/hub}
+{{- end }}
+{{- with (.Values.hub).tokenSecretName }}
+- name: HF_TOKEN
+  valueFrom:
+    secretKeyRef: {name: {{ toJson . }}, key: token}
+{{- end }}
+{{- with .Values.env }}
+{{ toYaml . }}
+{{- end }}
 {{- end }}
 
 {{/* The image sets the host. The ports are flags so that a manifest cannot move them. */}}
 {{- define "aotiserve.args" -}}
 - serve
-- {{ if .Values.manifest }}/etc/aotiserve/manifest/manifest.yaml{{ else }}/models{{ end }}
+{{- if .Values.manifest }}
+- /etc/aotiserve/manifest/manifest.yaml
+{{- else if not .Values.models }}
+- /models
+{{- end }}
+{{- range .Values.models }}
+- {{ toJson . }}
+{{- end }}
 - --grpc-port=8001
 - --metrics-port=8002
 - --health-port=8003
@@ -47,6 +84,9 @@ app.kubernetes.io/name: {{ include "aotiserve.name" . }}
 {{- $_ := required "tls.clientCASecretName needs tls.secretName" .Values.tls.secretName }}
 - --tls-client-ca=/etc/aotiserve/client-ca/ca.crt
 {{- end }}
+{{- if .Values.apiKeySecretName }}
+- --api-key-file=/etc/aotiserve/api-keys/keys
+{{- end }}
 {{- range .Values.extraArgs }}
 - {{ toJson . }}
 {{- end }}
@@ -60,7 +100,7 @@ app.kubernetes.io/name: {{ include "aotiserve.name" . }}
 {{- end }}
 {{- /* Pods are replaced for just the part of the manifest that they would not reload. */}}
 {{- with .Values.manifest }}
-{{- $fixed := ternary (toJson (fromYaml .).server) . $.Values.watch }}
+{{- $fixed := ternary (toJson (fromYaml .).server) (print . ($.Values.stepFiles | default "")) $.Values.watch }}
 {{- $_ := set $ours "checksum/manifest" (sha256sum $fixed) }}
 {{- end }}
 {{- mergeOverwrite $ours (.Values.podAnnotations | default dict) | toYaml }}

@@ -33,7 +33,11 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
-      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "runtimeClassName" "serviceAccountName" }}
+        {{- if (.Values.hub).cacheVolume }}
+        fsGroup: 65532 # So that the server can write to its cache.
+        fsGroupChangePolicy: OnRootMismatch
+        {{- end }}
+      {{- range $key := list "initContainers" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "runtimeClassName" "serviceAccountName" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
@@ -43,9 +47,9 @@ spec:
           image: {{ toJson .Values.image }}
           args:
             {{- include "aotiserve.args" . | nindent 12 }}
-          {{- with .Values.env }}
+          {{- with include "aotiserve.env" . | trim }}
           env:
-            {{- toYaml . | nindent 12 }}
+            {{- . | nindent 12 }}
           {{- end }}
           ports:
             - {name: grpc, containerPort: 8001}
@@ -73,8 +77,13 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
+            {{- if include "aotiserve.hasModelVolume" . }}
             - {name: models, mountPath: /models, readOnly: true}
+            {{- end }}
             - {name: unpacked, mountPath: /var/cache/aotiserve}
+            {{- if include "aotiserve.usesHub" . }}
+            - {name: hub, mountPath: /var/cache/hub}
+            {{- end }}
             {{- /* Whole folders: a file mounted by subPath is never updated. */}}
             {{- if .Values.manifest }}
             - {name: manifest, mountPath: /etc/aotiserve/manifest, readOnly: true}
@@ -85,7 +94,11 @@ spec:
             {{- if .Values.tls.clientCASecretName }}
             - {name: client-ca, mountPath: /etc/aotiserve/client-ca, readOnly: true}
             {{- end }}
+            {{- if .Values.apiKeySecretName }}
+            - {name: api-keys, mountPath: /etc/aotiserve/api-keys, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if include "aotiserve.hasModelVolume" . }}
         - name: models
           {{- /* As a default in values.yaml, Helm would merge the claim with the user's source. */}}
           {{- with .Values.modelVolume }}
@@ -93,8 +106,17 @@ spec:
           {{- else }}
           persistentVolumeClaim: {claimName: models, readOnly: true}
           {{- end }}
+        {{- end }}
         - name: unpacked # Needs room for a copy of every package, and two during its reload.
           emptyDir: {}
+        {{- if include "aotiserve.usesHub" . }}
+        - name: hub
+          {{- (.Values.hub).cacheVolume | default (dict "emptyDir" dict) | toYaml | nindent 10 }}
+        {{- end }}
+        {{- with .Values.apiKeySecretName }}
+        - name: api-keys
+          secret: {secretName: {{ toJson . }}}
+        {{- end }}
         {{- if .Values.manifest }}
         - name: manifest
           configMap: {name: {{ $name }}-manifest}

@@ -9,8 +9,8 @@
 {{- end }}
 {{- end }}
 {{- range $manifest.models }}
-{{- if not (isAbs (toString .path)) }}
-{{- fail (printf "manifest: the path of model %v must be absolute; the model volume is at /models" .name) }}
+{{- if and .path (not (isAbs (toString .path))) (not (hasPrefix "hf:" (toString .path))) }}
+{{- fail (printf "manifest: the path of model %v must be absolute, or hf:ID; the model volume is at /models" .name) }}
 {{- end }}
 {{- end -}}
 apiVersion: v1
@@ -21,4 +21,9 @@ metadata:
     {{- include "aotiserve.label" . | nindent 4 }}
 data:
   manifest.yaml: {{ toJson .Values.manifest }}
+  {{- range $name, $text := .Values.stepFiles }}
+  {{ toJson $name }}: {{ toJson $text }}
+  {{- end }}
+{{- else if .Values.stepFiles }}
+{{- fail "stepFiles needs a manifest that names the steps" }}
 {{- end }}

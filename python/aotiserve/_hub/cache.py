@@ -23,7 +23,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from aotiserve._hub import ExportError, GpuError, WrongOnGpu, machine
+from aotiserve._hub import ExportError, GpuError, NoGpu, WrongOnGpu, machine
 from aotiserve._hub.progress import say_cpu_is_used
 from aotiserve._hub.source import HUB_PREFIX, Source
 
@@ -150,7 +150,7 @@ def _export(source: Source, folder: Path, device: str, flags: Sequence[str]) -> 
         command = ["-m", "aotiserve", "export", str(source), str(folder), *flags, *ours]
         status = subprocess.call([sys.executable, *command], preexec_fn=_give_way)
         if failure := json.loads(told.read() or "null"):
-            kinds = {kind.__name__: kind for kind in (GpuError, *GpuError.__subclasses__())}
+            kinds = {"GpuError": GpuError, "NoGpu": NoGpu, "WrongOnGpu": WrongOnGpu}
             raise kinds.get(failure["kind"], ExportError)(failure["why"])
     if status < 0:
         why = f"the export was ended by signal {-status}; it may be out of memory"

@@ -51,7 +51,7 @@ def without_mask(model: torch.nn.Module | None) -> Iterator[None]:
         yield
 
 
-def pad_settings(classifier: Any) -> dict[str, int]:
+def pad_settings(classifier: Any) -> dict[str, Any]:
     """A decoder finds the end of a text by its config's id, whichever its tokenizer has.
 
     If it has none, it gets -1, which `mark_padding` puts in.

@@ -8,7 +8,7 @@ import logging
 import os
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -72,7 +72,8 @@ def export_folder(source: Source, out: Path, options: Options) -> None:
 
 
 def load_recipe(task: str, files: Files, options: Options) -> Recipe:
-    return load_whole(functools.partial(module_of(task).recipe, files, options), options.device)
+    load: Callable[[], Recipe] = functools.partial(module_of(task).recipe, files, options)
+    return load_whole(load) if options.device == "cpu" else load()  # The CPU's comes first.
 
 
 @contextlib.contextmanager

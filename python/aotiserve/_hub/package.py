@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -118,7 +119,17 @@ class Packager:
         # In float32, torch 2.11's fused attention on a GPU cannot be traced for every length.
         is_plain = options.device == "cuda" and not optimize
         attention = sdpa_kernel(SDPBackend.MATH) if is_plain else contextlib.nullcontext()
-        with attention, _sums_of_any_length(), warnings.catch_warnings(record=True) as notices:
+        sizes_proven = (
+            _sizes_checked_later()
+            if network.axes and not network.lengths
+            else contextlib.nullcontext()
+        )
+        with (
+            attention,
+            sizes_proven,
+            _sums_of_any_length(),
+            warnings.catch_warnings(record=True) as notices,
+        ):
             warnings.filterwarnings("always", module="aotiserve")
             export(
                 network.module,
@@ -201,7 +212,7 @@ def _resized(call: Tensors, start: list[int]) -> Tensors:
 
 
 def _batches(call: Tensors, rows: int) -> Iterator[Tensors]:
-    for parts in zip(*(x.split(rows) for x in call.values()), strict=True):
+    for parts in zip(*(torch.split(x, rows) for x in call.values()), strict=True):
         yield dict(zip(call, parts, strict=True))
 
 
@@ -209,6 +220,17 @@ def _as_rows(answers: list[Tensors], name: str) -> torch.Tensor:
     """An output of several runs, in one matrix. Zeros fill up the shorter rows."""
     rows = [row.cpu().reshape(-1) for answer in answers for row in answer[name]]
     return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+
+
+def _sizes_checked_later() -> contextlib.AbstractContextManager[Any]:
+    """Torch cannot prove even plain facts about a size after a convolution's stride.
+
+    It fails for that, unless it may leave them to the package and the server.
+    """
+    lenient = functools.partial(
+        torch.export.export, prefer_deferred_runtime_asserts_over_guards=True
+    )
+    return mock.patch.object(torch.export, "export", lenient)
 
 
 def _sums_of_any_length() -> contextlib.AbstractContextManager[Any]:

@@ -57,11 +57,14 @@ class Network:
         return f"{self.role}.pt2"
 
 
+Parts = Sequence[Step | Network]
+
+
 @dataclasses.dataclass(frozen=True)
 class Pipeline:
     """One way to call the model. A step's inputs come from earlier ones, or from the request."""
 
-    steps: Sequence[Step | Network]
+    steps: Parts
     outputs: Sequence[str] | Mapping[str, Any]  # As the manifest has them.
     samples: Sequence[Values]  # Requests. The first is short, and is the export's example.
     original: Callable[[Values], Values]  # What the model's library gives for some of the tensors.
@@ -84,7 +87,7 @@ class Recipe:
     def networks(self) -> list[Network]:
         return list({x.role: x for x in self._parts() if isinstance(x, Network)}.values())
 
-    def _parts(self) -> list[Step | Network]:
+    def _parts(self) -> Parts:
         return [part for pipeline in self.pipelines for part in pipeline.steps]
 
 
@@ -95,7 +98,7 @@ def reply_step(code: type, **shapes: Sequence[int | str]) -> Step:
 
 
 def json_pipeline(
-    steps: Sequence[Step | Network],
+    steps: Parts,
     samples: Sequence[Any],
     original: Callable[[Any], Any],
     routes: Sequence[str] = ("/",),

@@ -5,6 +5,8 @@ projects and normalises as they do. Only tokenizing is written again, in steps/.
 """
 
 import dataclasses
+import re
+import string
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -205,6 +207,10 @@ def _tokenizer_json(tokenizer: Any) -> str:
         copy = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     elif file.exists():
         copy = tokenizers.Tokenizer.from_file(str(file))
+        if hasattr(tokenizer, "remove_punctuation"):  # SigLIP's file keeps three of the marks.
+            marks = tokenizers.Regex(f"[{re.escape(string.punctuation)}]")
+            parts: list[Any] = [tokenizers.normalizers.Replace(marks, ""), copy.normalizer]
+            copy.normalizer = tokenizers.normalizers.Sequence(parts)
     else:
         raise ExportError(f"the library `tokenizers` cannot run its {type(tokenizer).__name__}")
     copy.no_padding()

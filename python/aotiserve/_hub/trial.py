@@ -121,5 +121,5 @@ def _differences(got: Any, wanted: Any) -> Iterator[str]:
 
 def _is_close(got: Any, wanted: Any) -> bool:
     if isinstance(wanted, float | np.floating):
-        return bool(abs(got - wanted) <= FLOAT32_TOLERANCE * max(abs(wanted), 1))
+        return bool(abs(got - wanted) <= FLOAT32_TOLERANCE * max(abs(float(wanted)), 1))
     return bool(got in wanted if isinstance(wanted, range) else got == wanted)

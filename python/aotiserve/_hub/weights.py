@@ -20,7 +20,7 @@ _NAMED = 4
 
 
 @torch.no_grad()
-def load_whole(load: Callable[[], Recipe], device: str) -> Recipe:
+def load_whole(load: Callable[[], Recipe]) -> Recipe:
     """Some may rightly be missing, such as a pooler. NaN in them shows if they are read."""
     weights: list[tuple[str, torch.nn.Module, str]] = []
     plain = vars(transformers.PreTrainedModel)["from_pretrained"].__func__
@@ -34,12 +34,12 @@ def load_whole(load: Callable[[], Recipe], device: str) -> Recipe:
 
     with mock.patch.object(transformers.PreTrainedModel, "from_pretrained", classmethod(noting)):
         recipe = load()
-    # Only now, since a move to another device replaces buffers.
+    # Only now, since a change of dtype replaces buffers.
     tensors = {key: getattr(owner, name) for key, owner, name in weights}
     missing = {key: tensor for key, tensor in tensors.items() if tensor.is_floating_point()}
     for tensor in missing.values():
         tensor.fill_(torch.nan)
-    if missing and _gives_nan(recipe, device):
+    if missing and _gives_nan(recipe):
         keys = sorted(missing, key=lambda key: ("pooler." in key, key))
         more = f" and {len(keys) - _NAMED} more" if len(keys) > _NAMED else ""
         raise ExportError(
@@ -51,9 +51,9 @@ def load_whole(load: Callable[[], Recipe], device: str) -> Recipe:
     return recipe
 
 
-def _gives_nan(recipe: Recipe, device: str) -> bool:
+def _gives_nan(recipe: Recipe) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         write_steps(recipe, Path(folder))
         main = recipe.pipelines[0]
-        runs = Trial(recipe, Path(folder), device).walk(main, dict(main.samples[0]))
+        runs = Trial(recipe, Path(folder)).walk(main, dict(main.samples[0]))
         return any(x.isnan().any() for _, _, outputs in runs for x in outputs.values())

@@ -41,6 +41,20 @@ TEST(Manifest, RefusesAKeyThatMeansNothingForItsKindOfModel) {
   EXPECT_THAT(Parse("models: [{name: a, steps: []}]").problems, ElementsAre(HasSubstr("1 to 256")));
 }
 
+TEST(Manifest, RefusesAMetricOrARouteThatCouldNotBeServed) {
+  for (const auto& [keys, problem] : {
+           std::pair("python: 'a.py:f', metrics: {words: }", "any other metric needs `buckets`"),
+           {"python: 'a.py:f', metrics: {Words_total: }", "has small letters"},
+           {"python: 'a.py:f', metrics: {a_total: {buckets: [1]}}", "ends in _total"},
+           {"python: 'a.py:f', metrics: {a_total: {buckets: [.nan]}}", "rising numbers"},
+           {"steps: [a], routes: {predict: a}", "is no route"},
+           {"steps: [a], routes: {/predict: b}", "\"b\" is not among the models"},
+       }) {
+    EXPECT_THAT(Parse(absl::StrCat("models: [{name: a, ", keys, "}]")).problems,
+                ElementsAre(HasSubstr(problem)));
+  }
+}
+
 TEST(Manifest, DoesNotTakeABlankKeyFileForNoKey) {
   EXPECT_THAT(Parse("server: {api_key_file: }\nmodels: [{name: a, path: a.pt2}]").problems,
               ElementsAre(HasSubstr("`api_key_file` is blank")));

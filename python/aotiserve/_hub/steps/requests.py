@@ -43,9 +43,11 @@ class Asked:
         if not re.match(rb'(\xef\xbb\xbf)?\s*\{\s*["}]', body[:1000]):
             return cls({"inputs": body})
         try:
-            return cls(json.loads(body))
+            request = json.loads(body)
+            json.dumps(request, ensure_ascii=False).encode()  # It fails on half a surrogate pair.
         except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
             raise ValueError(f"the body is neither a file nor valid JSON: {error}") from None
+        return cls(request)
 
     def has(self, name: str) -> bool:
         return name in self._given

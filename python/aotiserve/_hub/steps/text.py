@@ -16,6 +16,8 @@ from aotiserve._hub.steps.requests import Arrays, read_settings
 CHARACTERS_PER_TOKEN = 32
 # Other requests wait while this many are split, for about a second.
 MOST_CHARACTERS = 2_000_000
+# The rows of a request are as wide as its longest until they reach the model.
+MOST_PADDED_TOKENS = 2048 * 8192
 # For a word in an `input_type`, the names that models give to its prompt.
 PROMPT_NAMES = {
     "query": ["query"],
@@ -78,9 +80,11 @@ class TextStep:
             other = sum(map(len, seconds))
             cut.append(length + other > room)
             # As in the library, the longer text gives way first, and keeps an odd token.
-            half = 1 if spares_second else (room + (length > other)) // 2
+            half = 0 if spares_second else (room + (length > other)) // 2
+            if spares_second and room - other < min(length, room // 4):
+                raise ValueError("a label and its template leave the model no room for the text")
             share = min(length, max(room - other, half))
-            parts = [_clip(Encoding.merge([first]), share, side)]
+            parts: list[Any] = [_clip(Encoding.merge([first]), share, side)]
             parts += [_clip(second, room - share, side) for second in seconds]
             rows.append(self._tokenizer.post_process(*parts))
         return self._finish(rows, cut, truncate)
@@ -90,6 +94,11 @@ class TextStep:
         counts = np.array([len(row) for row in rows], dtype=np.int64)
         if not counts.all():
             raise ValueError(f"text {counts.argmin()} has no tokens, and the model needs one")
+        if len(rows) * counts.max(initial=1) > MOST_PADDED_TOKENS:
+            raise ValueError(
+                f"the number of texts times the tokens of the longest is over "
+                f"{MOST_PADDED_TOKENS:,}; send that text in a request of its own"
+            )
         mask = (np.arange(counts.max(initial=1)) < counts[:, None]).astype(np.int64)
         ids = np.full_like(mask, self._settings["pad_id"])
         for padded, row in zip(ids, rows, strict=True):

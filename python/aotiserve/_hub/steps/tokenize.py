@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from aotiserve._hub.steps.requests import Arrays, Asked, as_texts
 from aotiserve._hub.steps.text import TextStep, check_characters
 
+# Each token takes about 70 bytes of the reply.
+MOST_LISTED = 500_000
 SEND_TEXT = "Send text instead; with LangChain, set check_embedding_ctx_length=False"
 
 
@@ -78,11 +80,13 @@ class ListTokens(TextStep):
         frames = asked.flag("add_special_tokens", True)
         asked.finish()
         check_characters(texts)
-        return {"reply": [self._describe(text, frames) for text in texts]}
+        found = self._tokenizer.encode_batch(texts, add_special_tokens=frames)
+        if (count := sum(map(len, found))) > MOST_LISTED:
+            raise ValueError(f"the texts have {count:,} tokens, and the limit is {MOST_LISTED:,}")
+        return {"reply": list(map(self._describe, texts, found))}
 
-    def _describe(self, text: str, frames: bool) -> list[Any]:
+    def _describe(self, text: str, found: Any) -> list[Any]:
         """As in Text Embeddings Inference, a place counts bytes of UTF-8."""
-        found = self._tokenizer.encode(text, add_special_tokens=frames)
         places = [0, *itertools.accumulate(len(character.encode()) for character in text)]
         rows = zip(found.ids, found.tokens, found.special_tokens_mask, found.offsets, strict=True)
         return [

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from aotiserve._hub.recipe import (
     JSON,
     Axis,
     Network,
+    Parts,
     Pipeline,
     Recipe,
     Step,
@@ -37,11 +39,24 @@ _CHUNK_SECONDS, _OVERLAP_SECONDS = 30, 6
 _MAX_BATCH_SIZE = {"cpu": 2, "cuda": 16}
 
 
-class Stream(soundfile.SoundFile):
+class Stream(soundfile.SoundFile):  # type: ignore[misc]
     """The library would seek after each block that it reads, which garbles an MP3."""
 
     def seekable(self) -> bool:
         return False
+
+
+def _is_cut_short(file: bytes, opened: Stream, frames_read: int) -> bool:
+    """The library reads what is left of such a file, and says nothing."""
+    if opened.format == "OGG":  # Many recorders mark no page as the last, but they finish it.
+        page = file[file.rfind(b"OggS") :]
+        return len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
+    if opened.format == "MP3" and not re.search(rb"\0{8}(Xing|Info)\0\0\0", file):
+        return False  # Without that header, its length is a guess.
+    # A WAV from a stream claims about 2 GiB.
+    claims = re.findall(r"data : (\d+) \(should be (\d+)\)", opened.extra_info)
+    lacks_bytes = any(int(found) + 1 < int(claimed) < 0x7000_0000 for claimed, found in claims)
+    return bool(lacks_bytes or frames_read < 0.99 * opened.frames < 2**61)
 
 
 class ReadSound:
@@ -83,9 +98,7 @@ class ReadSound:
             rate, channels = opened.samplerate, opened.channels
             most = min(MOST_SECONDS * rate, MOST_SAMPLES // channels)
             too_long = ValueError(f"it is over the limit of {most // rate} seconds")
-            # What was saved from a stream claims the most that it can, and an MP3 only guesses.
-            claimed = opened.frames if opened.frames < 2**62 else 0
-            if claimed > most:
+            if most < opened.frames < 2**62:  # What was saved from a stream claims the most.
                 raise too_long
             resampler = soxr.ResampleStream(rate, self._settings["rate"], 1)
             parts, count = [], 0
@@ -95,8 +108,8 @@ class ReadSound:
                 if not (np.abs(block) < 1e10).all():
                     raise ValueError(f"near second {count // rate}, it has NaN or a huge value")
                 parts.append(resampler.resample_chunk(block.mean(axis=1)))
-            if count < claimed and opened.format != "MP3":
-                raise ValueError(f"it is damaged, and ends after {count / rate:.1f} seconds")
+            if _is_cut_short(file, opened, count):
+                raise ValueError(f"it is damaged, and breaks off after {count / rate:.1f} seconds")
         parts.append(resampler.resample_chunk(np.zeros(0, np.float32), last=True))
         return np.concatenate(parts)
 
@@ -177,7 +190,7 @@ def recipe(files: Files, options: Options) -> Recipe:
         _Listener(model).eval(), {"sound": {}}, _MAX_BATCH_SIZE[options.device], [length]
     )
     outputs = {"sound": Tensor("float32", ["chunks", "samples"]), "notes": JSON}
-    steps = [
+    steps: Parts = [
         Step("read", ReadSound, {"request": FILE}, outputs),
         network,
         reply_step(Spell, logits=["chunks", "frames", "letters"]),

@@ -7,7 +7,7 @@ from sentence_transformers import SentenceTransformer
 from aotiserve._hub import samples
 from aotiserve._hub.files import Files
 from aotiserve._hub.options import Options
-from aotiserve._hub.recipe import Pipeline, Recipe, Values
+from aotiserve._hub.recipe import Parts, Pipeline, Recipe, Values
 from aotiserve._hub.text import Text, load_modules, prompt_settings
 from aotiserve._hub.trial import Tensors
 
@@ -43,7 +43,7 @@ def recipe(files: Files, options: Options) -> Recipe:
 
     requests: list[Values] = [{"text": texts} for texts in samples.texts(model.max_seq_length)]
     requests += [requests[0] | {"prompt_name": name} for name in prompts]
-    steps = [text.tokenize_step("prompt_name", "input_type", "text_format"), text.network]
+    steps: Parts = [text.tokenize_step("prompt_name", "input_type", "text_format"), text.network]
     pooling = next((x.pooling_mode for x in model if hasattr(x, "pooling_mode")), None)
     return text.recipe(
         [Pipeline(steps, ["embedding", "token_count"], requests, original)],

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from aotiserve._hub import ExportError, decoders
 from aotiserve._hub.files import Files
 from aotiserve._hub.options import Options
-from aotiserve._hub.recipe import Recipe, json_pipeline, reply_step
+from aotiserve._hub.recipe import Parts, Recipe, json_pipeline, reply_step
 from aotiserve._hub.steps.requests import Arrays, Asked, as_texts
 from aotiserve._hub.steps.text import TextStep, check_characters
 from aotiserve._hub.text import Text, load_with_tokenizer
@@ -119,7 +119,7 @@ def recipe(files: Files, options: Options) -> Recipe:
 
     example = {"inputs": f"The ferry leaves at {gap}."}
     requests = [{"inputs": f"Größe {gap} isn't {gap}!"}, example]
-    steps = [
+    steps: Parts = [
         text.read_step(ReadGaps),
         text.network,
         reply_step(ListGuesses, scores=["rows", "tokens"]),

@@ -8,7 +8,7 @@ import transformers
 from aotiserve._hub import ExportError, classifiers, images, samples, timm_images
 from aotiserve._hub.files import Files
 from aotiserve._hub.options import Options
-from aotiserve._hub.recipe import Pipeline, Recipe, Values, json_pipeline, reply_step
+from aotiserve._hub.recipe import Parts, Pipeline, Recipe, Values, json_pipeline, reply_step
 from aotiserve._hub.steps.image import MOST_IMAGES, Decode
 from aotiserve._hub.steps.label import Rank, ranking_notes
 from aotiserve._hub.steps.requests import Arrays, Asked, as_files, read_settings
@@ -73,9 +73,9 @@ def recipe(files: Files, options: Options) -> Recipe:
         return [{"score": score} for score in best[:5]]
 
     network = preparation.network(model, answer, options)
-    steps = [preparation.decode_step(), network, classifiers.label_step(labels, MOST_IMAGES)]
+    steps: Parts = [preparation.decode_step(), network, classifiers.label_step(labels, MOST_IMAGES)]
     reply = reply_step(Rank, logits=["rows", len(labels)])
-    for_json = [preparation.read_step(ReadImagesToClassify), network, reply]
+    for_json: Parts = [preparation.read_step(ReadImagesToClassify), network, reply]
     return Recipe(
         [
             Pipeline(

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sentence_transformers import MultiVectorEncoder
 
-from aotiserve._hub import ExportError, samples
+from aotiserve._hub import samples
 from aotiserve._hub.files import Files
 from aotiserve._hub.options import Options
-from aotiserve._hub.recipe import Recipe, json_pipeline, reply_step
+from aotiserve._hub.recipe import Parts, Recipe, json_pipeline, reply_step
 from aotiserve._hub.steps.requests import Arrays, Asked, as_texts
 from aotiserve._hub.steps.text import TextStep
 from aotiserve._hub.text import Text, load_modules
@@ -31,6 +31,7 @@ class ReadQueriesOrDocuments(TextStep):
         named = asked.choice("prompt_name", "document", "query") + asked.text("input_type").lower()
         kind = self._settings["query" if "query" in named else "document"]
         truncate = asked.truncation()
+        asked.flag("normalize")  # Clients send it to every route. Here the model decides.
         asked.finish()
         arrays = self.singles(
             as_texts(asked.inputs, "inputs"), truncate, kind["prompt"], kind["most"]
@@ -97,22 +98,20 @@ def _settings_of(model: Any, kind: str) -> dict[str, Any]:
 
 
 def recipe(files: Files, options: Options) -> Recipe:
-    if not recognises(files):
-        raise ExportError(
-            "it has no trained projection, and its library would make one up at random"
-        )
     model = load_modules(MultiVectorEncoder, files, options)
-    kinds = {kind: _settings_of(model, kind) for kind in ("query", "document")}
+    if not recognises(files):  # Its projection is random, so it gives the encoder's own vectors.
+        del model[1:]
+    kinds: dict[str, Any] = {kind: _settings_of(model, kind) for kind in ("query", "document")}
     text = Text.of(model, model.tokenizer, _answer, **kinds)
 
     def original(request: Any) -> Any:
         encode = model.encode_query if "prompt_name" in request else model.encode_document
         return list(encode(request["inputs"], batch_size=1, convert_to_numpy=True))
 
-    requests = [{"inputs": list(texts)} for texts in samples.texts(model.max_seq_length)]
+    requests: list[Any] = [{"inputs": list(texts)} for texts in samples.texts(model.max_seq_length)]
     requests += [request | {"prompt_name": "query"} for request in requests[:3]]
     reply = reply_step(ListVectors, vectors=["rows", "length", "width"])
-    steps = [text.read_step(ReadQueriesOrDocuments), text.network, reply]
+    steps: Parts = [text.read_step(ReadQueriesOrDocuments), text.network, reply]
     return text.recipe(
         [json_pipeline(steps, requests, original, ["/", "/embed_all"])],
         example={"inputs": "Ferry", "prompt_name": "query"},

@@ -20,7 +20,8 @@ from aotiserve._hub.trial import Tensors
 
 # A narrower image is stretched. Its boxes are shares of its sides, so they stay right.
 SHORTEST_SIDE = 96
-_MAX_BATCH_SIZE = {"cpu": 2, "cuda": 8}
+# One image is much work. On a GPU, DETR is compiled for fewer than 4 or for more, never for both.
+_MAX_BATCH_SIZE = 3
 
 
 class ReadScene:
@@ -106,12 +107,13 @@ def _geometry(processor: Any, model_type: str) -> dict[str, Any]:
 
 
 def recipe(files: Files, options: Options) -> Recipe:
-    model = classifiers.load_model(transformers.AutoModelForObjectDetection, files, options)
+    on_cpu = dataclasses.replace(options, device="cpu")  # Until it has been asked for its sizes.
+    model = classifiers.load_model(transformers.AutoModelForObjectDetection, files, on_cpu)
     processor = images.load_processor(files, options)
     preparation = images.preparation_by(processor, _geometry(processor, model.config.model_type))
     labels = classifiers.labels_of(model.config)
     library = transformers.ObjectDetectionPipeline(
-        model=model, image_processor=processor, device=options.device
+        model=model, image_processor=processor, device="cpu"
     )
 
     def original(request: bytes) -> Any:
@@ -120,28 +122,25 @@ def recipe(files: Files, options: Options) -> Recipe:
         near = {edge: range(x - 1, x + 2) for edge, x in found[0]["box"].items()}
         return [found[0] | {"box": near}, *({"score": x["score"]} for x in found[1:])]
 
-    pictures = samples.images()[0]
-    seen = model(pixel_values=preparation.batch(pictures[:1]).to(model.device, model.dtype))
+    size = preparation.settings.get("size")
+    seen = model(pixel_values=torch.zeros(1, 3, *(size or (256, 256))[::-1], dtype=model.dtype))
     (all_found,) = processor.post_process_object_detection(seen, threshold=-1)
     settings = {
         "most": len(all_found["scores"]),
         "has_background": seen.logits.shape[2] > len(labels),
     }
 
-    size = preparation.settings.get("size")
     axes = (
         []
         if size
         else [Axis(x, preparation.settings["longer"], SHORTEST_SIDE) for x in ("height", "width")]
     )
     network = preparation.network(model, _answer, options)
-    network = dataclasses.replace(
-        network, axes=axes, max_batch_size=_MAX_BATCH_SIZE[options.device]
-    )
+    network = dataclasses.replace(network, axes=axes, max_batch_size=_MAX_BATCH_SIZE)
     pixels = Tensor("uint8", [1, *(size[::-1] if size else ["height", "width"]), 3])
     read = Step("read", ReadScene, {"request": FILE}, {"pixels": pixels, "notes": JSON})
     reply = reply_step(ListObjects, logits=[1, "boxes", "classes"], boxes=[1, "boxes", 4])
-    requests = [samples.file_request(file, threshold=0) for file in pictures[[0, 3]]]
+    requests = [samples.file_request(file, threshold=0) for file in samples.images()[0][[0, 3]]]
     return Recipe(
         [json_pipeline([read, network, reply], requests, original)],
         preparation.settings | settings,

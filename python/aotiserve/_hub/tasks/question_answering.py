@@ -1,5 +1,6 @@
 """The span of a context that answers a question."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ class ReadQuestion(TextStep):
             "top_k": asked.count("top_k", 1, most=1000),
             "longest": min(asked.count("max_answer_len", 15, most=1_000_000), size),
             "may_decline": asked.flag("handle_impossible_answer"),
-            "offsets": _of_words(offsets, found.word_ids)
+            "offsets": _of_words(context, offsets, found.word_ids)
             if asked.flag("align_to_words", True)
             else offsets,
             "context": context,
@@ -63,11 +64,15 @@ class ReadQuestion(TextStep):
         return self.padded(rows, types) | {"notes": notes}
 
 
-def _of_words(offsets: list[Any], words: list[Any]) -> list[Any]:
+def _of_words(context: str, offsets: list[Any], words: list[Any]) -> list[Any]:
     """For each token, where its whole word starts and ends."""
     starts = {word: start for word, (start, _) in zip(words[::-1], offsets[::-1], strict=True)}
     ends = {word: end for word, (_, end) in zip(words, offsets, strict=True)}
-    return [(starts[word], ends[word]) for word in words]
+    # To some tokenizers, a whole sentence is one word if its script has no spaces.
+    unspaced = re.compile("[\\u0e00-\\u109f\\u1780-\\u17ff\\u3000-\\u9fff]")
+    unreal = {word for word in starts if unspaced.search(context, starts[word], ends[word])}
+    pairs = zip(words, offsets, strict=True)
+    return [own if word in unreal else (starts[word], ends[word]) for word, own in pairs]
 
 
 class FindAnswers:

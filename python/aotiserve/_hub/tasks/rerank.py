@@ -11,7 +11,7 @@ from aotiserve._hub.files import Files
 from aotiserve._hub.options import Options
 from aotiserve._hub.recipe import OPTION, Pipeline, Recipe, Step, Tensor, Values
 from aotiserve._hub.steps.requests import MOST_ROWS, Arrays
-from aotiserve._hub.steps.text import CHARACTERS_PER_TOKEN, TextStep
+from aotiserve._hub.steps.text import CHARACTERS_PER_TOKEN, MOST_CHARACTERS, TextStep
 from aotiserve._hub.text import Text, load_modules, prompt_settings
 from aotiserve._hub.trial import Tensors
 
@@ -24,6 +24,9 @@ class TokenizePairs(TextStep):
         limit, text = CHARACTERS_PER_TOKEN * self._max_length, query.item()
         if len(text) > limit:
             raise ValueError(f"the query has {len(text)} characters; the limit is {limit}")
+        if "chat" in self._settings and len(text) * len(documents) > 5 * MOST_CHARACTERS:
+            most = f"{5 * MOST_CHARACTERS:,}"
+            raise ValueError(f"the query's characters times the documents may be {most} at most")
         return self.pairs([(text, x) for x in documents], str(truncate), self.prompt("", ""))
 
 

@@ -9,7 +9,7 @@ from sentence_transformers import SparseEncoder
 from aotiserve._hub import samples
 from aotiserve._hub.files import Files
 from aotiserve._hub.options import Options
-from aotiserve._hub.recipe import Pipeline, Recipe, Values, reply_step
+from aotiserve._hub.recipe import Parts, Pipeline, Recipe, Values, reply_step
 from aotiserve._hub.steps.requests import Arrays, Asked, as_texts, read_settings
 from aotiserve._hub.steps.text import TextStep
 from aotiserve._hub.text import Text, load_modules, prompt_settings
@@ -26,6 +26,7 @@ class ReadSparse(TextStep):
         asked = Asked(request)
         prompt = self.prompt(asked.text("prompt_name"), asked.text("input_type"))
         truncate = asked.truncation()
+        asked.flag("normalize")  # Clients send it to every route, and this one has no use for it.
         asked.finish()
         texts = as_texts(asked.inputs, "inputs", MOST_TEXTS)
         return self.singles(texts, truncate, prompt) | {"notes": None}
@@ -79,7 +80,7 @@ def recipe(files: Files, options: Options) -> Recipe:
         return {"weights": model.encode(texts, batch_size=1).to_dense().cpu().numpy()}
 
     requests = [{"request": {"inputs": list(x)}} for x in samples.texts(model.max_seq_length)]
-    steps = [
+    steps: Parts = [
         text.read_step(ReadSparse),
         text.network,
         reply_step(ListWeights, weights=["rows", "dims"]),

@@ -9,7 +9,7 @@ import transformers
 from aotiserve._hub import classifiers, decoders, samples
 from aotiserve._hub.files import Files
 from aotiserve._hub.options import Options
-from aotiserve._hub.recipe import Pipeline, Recipe, Values, json_pipeline, reply_step
+from aotiserve._hub.recipe import Parts, Pipeline, Recipe, Values, json_pipeline, reply_step
 from aotiserve._hub.steps.label import Rank, ranking_notes
 from aotiserve._hub.steps.requests import MOST_ROWS, Arrays, Asked
 from aotiserve._hub.steps.text import TextStep
@@ -49,7 +49,13 @@ def recognises(files: Files) -> bool:
 
 
 def _answer(model: Any, tokens: Tensors) -> Tensors:
-    logits = model(**decoders.mark_padding(model, tokens)).logits
+    if hasattr(model, "classification_head") and hasattr(model, "model"):
+        # BART reads a row's last end mark, and its own code wants as many of them in every row.
+        ends = (tokens["input_ids"] == model.config.eos_token_id) * tokens["attention_mask"]
+        states = model.model(**tokens, use_cache=False).last_hidden_state
+        logits = model.classification_head(decoders.at_last_token(states, ends))
+    else:
+        logits = model(**decoders.mark_padding(model, tokens)).logits
     return classifiers.with_scores(logits, classifiers.function_of(model.config))
 
 
@@ -92,9 +98,9 @@ def classifier_recipe(
         return [[{"score": each["score"]} for each in ranked]]
 
     requests = [{"text": texts} for texts in samples.texts(tokenizer.model_max_length)]
-    steps = [text.tokenize_step(), text.network, classifiers.label_step(labels, MOST_ROWS)]
+    steps: Parts = [text.tokenize_step(), text.network, classifiers.label_step(labels, MOST_ROWS)]
     pair = {"inputs": {"text": "The ferry leaves at dawn.", "text_pair": "No boat goes today."}}
-    for_json = [
+    for_json: Parts = [
         text.read_step(read, "route"),
         text.network,
         reply_step(reply, logits=["rows", len(labels)]),

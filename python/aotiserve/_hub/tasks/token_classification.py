@@ -80,9 +80,9 @@ class FindEntities(TextStep):
 
     def _spans(self, text: Any, scores: NDArray[Any], strategy: str) -> list[Span]:
         """One for each token, or for each word."""
-        edges = range(len(scores) + 1)
+        edges = list(range(len(scores) + 1))
         if strategy not in ("none", "simple"):
-            edges = [i for i in edges if i in (0, len(scores)) or not self._goes_on(text, i)]  # type: ignore[assignment]
+            edges = [i for i in edges if i in (0, len(scores)) or not self._goes_on(text, i)]
             words = [scores[first:end] for first, end in itertools.pairwise(edges)]
             if strategy == "average":
                 chosen = [word.mean(axis=0) for word in words]

@@ -24,6 +24,7 @@ from aotiserve._hub.steps.requests import (
     sigmoid,
     softmax,
 )
+from aotiserve._hub.steps.text import check_characters
 from aotiserve._hub.tasks.text_classification import ReadTexts, classifier_recipe
 from aotiserve._hub.text import load_with_tokenizer
 
@@ -38,6 +39,7 @@ class ReadHypotheses(ReadTexts):
         texts = as_texts(asked.inputs, "inputs")
         if len(texts) * len(labels) > MOST_ROWS:
             raise ValueError(f"the texts times the labels may be {MOST_ROWS} at most")
+        check_characters(sentences * len(texts))
         is_apart = asked.flag("multi_label") or len(labels) == 1
         notes = {"labels": labels, "is_apart": is_apart, "is_lone": isinstance(asked.inputs, str)}
         truncate = asked.truncation()

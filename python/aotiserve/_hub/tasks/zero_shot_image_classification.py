@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,13 @@ from aotiserve._hub.text import Text, load_with_tokenizer
 from aotiserve._hub.trial import Tensors
 
 
+def _has_image(inputs: Any) -> bool:
+    """Whether there is a file, a data: URL, or the start of an image in base64."""
+    start = re.compile(r"data:image/|(/9j/|iVBORw0KGg|R0lGOD|UklGR|Qk|SUkq|TU0A)[\w+/-]{32}")
+    items = inputs if isinstance(inputs, list) else [inputs]
+    return any(isinstance(x, bytes) or (isinstance(x, str) and start.match(x)) for x in items)
+
+
 class ReadTextsAndImages(TextStep):
     """Reads images with their `candidate_labels`, or else images or texts to embed."""
 
@@ -51,10 +59,12 @@ class ReadTextsAndImages(TextStep):
 
     def __call__(self, request: Any, route: Any = "") -> Arrays:
         asked = Asked.of_file(request.item())
-        labels, texts, files = None, [], []
+        labels: list[str] = []
+        texts: list[str] = []
+        files: list[bytes] = []
         if asked.has("candidate_labels"):
             labels, texts = asked.hypotheses("This is a photo of {}.")
-        if labels or isinstance(asked.inputs, bytes) or str(route) == "/embed_image":
+        if labels or str(route) == "/embed_image" or _has_image(asked.inputs):
             files = as_files(asked.inputs, MOST_IMAGES)
         else:
             texts = as_texts(asked.inputs, "inputs")
@@ -159,7 +169,7 @@ def recipe(files: Files, options: Options) -> Recipe:
     read = Step("read", ReadTextsAndImages, {"request": FILE, "route": OPTION}, outputs)
     reply = reply_step(Match, embedding=["texts", "width"], image_embedding=["images", "width"])
     reply = dataclasses.replace(reply, dims={"texts": [0, MOST_ROWS], "images": [0, MOST_IMAGES]})
-    texts = [{"text": x} for x in samples.texts(tokenizer.model_max_length)[1:3]]
+    texts = [{"text": x} for x in samples.texts(tokenizer.model_max_length)[1:4]]
     return text.recipe(
         [
             json_pipeline(
