@@ -99,4 +99,7 @@ def test_a_task_compiles_for_cuda_and_loads(hub, tmp_path, task):
     with serve_export(hub, model, *flags, env=stand_in.driver_only()) as server:
         assert "on cuda:0" in server.log
         main = Uncompiled(model).recipe.pipelines[0]
-        assert ask(server, main, main.samples[0])
+        if stand_in.NEEDED and task == "object-detection":  # What skipped kernels leave is NaN.
+            assert "NaN" in server.fetch("/", main.samples[0]["request"])[1]["error"]
+        else:
+            assert ask(server, main, main.samples[0])

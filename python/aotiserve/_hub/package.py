@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from torch._inductor.codegen.cpp import CppKernel
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -157,13 +158,14 @@ class Packager:
         rounding, largest = {}, 0.0
         for name in originals[0]:
             got, wanted = _as_rows(answers, name), _as_rows(originals, name)
-            if not (far := distance(got.numpy(), wanted.numpy())) <= tolerance:  # NaN fails too.
+            far = np.nan_to_num(distance(got.numpy(), wanted.numpy()), nan=math.inf)
+            if far > tolerance:
                 how = f"by {far:.2%}, where rounding explains {tolerance:.1%}"
                 raise Mismatch(
                     f'its "{name}" in {dtype} differs from that of the original library '
                     f"{how if got.isfinite().all() else 'by NaN or infinity'}"
                 )
-            largest = max(largest, far)
+            largest = max(largest, float(far))
             rounding[name] = known_answers.error(got, wanted, typical_size(wanted[wanted != 0]))
         say(
             f"It is compiled in {dtype}, and the largest difference is {largest:.1e} of an "
