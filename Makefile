@@ -3,10 +3,11 @@
 #   make run [MODEL=my.pt2] [HTTP_PORT=8000] [GRPC_PORT=8001] [METRICS_PORT=8002]
 #   make test [PYTEST='-k batching']   unit and end-to-end tests
 #   make test-models | test-random | test-compat | test-clients | test-cluster | test-install
-#   make test-exports | test-asan | test-tsan | test-gpu | test-gpu-kit | soak
+#   make test-page | test-exports | test-asan | test-tsan | test-gpu | test-gpu-kit | soak
 #   make fuzz [FUZZ=request] [FUZZ_SECONDS=600]
 #   make bench [DEVICE=cuda] [BENCH='--models Mlp'] | bench-text | bench-engines | bench-features
 #   make bench-tasks                   hub tasks beside FastAPI
+#   make bench-operations              shadows, models on demand and `score`
 #   make bench-hub                     `hf:` on a GPU
 #   make wheel [WHEEL_TORCH='2.14.1 2.15.0']
 #   make build | lint | format | package | gpu-kit | manifests | clean
@@ -52,7 +53,7 @@ export TSAN_OPTIONS := suppressions="$(CURDIR)/tests/races.supp"
 .PHONY: build run test test-models test-random test-compat test-clients test-cluster test-install test-asan \
 	test-tsan test-gpu lint format bench manifests soak fuzz fuzzers package image-files clean \
 	bench-engines bench-features bench-hub bench-tasks bench-text bench-programs unit-test environment configure python-package stand-in gpu-kit \
-	test-gpu-kit test-exports wheel wheel-files
+	test-gpu-kit test-exports test-page bench-operations wheel wheel-files
 
 build: configure
 	cmake --build $(OUT) --target aotiserve
@@ -106,6 +107,9 @@ test-compat: build python-package
 test-clients: build python-package build/triton
 	pytest -m clients $(PYTEST)
 
+test-page: build python-package
+	pytest -m browser $(PYTEST)
+
 test-cluster: build python-package
 	pytest -m cluster $(PYTEST)
 
@@ -140,6 +144,7 @@ fuzzers: configure
 soak: build python-package
 	PYTHONPATH=build/python:. $(PYTHON) bench/soak.py
 	PYTHONPATH=build/python:. $(PYTHON) bench/reloads.py
+	PYTHONPATH=build/python:. $(PYTHON) bench/rollouts.py
 
 lint: configure python-package
 	$(FILES) '*.h' '*.cc' '*.proto' | xargs clang-format --dry-run --Werror
@@ -181,6 +186,10 @@ build/fastapi: | environment
 
 bench-tasks: build python-package build/fastapi
 	PYTHONPATH=build/python $(PYTHON) -m bench.tasks build/fastapi
+
+bench-operations: bench-programs
+	PYTHONPATH=build/python:. $(PYTHON) bench/operations.py $(OUT)/load_generator
+	PYTHONPATH=build/python:. $(PYTHON) bench/score.py
 
 bench-hub: bench-programs stand-in
 	PYTHONPATH=build/python $(PYTHON) -m bench.hub $(OUT) $(BENCH)

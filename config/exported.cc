@@ -64,6 +64,9 @@ absl::StatusOr<std::vector<ModelConfig>> ReadExport(const ModelConfig& entry,
       return Invalid(file.string(), ": an export may hold neither another, nor two versions");
     }
     model.version = entry.version;
+    model.rollout = {};
+    model.on_demand = false;
+    if (model.As<PackageConfig>()) model.package().may_be_evicted = entry.on_demand;
     ApplySettings(std::get<ExportConfig>(entry.kind).settings, model);
   }
   return std::move(manifest.models);

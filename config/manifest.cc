@@ -50,6 +50,42 @@ void FindUnknownSteps(const Origins& origins, Manifest& manifest) {
   });
 }
 
+void CheckShares(const Origins& origins, Manifest& manifest) {
+  constexpr double kRounding = 1e-9;
+  std::map<std::string, std::pair<double, bool>>
+      by_name;  // All traffic, and whether it has a base.
+  for (const ModelConfig& model : manifest.models) {
+    by_name[model.name].first += model.rollout.traffic.value_or(0);
+    by_name[model.name].second |= model.rollout.IsBase();
+  }
+  for (const auto& [name, shares] : by_name) {
+    const auto [traffic, has_base] = shares;
+    if (traffic <= 1 + kRounding && (has_base || traffic >= 1 - kRounding)) continue;
+    manifest.problems.push_back(absl::StrCat(
+        origins.lower_bound({name, 0})->second, ": the `traffic` of the versions of ", Quote(name),
+        " adds up to ", traffic,
+        traffic > 1 ? ", and 1 is all of it"
+                    : "; add a version with neither `traffic` nor `shadow`, to take the rest"));
+  }
+}
+
+// A pipeline keeps its steps loaded. Only the processes of a Python step can wait for a request.
+void KeepStepsLoaded(const Origins& origins, Manifest& manifest) {
+  const std::set<std::string> outermost = OutermostNames(manifest.models);
+  for (ModelConfig& model : manifest.models) {
+    if (!model.on_demand || outermost.contains(model.name)) continue;
+    model.on_demand = false;
+    if (auto* python = std::get_if<PythonConfig>(&model.kind)) {
+      python->starts_late = true;
+    } else {
+      manifest.problems.push_back(
+          absl::StrCat(origins.at({model.name, model.version}),
+                       ": a pipeline keeps this model loaded; remove `load`, or put the pipeline's "
+                       "manifest in a folder, and load that folder on demand"));
+    }
+  }
+}
+
 void ReadModels(Value list, const fs::path& folder, Manifest& manifest) {
   if (!list.IsList()) return list.Expected("a list: start each model with `- name:`");
   Origins origins;
@@ -72,6 +108,8 @@ void ReadModels(Value list, const fs::path& folder, Manifest& manifest) {
     if (manifest.problems.size() == problems_before) manifest.models.push_back(std::move(model));
   }
   FindUnknownSteps(origins, manifest);
+  KeepStepsLoaded(origins, manifest);
+  if (manifest.problems.empty()) CheckShares(origins, manifest);
 }
 
 // A template with an unset variable must not open the server to everyone.
@@ -145,6 +183,9 @@ ServerConfig ReadServer(Value value, const fs::path& folder) {
        [&](Value v) { limits.max_output_size = std::min(ReadMessageSize(v), kLargestOutputs); }},
       {"max_queue_bytes", [&](Value v) { limits.max_queue_bytes = ReadSize(v); }},
       {"max_memory", [&](Value v) { limits.max_memory = ReadSize(v); }},
+      {"max_model_memory", [&](Value v) { server.max_model_memory = ReadSize(v); }},
+      {"slow_request", [&](Value v) { server.slow_request = duration(v); }},
+      {"access_log", [&](Value v) { server.access_log = v.Bool(); }},
       {"max_concurrent_streams", [&](Value v) { limits.max_concurrent_streams = count(v); }},
       {"max_connections", [&](Value v) { limits.max_connections = count(v); }},
       {"stall_timeout",

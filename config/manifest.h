@@ -124,7 +124,7 @@ struct SequenceConfig {
 // An entry of a pipeline's `steps`.
 struct StepConfig {
   std::string model;
-  std::optional<int64_t> version;  // Default: the highest ready one.
+  std::optional<int64_t> version;  // Default: the base version.
   // From the step's name for a tensor to the pipeline's, where they differ.
   std::map<std::string, std::string> inputs;
   std::map<std::string, std::string> outputs;
@@ -153,6 +153,7 @@ struct PackageConfig {
   Tf32 tf32 = Tf32::kDefault;
   std::optional<GraphSizes> cuda_graphs;  // Nothing if they are off.
   Isolation isolation = Isolation::kAuto;
+  bool may_be_evicted = false;              // It loads on demand, by itself or within an export.
   std::optional<SequenceConfig> sequences;  // Set if every request is a step of a sequence.
   std::optional<double> tolerance;  // What probes and the audit call rounding. Default: by dtype.
   std::optional<double> audit;      // The share of the model's time that it may take. Default: 1%.
@@ -175,7 +176,7 @@ struct PythonConfig {
   std::string function;                      // What it calls.
   std::vector<std::filesystem::path> files;  // Others that it reads.
   std::vector<MetricConfig> metrics;
-  bool on_demand = false;  // Its processes start at their first requests.
+  bool starts_late = false;  // Its processes start at their first requests.
 
   bool operator==(const PythonConfig&) const = default;
 };
@@ -194,9 +195,20 @@ struct PipelineConfig {
 struct ExportConfig {
   std::string source;                        // "hf:ID" to export first. Otherwise `path` is set.
   std::map<std::string, std::string> flags;  // For that export. Those with no value are empty.
-  std::string settings;  // The entry as YAML. Its keys win over those of the folder's packages.
+  std::string
+      settings;  // Keys of the entry, as YAML. They win over those of the folder's packages.
 
   bool operator==(const ExportConfig&) const = default;
+};
+
+// A version's part in the requests that name no version. Each is a share from 0 to 1.
+struct Rollout {
+  std::optional<double> traffic;    // That it answers.
+  std::optional<double> shadow;     // That it gets a copy of.
+  std::optional<double> tolerance;  // For a shadow's answers.
+
+  bool IsBase() const { return !traffic && !shadow; }
+  bool operator==(const Rollout&) const = default;
 };
 
 // An entry of `models`.
@@ -205,6 +217,8 @@ struct ModelConfig {
   std::filesystem::path path;  // Of the package, the Python file or the exported folder.
   int64_t version = 1;
   std::variant<PackageConfig, PythonConfig, PipelineConfig, ExportConfig> kind;
+  Rollout rollout;
+  bool on_demand = false;               // It loads at its first request, and may be unloaded.
   bool allow_signature_change = false;  // A reload may replace it with one that callers cannot use.
   std::vector<TensorConfig> inputs;
   std::vector<TensorConfig> outputs;
@@ -276,6 +290,12 @@ struct ServerConfig {
   std::filesystem::path api_key_file;                        // Empty if no key is asked for.
   std::string caller_header;     // In lower case. Empty if no proxy names the callers.
   std::filesystem::path python;  // For Python steps.
+  std::optional<int64_t> max_model_memory;
+  absl::Duration slow_request = absl::InfiniteDuration();
+  bool access_log = false;
+  // The paths that Vertex AI calls. Empty anywhere else.
+  std::string health_route;
+  std::string predict_route;
 
   std::filesystem::path CacheFolder() const;  // With the default applied. Empty for none.
   std::string Address(int port) const;        // "host:port"

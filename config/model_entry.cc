@@ -31,11 +31,11 @@ bool Applies(std::string_view key, Kind kind) {
   const auto is_among = [&](std::initializer_list<std::string_view> keys) {
     return std::ranges::count(keys, key) > 0;
   };
-  if (is_among({"version", "allow_signature_change"})) return true;
+  if (is_among({"version", "allow_signature_change", "traffic", "shadow", "load"})) return true;
   if (kind == Kind::kExport) return is_among({"path", "export"});
   if (is_among({"inputs", "outputs", "dtype", "labels"})) return true;
   if (is_among({"steps", "routes", "hub_id", "info"})) return kind == Kind::kPipeline;
-  if (is_among({"python", "files", "default", "metrics", "load"})) return kind == Kind::kPythonStep;
+  if (is_among({"python", "files", "default", "metrics"})) return kind == Kind::kPythonStep;
   if (kind == Kind::kPackage) return key != "export";
   return kind == Kind::kPythonStep && is_among({"instances", "max_run_time", "core_files",
                                                 "batching", "dims", "shape", "range"});
@@ -250,8 +250,35 @@ std::map<std::string, std::string> ReadExportFlags(Value value) {
   return flags;
 }
 
+// Each field also adds its key to `yaml`, to be read again for each model of an export.
+Fields Recorded(Fields fields, std::string& yaml) {
+  for (auto& [key, read] : fields) {
+    read = [&yaml, inner = std::move(read)](Value v) {
+      inner(v);
+      absl::StrAppend(&yaml, v.key(), ":", absl::StrReplaceAll("\n" + v.Dump(), {{"\n", "\n  "}}),
+                      "\n");
+    };
+  }
+  return fields;
+}
+
+void ReportConflicts(Value entry, const ModelConfig& model, const PackageConfig& package) {
+  if (package.tf32 != Tf32::kDefault && package.isolation == Isolation::kNone) {
+    entry.Report(
+        "`tf32` holds for a whole process, so it needs a worker; remove `isolation: none`");
+  }
+  if (model.rollout.shadow && model.rollout.traffic) {
+    entry.Report("a version either answers or is a shadow; keep one of `traffic` and `shadow`");
+  }
+  if (model.rollout.shadow && model.on_demand) {
+    entry.Report("no request waits for a shadow, so none would load it; remove `load`");
+  }
+  if (model.rollout.shadow && entry.Has("state")) {
+    entry.Report("a shadow may miss steps, so it cannot have `state`; use `traffic`");
+  }
+}
+
 ExportConfig FinishExport(Value entry, ExportConfig exported, const PackageConfig& package) {
-  exported.settings = entry.Dump();
   if (entry.TextAt("path").starts_with(kHubPrefix)) {
     exported.source = entry.TextAt("path");
   } else if (entry.Has("export")) {
@@ -300,7 +327,9 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
       {"sample", [&](Value v) { package.sample = ReadPath(v, folder); }},
       {"op_libraries", [&](Value v) { package.op_libraries = ReadPaths(v, folder); }},
       {"files", [&](Value v) { python.files = ReadPaths(v, folder); }},
-      {"load", [&](Value v) { python.on_demand = ReadOnDemand(v); }},
+      {"load", [&](Value v) { model.on_demand = ReadOnDemand(v); }},
+      {"traffic", [&](Value v) { model.rollout.traffic = ReadFraction(v, 1); }},
+      {"shadow", [&](Value v) { model.rollout.shadow = ReadFraction(v, 1); }},
       {"metrics",
        [&](Value v) {
          for (Value entry : v.Entries()) python.metrics.push_back(ReadMetric(entry));
@@ -308,17 +337,17 @@ ModelConfig ReadModel(Value value, const fs::path& folder) {
   };
   fields = OnlyFor(kind, std::move(fields));
   Fields settings = RunSettingsOf(model, package);
-  if (kind != Kind::kExport) settings = OnlyFor(kind, std::move(settings));
+  settings = kind == Kind::kExport ? Recorded(std::move(settings), exported.settings)
+                                   : OnlyFor(kind, std::move(settings));
   std::ranges::move(settings, std::back_inserter(fields));
   fields.emplace(fields.begin(), "name", [&](Value v) { model.name = ReadName(v); });
   value.ReadFields(fields);
   if (kind == Kind::kPackage && model.path.empty()) {
     value.Report("this model has no path; add `path: model.pt2`");
   }
-  if (package.tf32 != Tf32::kDefault && package.isolation == Isolation::kNone) {
-    value.Report(
-        "`tf32` holds for a whole process, so it needs a worker; remove `isolation: none`");
-  }
+  ReportConflicts(value, model, package);
+  model.rollout.tolerance = package.tolerance;
+  package.may_be_evicted = model.on_demand;
   if (!sequences.states.empty()) {
     package.sequences = std::move(sequences);
   } else if (sequences != SequenceConfig()) {

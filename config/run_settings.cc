@@ -4,7 +4,6 @@
 #include <climits>
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <re2/re2.h>
 
@@ -14,16 +13,6 @@ namespace aotiserve {
 namespace {
 
 using Value = const YamlValue&;
-
-double ReadFraction(Value value, double most) {
-  double fraction = 0;
-  const std::string text = value.Text();
-  const bool valid = absl::SimpleAtod(text, &fraction) && fraction >= 0 && fraction <= most;
-  if (!valid && !text.empty()) {
-    value.Expected(absl::StrCat("a fraction from 0 to ", most, ", such as 0.02"));
-  }
-  return fraction;
-}
 
 std::vector<Device> ReadDevices(Value value) {
   static const LazyRE2 kCuda = {R"(cuda(?::(\d\d?))?)"};

@@ -53,4 +53,14 @@ int64_t ReadSize(const YamlValue& value) {
   return size.value_or(0);
 }
 
+double ReadFraction(const YamlValue& value, double most) {
+  double fraction = 0;
+  const std::string text = value.Text();
+  const bool valid = absl::SimpleAtod(text, &fraction) && fraction >= 0 && fraction <= most;
+  if (!valid && !text.empty()) {
+    value.Expected(absl::StrCat("a fraction from 0 to ", most, ", such as 0.02"));
+  }
+  return fraction;
+}
+
 }  // namespace aotiserve

@@ -23,4 +23,6 @@ absl::Duration ReadDuration(const YamlValue& value, absl::Duration least, absl::
 std::optional<int64_t> ParseSize(std::string_view text);
 int64_t ReadSize(const YamlValue& value);
 
+double ReadFraction(const YamlValue& value, double most);  // From 0 to `most`.
+
 }  // namespace aotiserve

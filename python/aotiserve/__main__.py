@@ -1,4 +1,4 @@
-"""`python -m aotiserve`: exports a model, or runs the server."""
+"""`python -m aotiserve`: exports a model, scores a file, or runs the server."""
 
 import sys
 

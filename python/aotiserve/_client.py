@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from string import punctuation
 from typing import Any
 from urllib.parse import quote
 
@@ -72,8 +73,14 @@ class _Handle:
     outputs: Sequence[str]
     timeout: float | None
     priority: int
+    routing_key: str | None = None
 
     def __post_init__(self) -> None:
+        self._metadata = (
+            [("x-routing-key", quote(self.routing_key, punctuation + " "))]
+            if self.routing_key
+            else []
+        )
         self._infer = method(self._channel, "Infer")
 
     def _get_signature(self) -> Any:
@@ -98,7 +105,10 @@ class _Steps:
         return call
 
     def send(self, request: Any) -> Any:
-        metadata = [("sequence-id", quote(self._id))]  # A proxy can route by it.
+        metadata = [
+            ("sequence-id", quote(self._id)),
+            *self._model._metadata,
+        ]  # A proxy can route by it.
         return self._model._infer(request, timeout=self._model.timeout, metadata=metadata)
 
     def read(self, call: Call, response: Any) -> Any:
@@ -117,9 +127,13 @@ class Model(_Handle):
     """Call it as you would call forward. Threads may share it."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = Call(self.name, self.version, self.outputs, self.priority, args, kwargs)
+        return self._send(Call(self.name, self.version, self.outputs, self.priority, args, kwargs))
+
+    def _send(self, call: Call) -> Any:
         with _plain_errors():
-            return call.result(self._infer(call.request, timeout=self.timeout))
+            return call.result(
+                self._infer(call.request, timeout=self.timeout, metadata=self._metadata)
+            )
 
     def signature(self) -> Any:
         """The model's GetSignatureResponse."""
@@ -154,7 +168,9 @@ class AsyncModel(_Handle):
     async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = Call(self.name, self.version, self.outputs, self.priority, args, kwargs)
         with _plain_errors():
-            return call.result(await self._infer(call.request, timeout=self.timeout))
+            return call.result(
+                await self._infer(call.request, timeout=self.timeout, metadata=self._metadata)
+            )
 
     async def signature(self) -> Any:
         """The model's GetSignatureResponse."""
@@ -201,13 +217,15 @@ class Client:
         outputs: Sequence[str] = (),
         timeout: float | None = None,
         priority: int = 0,
+        routing_key: str | None = None,
     ) -> Model:
-        """Version 0 is the highest ready one. With `outputs`, calls return a dict of only those.
+        """Version 0 leaves the choice to the server, which makes the same one for each call with
+        the same `routing_key`. With `outputs`, calls return a dict of only those.
 
         `timeout` is each call's deadline, in seconds. `priority` runs from 1, the most urgent, to
         9, and the default counts as 5.
         """
-        return Model(self._channel, name, version, outputs, timeout, priority)
+        return Model(self._channel, name, version, outputs, timeout, priority, routing_key)
 
     def models(self, timeout: float | None = None) -> list[Any]:
         """The name, version and state of each model."""
@@ -245,9 +263,10 @@ class AsyncClient:
         outputs: Sequence[str] = (),
         timeout: float | None = None,
         priority: int = 0,
+        routing_key: str | None = None,
     ) -> AsyncModel:
         """See Client.model."""
-        return AsyncModel(self._channel, name, version, outputs, timeout, priority)
+        return AsyncModel(self._channel, name, version, outputs, timeout, priority, routing_key)
 
     async def models(self, timeout: float | None = None) -> list[Any]:
         """The name, version and state of each model."""

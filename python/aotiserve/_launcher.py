@@ -1,4 +1,4 @@
-"""The command `aotiserve`. It exports models itself, and becomes the server for everything else."""
+"""The command `aotiserve`. It exports and scores by itself, and else becomes the server."""
 
 import os
 import signal
@@ -18,6 +18,13 @@ def main(argv: list[str] | None = None) -> int:
         from aotiserve._hub import command
 
         return command.main(argv[1:])
+
+    if argv[:1] == ["score"]:
+        try:
+            from aotiserve._score import command as score
+        except ModuleNotFoundError as error:
+            return _fail(f"`score` needs {error.name}; install aotiserve with the extra `score`")
+        return score.main(argv[1:])
 
     program = SERVER / "libexec/aotiserve"
     if not program.exists():

@@ -72,6 +72,21 @@ int64_t ResidentBytes(int pid) {
   return resident_pages * getpagesize();
 }
 
+int64_t ProportionalBytes(int pid) {
+  std::ifstream totals("/proc/" + std::to_string(pid) + "/smaps_rollup");
+  int64_t kib = 0;
+  for (std::string word; totals >> word;) {
+    if (word == "Pss:") totals >> kib;
+  }
+  return kib << 10;
+}
+
+int64_t FileSize(const std::filesystem::path& file) {
+  std::error_code missing;
+  const uintmax_t size = std::filesystem::file_size(file, missing);
+  return missing ? 0 : static_cast<int64_t>(size);
+}
+
 void ReturnFreeMemory([[maybe_unused]] size_t kept) {
 #ifdef AOTISERVE_TCMALLOC
   size_t free = 0;

@@ -24,6 +24,12 @@ MemoryUse HostMemory(const std::filesystem::path& cgroup = "/sys/fs/cgroup",
 // The resident memory of a process, or 0 if it has ended.
 int64_t ResidentBytes(int pid);
 
+// The same, with a part of each page that it shares with others. This takes some milliseconds.
+int64_t ProportionalBytes(int pid);
+
+// 0 for anything but a file.
+int64_t FileSize(const std::filesystem::path& file);
+
 // Gives the system what this process has freed, except for `kept` bytes.
 void ReturnFreeMemory(size_t kept = 0);
 

@@ -284,12 +284,16 @@ BatchOutcome RunBatch(Executor& executor, const RunContext& context, const Batch
     RequestSpan* span = piece.job()->request.trace.span;
     if (span != nullptr && std::ranges::count(spans, span) == 0) spans.push_back(span);
   }
-  const absl::Time start = spans.empty() ? absl::Time() : MonotonicNow();
+  const absl::Time start = MonotonicNow();
   BatchOutcome outcome = BatchRetrier(executor, context, batch, on_retry).AnswerAll();
+  const absl::Time end = MonotonicNow();
+  for (const Piece& piece : batch.pieces) {
+    if (ComputeClock* clock = piece.job()->request.trace.compute) clock->Add(start, end);
+  }
   if (spans.empty()) return outcome;
   int64_t rows = 0;
   for (const Piece& piece : batch.pieces) rows += RowsOf(batch.signature(), piece.inputs());
-  spans[0]->RecordBatch({start, MonotonicNow(), batch.requests, rows, spans});
+  spans[0]->RecordBatch({start, end, batch.requests, rows, spans});
   return outcome;
 }
 

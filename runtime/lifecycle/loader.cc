@@ -1,6 +1,7 @@
 #include "runtime/lifecycle/loader.h"
 
 #include <absl/log/log.h>
+#include <absl/time/clock.h>
 
 namespace aotiserve {
 namespace {
@@ -9,6 +10,8 @@ namespace {
 constexpr std::chrono::milliseconds kPollInterval(500);
 constexpr absl::Duration kQuietTime = absl::Seconds(2);
 constexpr absl::Duration kTimeToRetry = absl::Minutes(1);  // There may be room by then.
+constexpr absl::Duration kLongestWaitForRoom = absl::Seconds(30);
+constexpr absl::Duration kTimeToLookForRoom = absl::Milliseconds(5);
 constexpr size_t kMostCommands = 256;
 
 }  // namespace
@@ -20,7 +23,13 @@ Loader::Snapshot::Snapshot(Manifest read) : manifest(std::move(read)) {
 
 Loader::Loader(Options options, const Manifest& first, Registry& registry)
     : options_(std::move(options)),
+      waiting_room_(std::make_shared<WaitingRoom>([this] {
+        const MutexLock lock(mutex_);
+        woken_.notify_one();
+      })),
       reconciler_(first, registry, options_.factory, options_.skip_failed, stop_.get_token()),
+      residents_(registry, reconciler_, first.server.max_model_memory,
+                 [this](const ModelConfig& config) { return Wake(config); }),
       applied_(first),
       seen_(applied_) {}
 
@@ -68,6 +77,7 @@ void Loader::Enqueue(Command command) {
 void Loader::Join() {
   Stop();
   if (thread_.joinable()) thread_.join();
+  waiting_room_->Close();
   std::deque<Command> left;
   {
     const MutexLock lock(mutex_);
@@ -89,7 +99,7 @@ void Loader::Run() {
       const MutexLock lock(mutex_);
       woken_.wait_for(mutex_, stop_.get_token(), kPollInterval,
                       [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-                        return reload_wanted_ || !commands_.empty();
+                        return reload_wanted_ || !commands_.empty() || waiting_room_->First();
                       });
       if (stop_.stop_requested()) return;
       reload = std::exchange(reload_wanted_, false);
@@ -104,8 +114,35 @@ void Loader::Run() {
       Interruptibly([&] { status = command->run(); });
       command->done(!status.ok() && stop_.stop_requested() ? ShuttingDown() : status);
     }
+    LoadFirstInDemand();
+    residents_.Tidy();
     if (options_.watch) Poll();
   }
+}
+
+absl::Status Loader::Wake(const ModelConfig& config) {
+  if (!config.As<PythonConfig>()) return reconciler_.Wake(config);
+  absl::Status loaded;
+  Interruptibly([&] { loaded = reconciler_.Wake(config); });
+  return loaded;
+}
+
+// The requests take their handles before the next eviction, so a model is never loaded in vain.
+void Loader::LoadFirstInDemand() {
+  const std::optional<ModelId> model = waiting_room_->First();
+  const absl::Time full_since = std::exchange(full_since_, std::nullopt).value_or(MonotonicNow());
+  if (!model) return;
+  if (residents_.Admit(*model)) {
+    return waiting_room_->Release(*model,
+                                  stop_.stop_requested() ? ShuttingDown() : absl::OkStatus());
+  }
+  full_since_ = full_since;
+  if (MonotonicNow() - full_since > kLongestWaitForRoom) {
+    waiting_room_->Release(
+        *model,
+        absl::ResourceExhaustedError("models that are in use fill max_model_memory; retry later"));
+  }
+  absl::SleepFor(kTimeToLookForRoom);
 }
 
 void Loader::Apply(Snapshot snapshot) {
@@ -114,6 +151,7 @@ void Loader::Apply(Snapshot snapshot) {
   LOG_IF(ERROR, !keys.ok()) << keys.message();
   bool succeeded = keys.ok();
   Interruptibly([&] { succeeded &= reconciler_.Apply(applied_.manifest); });
+  residents_.ForgetSizes();
   if (stop_.stop_requested()) return;
   if (reconciler_.TakeWantsRetry()) Reload();
   next_retry_ = succeeded ? absl::InfiniteFuture() : MonotonicNow() + kTimeToRetry;
@@ -144,6 +182,8 @@ void Loader::Interruptibly(absl::FunctionRef<void()> work) {
 }
 
 void Loader::Poll() {
+  if (MonotonicNow() - polled_at_ < absl::FromChrono(kPollInterval)) return;
+  polled_at_ = MonotonicNow();
   Snapshot now(options_.read());
   const bool due = now != applied_ || MonotonicNow() >= next_retry_;
   if (now != seen_) {

@@ -13,6 +13,8 @@
 
 #include "runtime/base/mutex.h"
 #include "runtime/lifecycle/reconciler.h"
+#include "runtime/lifecycle/residents.h"
+#include "runtime/lifecycle/waiting_room.h"
 
 namespace aotiserve {
 
@@ -52,6 +54,9 @@ class Loader {
   void Enable(std::string name, Done done);
   void Disable(std::string name, Done done);
 
+  // Each model that has requests in it is loaded in its turn.
+  WaitingRoom& waiting_room() { return *waiting_room_; }
+
   // Gives up the load in progress, and starts no other.
   void Stop() { stop_.request_stop(); }
   void Join();
@@ -76,12 +81,18 @@ class Loader {
   // Runs `work`, and gives up a Python step that is starting once a newer reload is due.
   void Interruptibly(absl::FunctionRef<void()> work);
   void Poll();
+  void LoadFirstInDemand();
+  absl::Status Wake(const ModelConfig& config);
 
   const Options options_;
   std::stop_source stop_;
+  const std::shared_ptr<WaitingRoom> waiting_room_;
 
   // Only for the thread.
   Reconciler reconciler_;
+  Residents residents_;
+  std::optional<absl::Time> full_since_;  // While models in use keep another from loading.
+  absl::Time polled_at_;
   Snapshot applied_;
   Snapshot seen_;
   absl::Time seen_since_;

@@ -37,9 +37,7 @@ Reconciler::Reconciler(Manifest first, Registry& registry, ServableFactory facto
       factory_(std::move(factory)),
       skip_failed_(skip_failed),
       stop_(std::move(stop)) {
-  for (const ModelConfig& config : first_.models) {
-    registry_.Mark(config.name, config.version, ModelState::kLoading);
-  }
+  registry_.Plan(first_.models);
 }
 
 absl::Status Reconciler::Start(int threads) {
@@ -60,7 +58,9 @@ absl::Status Reconciler::Start(int threads) {
     }
     return !give_up.stop_requested();
   };
-  for (const std::vector<ModelConfig>& wave : InLoadOrder(first_.models)) {
+  std::vector<ModelConfig> at_once = first_.models;
+  std::erase_if(at_once, [&](const ModelConfig& config) { return Defer(config); });
+  for (const std::vector<ModelConfig>& wave : InLoadOrder(at_once)) {
     // One that is in the cache should not wait for a thread that waits for an export.
     const auto exports = std::ranges::count_if(wave, &ModelConfig::IsFromHub);
     LoadSideBySide(wave, std::max(threads, static_cast<int>(exports)),
@@ -68,8 +68,8 @@ absl::Status Reconciler::Start(int threads) {
     if (give_up.stop_requested()) return failure;
   }
   ReturnFreeMemory();  // Probes take hundreds of megabytes.
-  return served_.empty() ? absl::FailedPreconditionError("no model could be loaded")
-                         : absl::OkStatus();
+  const bool has_none = served_.empty() && at_once.size() == first_.models.size();
+  return has_none ? absl::FailedPreconditionError("no model could be loaded") : absl::OkStatus();
 }
 
 bool Reconciler::Apply(const Manifest& manifest) {
@@ -89,8 +89,9 @@ bool Reconciler::Apply(const Manifest& manifest) {
   }
   const std::set<std::string> listed = NamesIn(registry_.List());
   for (const std::string& name : listed) {
+    const bool serves = served_.contains(name) || registry_.Lookup(name)->TakesRequests();
     // What has failed may be meant to take its place.
-    if (wanted.contains(name) || (!applied && served_.contains(name))) continue;
+    if (wanted.contains(name) || (!applied && serves)) continue;
     disabled_.erase(name);
     ApplyName({}, name);
   }
@@ -123,7 +124,10 @@ absl::Status Reconciler::Disable(const std::string& name) {
   const std::set<std::string> listed = NamesIn(registry_.List());
   RETURN_IF_ERROR(CheckAmong(name, listed));
   for (const std::string& one : WithItsPipelines(name)) {
-    for (const int64_t version : ListedVersions(one)) registry_.Unload(one, version);
+    for (const int64_t version : ListedVersions(one)) {
+      registry_.Unload(one, version);
+      on_demand_.erase({one, version});
+    }
     served_.erase(one);
     LOG_IF(INFO, disabled_.insert(one).second) << one << ": unloaded";
   }
@@ -131,26 +135,58 @@ absl::Status Reconciler::Disable(const std::string& name) {
   return absl::OkStatus();
 }
 
+const ModelConfig* Reconciler::FindOnDemand(const ModelId& model) const {
+  const auto found = on_demand_.find(model);
+  return found == on_demand_.end() ? nullptr : &found->second;
+}
+
+absl::Status Reconciler::Wake(const ModelConfig& config) {
+  const absl::Status loaded = Load(config);
+  ReturnFreeMemory();
+  return loaded;
+}
+
+bool Reconciler::Evict(const ModelId& model) {
+  if (!registry_.UnloadIfUnused(model.first, model.second)) return false;
+  served_[model.first].erase(model.second);
+  ReturnFreeMemory();
+  return true;
+}
+
+void Reconciler::Refuse(const ModelId& model) {
+  registry_.Unload(model.first, model.second);
+  registry_.Mark(model.first, model.second, ModelState::kTooLarge);
+  served_[model.first].erase(model.second);
+  ReturnFreeMemory();
+}
+
 std::map<int64_t, absl::Status> Reconciler::ApplyName(std::span<const ModelConfig> models,
                                                       const std::string& name) {
   std::map<int64_t, absl::Status> failures;
   std::set<int64_t> wanted;
+  std::vector<ModelConfig> up_to_date;
   behind_.erase(name);
   for (const ModelConfig& config : models) {
     if (config.name != name) continue;
     wanted.insert(config.version);
+    // A new version must have its part before it can answer.
+    if (!registry_.FindReady(name, config.version).ok()) registry_.Plan({&config, 1});
     const absl::Status loaded = Refresh(config);
+    if (loaded.ok()) up_to_date.push_back(config);
     if (loaded.ok()) continue;
     LOG_IF(ERROR, !stop_.stop_requested()) << loaded.message();
     failures[config.version] = loaded;
     if (!skipped_.contains({name, config.version})) behind_[name].insert(config.version);
   }
+  SetShares(up_to_date);
   std::map<int64_t, Served>& served = served_[name];
   for (const int64_t version : ListedVersions(name)) {
     // A version that serves stays until its successors do.
-    if (wanted.contains(version) || (!failures.empty() && served.contains(version))) continue;
+    const bool serves = served.contains(version) || on_demand_.contains({name, version});
+    if (wanted.contains(version) || (!failures.empty() && serves)) continue;
     registry_.Remove(name, version);
     served.erase(version);
+    on_demand_.erase({name, version});
     MarkPipelinesOf(name);
     skipped_.erase({name, version});
     LOG(INFO) << name << ": version " << version << " is removed";
@@ -160,18 +196,44 @@ std::map<int64_t, absl::Status> Reconciler::ApplyName(std::span<const ModelConfi
   return failures;
 }
 
+void Reconciler::SetShares(std::span<const ModelConfig> versions) {
+  if (versions.empty()) return;
+  const std::string& name = versions[0].name;
+  const int64_t base = registry_.Lookup(name)->version;
+  registry_.Plan(versions);
+  if (registry_.Lookup(name)->version != base) MarkPipelinesOf(name);
+}
+
+bool Reconciler::Defer(const ModelConfig& config) {
+  const ModelId id = {config.name, config.version};
+  on_demand_.erase(id);
+  if (!config.on_demand) return false;
+  on_demand_.emplace(id, config);
+  std::error_code ignored;
+  const bool is_there = config.path.empty() || std::filesystem::exists(config.path, ignored);
+  if (!config.problem.ok() || !is_there || registry_.Lookup(id.first, id.second)->handle)
+    return false;
+  registry_.Mark(config.name, config.version, ModelState::kIdle);
+  return true;
+}
+
 absl::Status Reconciler::Refresh(const ModelConfig& config) {
   if (stop_.stop_requested()) return ShuttingDown();
   if (disabled_.contains(config.name)) {
     registry_.Unload(config.name, config.version);
     return absl::OkStatus();
   }
+  if (Defer(config)) return absl::OkStatus();
   std::map<int64_t, Served>& versions = served_[config.name];
   if (const auto found = versions.find(config.version); found != versions.end()) {
     Served& served = found->second;
     if (!served.steps_changed && served.origin.Matches(config)) return absl::OkStatus();
     if (served.refused && served.refused->Matches(config)) return served.refusal;
   }
+  return Load(config);
+}
+
+absl::Status Reconciler::Load(const ModelConfig& config) {
   ModelConfig checked = config;
   checked.problem.Update(CheckRoom(config));
   checked.problem.Update(CheckSteps(config));
@@ -194,8 +256,9 @@ absl::Status Reconciler::Refresh(const ModelConfig& config) {
 Reconciler::Attempt Reconciler::Build(const ModelConfig& config, std::stop_token stop) const {
   // Taken first, so that a write during the load shows as a change.
   Origin origin = {config, Fingerprint(config.problem.ok() ? config : ModelConfig())};
-  const std::shared_ptr<ModelMetrics> metrics =
-      registry_.Mark(config.name, config.version, ModelState::kLoading);
+  // Requests wait for a model that is idle, and are refused by one that is loading.
+  const ModelState state = config.on_demand ? ModelState::kIdle : ModelState::kLoading;
+  const std::shared_ptr<ModelMetrics> metrics = registry_.Mark(config.name, config.version, state);
   return {std::move(origin), metrics, factory_(config, metrics, std::move(stop))};
 }
 
@@ -207,7 +270,7 @@ absl::Status Reconciler::Install(Attempt attempt) {
   const ServableInfo info = status.ok() ? model->info : ServableInfo();
   if (status.ok()) {
     registry_.Install(*std::move(model));
-  } else {
+  } else if (!config.on_demand || !absl::IsResourceExhausted(status)) {  // Room may yet be made.
     registry_.Mark(config.name, config.version, ModelState::kFailed);
   }
   metrics->OnLoadAttempt(status.ok());

@@ -43,13 +43,22 @@ class Reconciler {
   // Unloads a name and its pipelines. Whatever is applied, each stays unloaded until its Enable.
   absl::Status Disable(const std::string& name);
 
+  // The entry of a version that loads on demand, as it was last applied. Null for any other.
+  const ModelConfig* FindOnDemand(const ModelId& model) const;
+  absl::Status Wake(const ModelConfig& config);  // Loads such a one.
+  bool Evict(const ModelId& model);              // As Registry::UnloadIfUnused.
+  void Refuse(const ModelId& model);             // Unloads it as too large, until the next reload.
+
  private:
   // What a model was loaded from.
   struct Origin {
     ModelConfig config;
     Fingerprint files;
 
-    bool Matches(const ModelConfig& now) { return config == now && files.Matches(now); }
+    bool Matches(const ModelConfig& now) {
+      config.rollout = now.rollout;  // That changes without a load.
+      return config == now && files.Matches(now);
+    }
   };
   struct Served {
     Origin origin;
@@ -68,7 +77,11 @@ class Reconciler {
   // Gives the failures, by version.
   std::map<int64_t, absl::Status> ApplyName(std::span<const ModelConfig> models,
                                             const std::string& name);
+  void SetShares(std::span<const ModelConfig> versions);
   absl::Status Refresh(const ModelConfig& config);
+  // Lists it as idle if it loads on demand, is not loaded, and shows no mistake without a load.
+  bool Defer(const ModelConfig& config);
+  absl::Status Load(const ModelConfig& config);
   Attempt Build(const ModelConfig& config, std::stop_token stop) const;  // Thread-safe.
   absl::Status Install(Attempt attempt);
   // Fails if `model` would break the callers of the one that it is to replace.
@@ -90,9 +103,10 @@ class Reconciler {
   bool wants_retry_ = false;
   std::map<std::string, std::map<int64_t, Served>> served_;
   // The versions that have never loaded since the start. A reload succeeds without them.
-  std::set<std::pair<std::string, int64_t>> skipped_;
+  std::set<ModelId> skipped_;
   std::map<std::string, std::set<int64_t>> behind_;  // The versions whose last load failed.
   std::set<std::string> disabled_;
+  std::map<ModelId, ModelConfig> on_demand_;
 };
 
 }  // namespace aotiserve

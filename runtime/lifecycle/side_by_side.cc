@@ -14,19 +14,16 @@ namespace {
 // A worker with torch and the probes' tensors, the unpacked files, and the weights in two
 // processes.
 int64_t GuessBytesToLoad(const ModelConfig& config) {
-  std::error_code missing;
-  const auto size = static_cast<int64_t>(std::filesystem::file_size(config.path, missing));
-  return (int64_t{1} << 30) + (missing ? 0 : 3 * size);
+  return (int64_t{1} << 30) + 3 * FileSize(config.path);
 }
 
 }  // namespace
 
 absl::Status CheckRoom(const ModelConfig& config) {
-  std::error_code missing;
-  const auto needed = static_cast<double>(std::filesystem::file_size(config.path, missing));
+  const auto needed = static_cast<double>(FileSize(config.path));
   const MemoryUse memory = HostMemory();
   const auto free = static_cast<double>(memory.total - memory.used);
-  if (missing || needed <= free) return absl::OkStatus();
+  if (needed == 0 || needed <= free) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrFormat(
       "%s: there is no room for its %.0f MB beside what is loaded, with %.0f MB of memory free; "
       "raise the memory limit, or restart",

@@ -31,8 +31,19 @@ class Servable {
   virtual Health health() = 0;
   // Says that the last requests are arriving, so none should wait for more. Returns at once.
   virtual void Drain() = 0;
+  // About how much of the host's memory unloading it would free. This may take milliseconds.
+  virtual int64_t MeasureMemory() const { return 0; }
+  // Whether unloading it would lose something that requests have left in it.
+  virtual bool HoldsState() const { return false; }
   // The series beyond its ModelMetrics. They start again at each load.
   virtual MetricFamilies CollectOwnMetrics() const { return {}; }
+};
+
+// A package at the heart of a servable.
+struct PackageInfo {
+  std::string batching;  // Whether it merges requests, and why.
+  bool is_on_gpu = false;
+  std::shared_ptr<const ModelMetrics> metrics;
 };
 
 // What clients and operators are told about a servable.
@@ -42,8 +53,9 @@ struct ServableInfo {
   int instances = 1;    // On each device.
   std::string summary;  // One line for the log.
   std::vector<std::string> warnings;
-  bool changes_itself = false;  // A run may change the model's own buffers.
-  std::string facts = "{}";     // A JSON object, for /info.
+  bool changes_itself = false;        // A run may change the model's own buffers.
+  std::string facts = "{}";           // A JSON object, for /info.
+  std::vector<PackageInfo> packages;  // Itself, or those among its steps.
 };
 
 // One version of a model, ready for requests.

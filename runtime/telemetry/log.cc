@@ -30,6 +30,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+constexpr size_t kLongestField = 200;
+
 // These are set before any other thread starts.
 bool as_json = false;
 absl::LogSeverity least_of_libraries = absl::LogSeverity::kInfo;
@@ -40,13 +42,18 @@ void Print(const std::string& line) {
   fputs((line + "\n").c_str(), stderr);
 }
 
+// In ASCII, and on one line.
+std::string Dump(const Json& json) {
+  return json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+}
+
 std::string ToJson(absl::LogSeverity level, std::string_view message,
                    const Json& more = Json::object()) {
   Json line = {{"time", absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", absl::Now(), absl::UTCTimeZone())},
                {"level", absl::AsciiStrToLower(absl::LogSeverityName(level))},
                {"message", message}};
   line.update(more);
-  return line.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+  return Dump(line);
 }
 
 std::string DescribeLoss(int64_t lines) {
@@ -112,7 +119,6 @@ void FlushLog() {
 int64_t DroppedLogLines() { return writer != nullptr ? writer->dropped() : 0; }
 
 void LogFailedRequest(std::string_view listed_model, const absl::Status& why, TraceContext trace) {
-  constexpr size_t kLongestField = 200;
   const std::string code = absl::StatusCodeToString(why.code());
   const std::optional<std::string> cause = PrivateCauseOf(why);
   const std::optional<std::string> note =
@@ -127,6 +133,26 @@ void LogFailedRequest(std::string_view listed_model, const absl::Status& why, Tr
   }
   LOG(WARNING) << "a request failed: code=" << code << " id=" << Quote(trace.id)
                << " traceparent=" << Quote(trace.traceparent) << ": " << why.message() << *note;
+}
+
+void LogRequest(std::string_view model, absl::StatusCode code, const Receipt& receipt,
+                std::string_view id, bool is_slow) {
+  const auto ms = [](absl::Duration time) {
+    return static_cast<double>(absl::ToInt64Microseconds(time)) / 1000;
+  };
+  const Json fields = {
+      {"id", id.substr(0, kLongestField)}, {"model", model.substr(0, kLongestField)},
+      {"version", receipt.version},        {"code", absl::StatusCodeToString(code)},
+      {"total_ms", ms(receipt.Total())},   {"load_ms", ms(receipt.load)},
+      {"queue_ms", ms(receipt.queue)},     {"compute_ms", ms(receipt.compute)}};
+  const auto level = is_slow ? absl::LogSeverity::kWarning : absl::LogSeverity::kInfo;
+  std::string line = is_slow ? "a slow request" : "a request";
+  if (as_json) return Print(ToJson(level, line, fields));
+  line += ':';
+  for (const auto& [key, value] : fields.items()) {
+    absl::StrAppend(&line, " ", key, "=", Dump(value));
+  }
+  LOG(LEVEL(level)) << line;
 }
 
 int Fail(std::string_view problem) {

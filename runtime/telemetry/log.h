@@ -8,6 +8,8 @@
 
 #include <absl/status/status.h>
 
+#include "runtime/telemetry/receipt.h"
+
 namespace aotiserve {
 
 enum class LogFormat : uint8_t { kText, kJson };
@@ -20,6 +22,7 @@ struct TraceContext {
   std::string_view id;
   std::string_view traceparent;  // The W3C header.
   RequestSpan* span = nullptr;   // Only if the request is traced.
+  ComputeClock* compute = nullptr;
 };
 
 std::string NewRequestId();
@@ -39,6 +42,10 @@ std::optional<std::string> AdmitLine(const std::string& topic);
 // Each model has a throttle of its own for each status code. `listed_model` is empty unless the
 // server lists that model, so that no client can add a throttle. A private cause is always logged.
 void LogFailedRequest(std::string_view listed_model, const absl::Status& why, TraceContext trace);
+
+// One line that says how a request ended, with nothing of what it held.
+void LogRequest(std::string_view model, absl::StatusCode code, const Receipt& receipt,
+                std::string_view id, bool is_slow);
 
 // Prints `problem`, and returns the exit status for it.
 int Fail(std::string_view problem);

@@ -112,14 +112,20 @@ prometheus::Counter& ModelMetrics::Loads(bool succeeded) {
                  {{"result", succeeded ? "ok" : "failed"}});
 }
 
-MetricFamilies ModelMetrics::Collect() const {
-  std::set<int> workers;
-  {
-    const MutexLock lock(mutex_);
-    workers = workers_;
-  }
+std::set<int> ModelMetrics::workers() const {
+  const MutexLock lock(mutex_);
+  return workers_;
+}
+
+int64_t ModelMetrics::MeasureWorkers() const {
   int64_t bytes = 0;
-  for (const int pid : workers) bytes += ResidentBytes(pid);
+  for (const int pid : workers()) bytes += ProportionalBytes(pid);
+  return bytes;
+}
+
+MetricFamilies ModelMetrics::Collect() const {
+  int64_t bytes = 0;
+  for (const int pid : workers()) bytes += ResidentBytes(pid);
   worker_memory_.Set(static_cast<double>(bytes));
   return registry_.Collect();
 }
@@ -212,6 +218,34 @@ SequenceMetrics ModelMetrics::AddSequenceSeries() {
                                     "Sequences that are over, by reason.", {{"reason", reason}}));
   }
   return series;
+}
+
+void ModelMetrics::OnShadow(ShadowResult result) {
+  std::call_once(has_shadow_series_, [&] {
+    for (const char* name : {"same", "different", "failed", "skipped"}) {
+      shadows_.push_back(&Counter("aotiserve_shadow_requests_total",
+                                  "Copies of requests for this shadow, by result.",
+                                  {{"result", name}}));
+    }
+  });
+  shadows_[static_cast<size_t>(result)]->Increment();
+}
+
+void ModelMetrics::OnShadowDifference(double difference) {
+  Histogram("aotiserve_shadow_difference",
+            "The most that a number of the shadow's answer differs, as a fraction of its size.",
+            {0, 1e-6, 1e-5, 1e-4, 1e-3, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 10})
+      .Observe(difference);
+}
+
+void ModelMetrics::OnEvicted(int times) {
+  Counter("aotiserve_model_evictions_total", "Times that the model was unloaded to make room.")
+      .Increment(times);
+}
+
+void ModelMetrics::SetCountedMemory(int64_t bytes) {
+  Gauge("aotiserve_model_memory_bytes", "What the model counts toward max_model_memory.")
+      .Set(static_cast<double>(bytes));
 }
 
 }  // namespace aotiserve

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
@@ -30,6 +31,8 @@ enum class Refusal : uint8_t {
 };
 
 enum class AuditResult : uint8_t { kSame, kDifferent, kFailed };
+
+enum class ShadowResult : uint8_t { kSame, kDifferent, kFailed, kSkipped };
 
 struct QueueState {
   int64_t queued = 0;  // Requests.
@@ -95,6 +98,7 @@ class ModelMetrics {
   // The memory of a worker process counts between these two calls.
   void AddWorker(int pid);
   void RemoveWorker(int pid);
+  int64_t MeasureWorkers() const;  // Their ProportionalBytes.
 
   void SetQueueState(const QueueState& state);
   void OnRefusal(Refusal why);
@@ -103,6 +107,12 @@ class ModelMetrics {
 
   SequenceMetrics AddSequenceSeries();
 
+  // The first call of each adds its series.
+  void OnShadow(ShadowResult result);
+  void OnShadowDifference(double difference);
+  void OnEvicted(int times = 1);
+  void SetCountedMemory(int64_t bytes);
+
  private:
   prometheus::Counter& Counter(const char* name, const char* help, prometheus::Labels more = {});
   prometheus::Gauge& Gauge(const char* name, const char* help);
@@ -110,6 +120,7 @@ class ModelMetrics {
                                    const std::vector<double>& buckets);
   prometheus::Counter& Requests(absl::StatusCode code);
   prometheus::Counter& Loads(bool succeeded);
+  std::set<int> workers() const;
 
   prometheus::Registry registry_;
   const prometheus::Labels labels_;
@@ -137,6 +148,9 @@ class ModelMetrics {
   prometheus::Gauge& ready_;
   std::vector<prometheus::Counter*> refusals_;  // By Refusal.
   std::vector<prometheus::Counter*> audits_;    // By AuditResult.
+
+  std::once_flag has_shadow_series_;
+  std::vector<prometheus::Counter*> shadows_;  // By ShadowResult.
 
   mutable Mutex mutex_;
   Statistics statistics_ ABSL_GUARDED_BY(mutex_);

@@ -40,11 +40,15 @@ absl::Status CheckReplySize(double bytes, const Limits& limits) {
 
 // One inference call, from its arrival to its reply.
 struct Api::Exchange {
-  const Limits& limits;
+  Api& api;
   InferCall call;
   ReplyCallback callback;
   Registry::Listing listing;  // Its handle keeps the model alive.
-  absl::Time arrival = MonotonicNow();
+  std::vector<Registry::Listing> shadows;
+  std::vector<Tensor> inputs_for_shadows;
+  const Limits& limits = api.limits();
+  absl::Time arrival = MonotonicNow() - call.waited_for_load;
+  ComputeClock compute;
   std::vector<size_t> selected;  // The outputs that the call wants.
   Budget::Charge place = {call.budget, Budget::kRequests};
   Budget::Charge request_room = {call.budget, Budget::kRequestBytes};
@@ -55,7 +59,7 @@ struct Api::Exchange {
 
   absl::StatusOr<ValidInputs> Validate() {
     if (listing.state == ModelState::kStopping) listing.metrics->OnRefusal(Refusal::kStopping);
-    RETURN_IF_ERROR(listing.CheckReady());
+    if (!listing.TakesRequests()) return listing.CheckReady();  // An idle one has no `inputs`.
     ASSIGN_OR_RETURN(std::vector<NamedTensor> given, std::move(call.inputs));
     const Signature& signature = model().servable->signature();
     if (signature.has_state && call.step.ends && given.empty() && signature.inputs.size() > 0) {
@@ -108,12 +112,27 @@ struct Api::Exchange {
     return reply;
   }
 
+  void Account(absl::StatusCode code) const {
+    const absl::Duration took = MonotonicNow() - arrival;
+    listing.metrics->OnReply(code, took);
+    const absl::Duration since_load = took - call.waited_for_load;
+    const absl::Duration ran = std::min(compute.total(), since_load);
+    const Receipt receipt = {listing.version, call.waited_for_load, since_load - ran, ran};
+    if (call.receipt != nullptr) *call.receipt = receipt;
+    api.Log(call, code, receipt);
+  }
+
   void Reply(Result result) {
     // Now, since the client may send its next request as soon as it has this reply.
     place.Resize(0).IgnoreError();
     request_room.Resize(0).IgnoreError();
+    std::vector<Shadows::Copy> copies;
+    if (result.ok() && !shadows.empty()) {
+      copies = api.shadows_.Draw(shadows, call.route, model().servable->signature(),
+                                 std::exchange(inputs_for_shadows, {}), *result);
+    }
     absl::StatusOr<InferReply> reply = MakeReply(std::move(result));
-    listing.metrics->OnReply(reply.status().code(), MonotonicNow() - arrival);
+    Account(reply.status().code());
     absl::Status status = reply.status();
     if (status.ok()) {
       status = callback(std::move(reply));
@@ -134,6 +153,7 @@ struct Api::Exchange {
     }
     if (call.step.undelivered) *call.step.undelivered = !status.ok();
     if (span) span->End(status);
+    for (Shadows::Copy& copy : copies) api.shadows_.Run(std::move(copy));
   }
 
   static void Finish(std::unique_ptr<Exchange> self, Result result) {
@@ -155,27 +175,89 @@ struct Api::Exchange {
 absl::StatusOr<Caller> Api::Identify(const Caller& peer, Headers header) const {
   ASSIGN_OR_RETURN(const std::string_view key,
                    keys_.Check(keys_.are_needed() ? header("authorization") : ""));
-  return peer.With(key, caller_header_.empty() ? "" : header(caller_header_));
+  return peer.With(key, config_.caller_header.empty() ? "" : header(config_.caller_header));
 }
 
-PendingCall Api::Infer(InferCall asked, ReplyCallback reply) {
+PendingCall Api::Infer(InferCall call, ReplyCallback reply) {
+  if (call.lot.key.empty()) call.lot.key = call.step.id.substr(0, kLongestSequenceId);
+  return Route(std::move(call), std::move(reply), /*has_waited=*/false);
+}
+
+PendingCall Api::Route(InferCall asked, ReplyCallback reply, bool has_waited) {
+  std::vector<Registry::Listing> shadows;
   absl::StatusOr<Registry::Listing> listing =
-      asked.decoded.ok() ? registry_.Lookup(asked.model, asked.version) : asked.decoded;
+      asked.decoded.ok() ? registry_.Route(asked.model, asked.version, asked.lot, shadows)
+                         : asked.decoded;
   if (!listing.ok()) {  // An unknown name makes no metric series and no throttle.
     LogFailedRequest("", listing.status(), asked.trace);
+    Log(asked, listing.status().code(), {.load = asked.waited_for_load});
     reply(listing.status()).IgnoreError();
     return {};
   }
-  auto exchange =
-      std::make_unique<Exchange>(limits_, std::move(asked), std::move(reply), *std::move(listing));
+  const bool follows_others = listing->on_demand && !has_waited && !asked.step.id.empty() &&
+                              services_.waiting_room->Has({listing->name, listing->version});
+  if (asked.inputs.ok() && (listing->state == ModelState::kIdle || follows_others)) {
+    listing->state = ModelState::kIdle;
+    const absl::Time since = MonotonicNow();
+    const absl::Time deadline = std::min(asked.urgency.deadline, since + asked.urgency.timeout);
+    return AfterLoading(listing->CheckReady(), deadline,
+                        [this, since, call = std::move(asked),
+                         callback = std::move(reply)](const absl::Status& loaded) mutable {
+                          call.waited_for_load += MonotonicNow() - since;
+                          if (!loaded.ok()) call.inputs = loaded;
+                          return Route(std::move(call), std::move(callback), /*has_waited=*/true);
+                        });
+  }
+  return Submit(std::make_unique<Exchange>(*this, std::move(asked), std::move(reply),
+                                           *std::move(listing), std::move(shadows)));
+}
+
+PendingCall Api::AfterLoading(const absl::Status& why, absl::Time deadline, Resume resume) {
+  // Its caller may leave before it is resumed, meanwhile, or afterwards.
+  struct Sequel {
+    Mutex mutex;
+    bool has_left ABSL_GUARDED_BY(mutex) = false;
+    PendingCall call ABSL_GUARDED_BY(mutex);
+  };
+  const auto sequel = std::make_shared<Sequel>();
+  const auto stop_waiting = services_.waiting_room->Add(
+      IdleModelIn(why).value_or(ModelId()), deadline,
+      [sequel, go_on = std::move(resume)](const absl::Status& loaded) mutable {
+        const PendingCall call = go_on(loaded);
+        {
+          const MutexLock lock(sequel->mutex);
+          sequel->call = call;
+          if (!sequel->has_left) return;
+        }
+        call.Cancel();
+      });
+  return {.leave = [sequel, stop_waiting] {
+    PendingCall call;
+    {
+      const MutexLock lock(sequel->mutex);
+      sequel->has_left = true;
+      call = sequel->call;
+    }
+    stop_waiting();
+    call.Cancel();
+  }};
+}
+
+void Api::Log(const InferCall& call, absl::StatusCode code, const Receipt& receipt) const {
+  const bool is_slow = receipt.Total() > config_.slow_request;
+  if (is_slow || config_.access_log) LogRequest(call.model, code, receipt, call.trace.id, is_slow);
+}
+
+PendingCall Api::Submit(std::unique_ptr<Exchange> exchange) {
   InferCall& call = exchange->call;
+  call.trace.compute = &exchange->compute;
   // No limit counts an id. This much of it is still refused where it matters.
   if (call.step.id.size() > kLongestSequenceId) {
     call.step.id.erase(kLongestSequenceId + 1).shrink_to_fit();
   }
   const Registry::Listing& listed = exchange->listing;
-  if (tracer_ != nullptr) {
-    exchange->span = tracer_->StartRequest(listed.name, listed.version, call.trace);
+  if (services_.tracer != nullptr) {
+    exchange->span = services_.tracer->StartRequest(listed.name, listed.version, call.trace);
     call.trace.span = exchange->span.get();
   }
   absl::StatusOr<ValidInputs> inputs = exchange->Validate();
@@ -185,6 +267,7 @@ PendingCall Api::Infer(InferCall asked, ReplyCallback reply) {
     return {};
   }
 
+  if (!exchange->shadows.empty()) exchange->inputs_for_shadows = inputs->tensors;
   // The reply may come before Submit returns.
   const ServableHandle model(listed.handle, &exchange->model());
   const bool has_state = model->servable->signature().has_state;
@@ -215,21 +298,20 @@ void Api::WarnOfSequence(const std::string& model) {
 std::vector<ModelStatus> Api::ListModels(bool only_ready) const {
   std::vector<ModelStatus> models;
   for (const ModelStatus& model : registry_.List()) {
-    if (!only_ready || model.state == ModelState::kReady) models.push_back(model);
+    if (!only_ready || model.TakesRequests()) models.push_back(model);
   }
   return models;
 }
 
-absl::StatusOr<ServableHandle> Api::FindReady(std::string_view name,
-                                              std::optional<int64_t> version) const {
-  return registry_.FindReady(name, version);
+absl::StatusOr<ServableHandle> Api::FindReady(std::string_view name, std::optional<int64_t> version,
+                                              const Lot* lot) const {
+  return registry_.FindReady(name, version, lot);
 }
 
 std::vector<ServableHandle> Api::FindAllReady() const {
   std::vector<ServableHandle> models;
-  for (const Registry::Listing& one : ListReady("", {})) {
-    if (!models.empty() && models.back()->config.name == one.name) models.pop_back();
-    models.push_back(one.handle);
+  for (const Registry::Listing& base : registry_.ListBases()) {
+    if (base.state == ModelState::kReady) models.push_back(base.handle);
   }
   return models;
 }
@@ -238,14 +320,15 @@ std::vector<Registry::Listing> Api::ListReady(std::string_view name,
                                               std::optional<int64_t> version) const {
   std::vector<Registry::Listing> ready = registry_.List();
   std::erase_if(ready, [&](const Registry::Listing& one) {
-    return one.state != ModelState::kReady || (!name.empty() && one.name != name) ||
+    return !one.TakesRequests() || (!name.empty() && one.name != name) ||
            (version && one.version != version);
   });
   return ready;
 }
 
 absl::Status Api::CheckModel(std::string_view name, std::optional<int64_t> version) const {
-  return FindReady(name, version).status();
+  const absl::Status found = FindReady(name, version).status();
+  return IdleModelIn(found) ? absl::OkStatus() : found;
 }
 
 absl::StatusOr<ModelDescription> Api::DescribeModel(std::string_view name,
@@ -273,7 +356,7 @@ absl::StatusOr<std::vector<ModelStatistics>> Api::GetStatistics(
 }
 
 absl::Status Api::CheckControl(const std::string& name) const {
-  if (control_ == nullptr) {
+  if (services_.control == nullptr) {
     return absl::PermissionDeniedError(
         "clients may not load or unload models; start the server with --model-control");
   }
@@ -284,14 +367,14 @@ absl::Status Api::CheckControl(const std::string& name) const {
 void Api::LoadModel(const std::string& name, std::span<const std::string> parameters,
                     Loader::Done done) {
   if (const absl::Status allowed = CheckControl(name); !allowed.ok()) return done(allowed);
-  if (parameters.empty()) return control_->Enable(name, std::move(done));
+  if (parameters.empty()) return services_.control->Enable(name, std::move(done));
   done(Invalid("the parameter ", Quote(parameters[0]),
                " is not supported; a load takes its files and settings from the server's own"));
 }
 
 void Api::UnloadModel(const std::string& name, Loader::Done done) {
   if (const absl::Status allowed = CheckControl(name); !allowed.ok()) return done(allowed);
-  control_->Disable(name, std::move(done));
+  services_.control->Disable(name, std::move(done));
 }
 
 }  // namespace aotiserve

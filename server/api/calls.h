@@ -1,12 +1,14 @@
 // The plain structs that every transport decodes its requests to, and encodes its replies from.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "runtime/lifecycle/lot.h"
 #include "runtime/serving/servable.h"
 
 namespace aotiserve {
@@ -14,7 +16,7 @@ namespace aotiserve {
 // The call may borrow all its text and bytes from the transport's message, until the reply.
 struct InferCall {
   std::string_view model;
-  std::optional<int64_t> version;  // Nothing for the highest ready one.
+  std::optional<int64_t> version;  // Nothing to let `lot` decide.
   // An error here counts against the model.
   absl::StatusOr<std::vector<NamedTensor>> inputs = std::vector<NamedTensor>();
   std::vector<std::string> outputs;  // Empty for all.
@@ -31,6 +33,9 @@ struct InferCall {
   // If it is set, the callback runs there for a large reply, whose encoding would hold others up.
   const Dispatch* slow_threads = nullptr;
   std::string route;  // If the model has this among its own, that route's model answers.
+  Lot lot;
+  absl::Duration waited_for_load;
+  Receipt* receipt = nullptr;  // If it is set, it is filled just before the reply, good or bad.
 };
 
 struct InferReply {
@@ -48,9 +53,11 @@ struct PendingCall {
   std::weak_ptr<const LoadedModel> model;
   Ticket ticket = kNoTicket;
   int64_t max_queue = INT64_MAX;  // How many requests that queue holds.
+  std::function<void()> leave;    // In place of those, if it began by waiting for a load.
 
   // Gives up the call's place. Any thread may do this, even after the reply.
   void Cancel() const {
+    if (leave) leave();
     if (const ServableHandle alive = model.lock()) alive->servable->Cancel(ticket);
   }
 };

@@ -157,7 +157,7 @@ std::string StatisticsJson(std::span<const ModelStatistics> models) {
 std::string IndexJson(std::span<const ModelStatus> models) {
   Json list = Json::array();
   for (const ModelStatus& model : models) {
-    const absl::Status ready = model.CheckReady();
+    const absl::Status ready = model.TakesRequests() ? absl::OkStatus() : model.CheckReady();
     const char* not_ready = model.state == ModelState::kLoading ? "LOADING" : "UNAVAILABLE";
     list.push_back({{"name", model.name},
                     {"version", absl::StrCat(model.version)},

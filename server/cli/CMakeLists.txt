@@ -1,4 +1,5 @@
-add_executable(aotiserve check.cc inspect.cc main.cc pick_package.cc serve.cc table.cc tune.cc)
+add_executable(aotiserve
+  check.cc inspect.cc main.cc pick_package.cc platforms.cc serve.cc table.cc tune.cc)
 target_link_libraries(aotiserve PRIVATE aotiserve_grpc aotiserve_routes aotiserve_tuning CLI11::CLI11)
 add_dependencies(aotiserve torch_backend tracing)
 

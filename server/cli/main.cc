@@ -13,6 +13,7 @@
 #include "runtime/telemetry/log.h"
 #include "server/cli/commands.h"
 #include "server/cli/pick_package.h"
+#include "server/cli/platforms.h"
 
 namespace aotiserve {
 namespace {
@@ -47,10 +48,12 @@ struct ServeFlags {
   bool skip_failed = false;
   bool watch = false;
   bool model_control = false;
+  bool is_sagemaker = false;
 
   void AddTo(CLI::App& command) {
     const auto port = CLI::Range(0, 65535).description("");
     AddTargetsTo(command);
+    command.get_option("targets")->required(!SageMakerModel());
     command.add_option("--host", host, "The address to listen on [127.0.0.1]")
         ->envname("AOTISERVE_HOST");
     command.add_option("--grpc-port", grpc_port, "0 picks a free one [8001]")->check(port);
@@ -143,6 +146,7 @@ struct ServeFlags {
 
   // Flags win over the manifest.
   Manifest Override(Manifest manifest) const {
+    FollowPlatform(is_sagemaker, manifest);
     ServerConfig& server = manifest.server;
     server.host = host.value_or(server.host);
     server.grpc_port = grpc_port.value_or(server.grpc_port);
@@ -235,10 +239,11 @@ int Main(int argc, char** argv) {
   flags.AddTargetsTo(*tune);
   tuning.AddTo(*tune);
 
-  // The command that pip installs handles this one itself.
+  // The command that pip installs handles these itself.
   CLI::App* exporting =
       app.add_subcommand("export", "Turn a Hugging Face model into a folder to serve");
-  exporting->prefix_command()->set_help_flag();
+  CLI::App* scoring = app.add_subcommand("score", "Run a model on every row of a table");
+  for (CLI::App* command : {exporting, scoring}) command->prefix_command()->set_help_flag();
 
   CLI11_PARSE(app, argc, argv);
   StartLog(flags.log_format == "json" ? LogFormat::kJson : LogFormat::kText);
@@ -257,8 +262,15 @@ int Main(int argc, char** argv) {
         "exporting a model from the hub takes Python; run this with the "
         "`aotiserve` command that pip installs with the extra `hub`");
   }
+  if (scoring->parsed()) {
+    return Fail(
+        "scoring a file takes Python; run this with the `aotiserve` command that pip installs with "
+        "the extra `score`");
+  }
   if (check->parsed()) return Check(flags.Reader()());
   if (tune->parsed()) return Tune(flags.Reader()(), tuning.Read());
+  flags.is_sagemaker = flags.targets.empty();
+  if (flags.is_sagemaker) flags.targets = {SageMakerModel().value_or("")};
   return Serve({.read = flags.Reader(), .skip_failed = flags.skip_failed, .watch = flags.watch},
                flags.model_control);
 }

@@ -78,7 +78,7 @@ absl::StatusOr<std::shared_ptr<HttpPort>> OpenHttp(const ServerConfig& config, A
   const Limits& limits = config.limits;
   std::shared_ptr<HttpPort> port = HttpPort::Open(
       std::make_shared<HttpService>(GrpcLoop(), slow_threads, limits, config.max_connection_age,
-                                    budget, RouteTo(api, config.host), IdentifyCallers(api)),
+                                    budget, RouteTo(api), IdentifyCallers(api)),
       {config.host, *config.http_port, limits.max_connections, Listener::MainShare(config), tls,
        limits.stall_timeout});
   if (port == nullptr) return config.CannotListen(*config.http_port, "--http-port");
@@ -119,6 +119,7 @@ absl::StatusOr<bool> Run(const Signals& signals, Registry& registry, Loader& loa
     const int signal = signals.Await(absl::Milliseconds(ready ? 100 : 10));
     if (Stops(signal)) return ready;
     if (signal == SIGHUP) loader.Reload();
+    loader.waiting_room().DropExpired();
     const std::optional<absl::Status> started = loader.started();
     if (!started) continue;
     if (!started->ok()) return *started;
@@ -164,8 +165,8 @@ int Serve(Loader::Options options, bool model_control) {
   options.first_loads_at_once = UsableCores();
   Loader loader(std::move(options), manifest, registry);
   Tracer* const tracer = OpenTracer();
-  Api api(config.limits, registry, model_control ? &loader : nullptr, tracer, *keys,
-          config.caller_header);
+  Api api(config, registry, {model_control ? &loader : nullptr, &loader.waiting_room(), tracer},
+          *keys);
   const std::shared_ptr<Budget> budget = MakeBudget(config.limits);
   auto opened = GrpcPorts::Open(config, api, budget);
   if (!opened.ok()) return Fail(opened.status().message());
@@ -193,12 +194,12 @@ int Serve(Loader::Options options, bool model_control) {
     LOG(INFO) << "ready";
   });
   const int status = was_ready.ok() ? 0 : Fail(was_ready.status().message());
-  loader.Stop();
   set_health(Health::kDown);
   if (was_ready.value_or(false) && config.shutdown_delay > absl::ZeroDuration()) {
     LOG(INFO) << "no longer ready, and serving for another " << config.shutdown_delay;
     WaitToStop(signals, config.shutdown_delay, [] { return false; });
   }
+  loader.Stop();  // Until now, a request could still load its model.
 
   LOG_IF(INFO, was_ready.ok()) << "stopping, once the accepted requests are answered";
   const std::future<void> drain = std::async(std::launch::async, [&] {

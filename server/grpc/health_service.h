@@ -20,7 +20,7 @@ class HealthService final : public grpc::health::v1::Health::WithRawCallbackMeth
                                 grpc::health::v1::Health::WithRawCallbackMethod_Watch<
                                     grpc::health::v1::Health::Service>> {
  public:
-  explicit HealthService(const Api& api) : api_(api) {}  // `api` must outlive this.
+  explicit HealthService(Api& api) : api_(api) {}  // `api` must outlive this.
 
   // Tells the watchers, after the API's health has changed.
   void Publish();
@@ -31,7 +31,7 @@ class HealthService final : public grpc::health::v1::Health::WithRawCallbackMeth
  private:
   class Watcher;
 
-  const Api& api_;
+  Api& api_;
   Mutex mutex_;  // It guards each watcher's state too.
   std::set<Watcher*> watchers_;
 };

@@ -75,6 +75,8 @@ void EncodeSpec(const Signature& signature, const TensorSpec& spec, v1::TensorSp
   to.set_dtype(NameForClients(spec.dtype));
   for (const int64_t size : spec.StaticShape()) to.add_shape(size);
   for (const Formula& size : spec.shape) to.add_formulas(signature.Describe(size));
+  to.set_has_default(spec.fallback.has_value());
+  to.set_is_json(spec.dtype == DType::kJson);
   if (spec.range) EncodeInterval(*spec.range, *to.mutable_range());
 }
 
@@ -101,7 +103,7 @@ void EncodeSignature(const ModelDescription& model, v1::GetSignatureResponse& re
 v1::ListModelsResponse::Model::State EncodeState(ModelState state) {
   using Encoded = v1::ListModelsResponse::Model;
   if (state == ModelState::kLoading) return Encoded::STATE_LOADING;
-  if (state == ModelState::kReady) return Encoded::STATE_READY;
+  if (state == ModelState::kReady || state == ModelState::kIdle) return Encoded::STATE_READY;
   if (state == ModelState::kUnloaded) return Encoded::STATE_UNLOADED;
   return state == ModelState::kStopping ? Encoded::STATE_STOPPING : Encoded::STATE_FAILED;
 }
@@ -110,7 +112,7 @@ using Rpcs = v1::Inference;
 using Base = Rpcs::WithRawCallbackMethod_Infer<Rpcs::WithRawCallbackMethod_ListModels<
     Rpcs::WithRawCallbackMethod_GetSignature<Rpcs::Service>>>;
 
-// Here 0 stands for the highest ready version.
+// Here 0 stands for no version.
 std::optional<int64_t> NamedVersion(const auto& request) {
   return request.version() == 0 ? std::nullopt : std::optional(request.version());
 }
@@ -138,7 +140,7 @@ class NativeService final : public Base {
 
   Reactor* GetSignature(Context* context, const Bytes* in, Bytes* out) override {
     return Answer<v1::GetSignatureRequest, v1::GetSignatureResponse>(
-        context, in, out, api_, [&](const auto& request, auto& response) {
+        context, in, out, api_, [this](const auto& request, auto& response) {
           const auto model = api_.DescribeModel(request.model(), NamedVersion(request));
           if (model.ok()) EncodeSignature(*model, response);
           return model.status();

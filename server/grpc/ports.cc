@@ -49,8 +49,7 @@ void Configure(const Limits& limits, absl::Duration max_connection_age,
 // A gRPC server, and the listener that gives it its connections.
 class GrpcPorts::Port {
  public:
-  Port(const ServerConfig& config, const Api& api, Services services,
-       std::vector<std::string> names)
+  Port(const ServerConfig& config, Api& api, Services services, std::vector<std::string> names)
       : limits_(config.limits), health_(api), services_(std::move(services)) {
     GrpcLoop();
     names.emplace_back(grpc::health::v1::Health::service_full_name());

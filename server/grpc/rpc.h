@@ -4,6 +4,8 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/status/status.h>
 #include <absl/status/status_macros.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
 #include <absl/time/clock.h>
 #include <grpcpp/impl/proto_utils.h>
 #include <grpcpp/server_context.h>
@@ -99,24 +101,48 @@ class ReplyReactor : public Reactor {
   std::optional<Budget::Results> room_;
 };
 
-// Answers a call at once, with or without a key. `answer` takes the request and a response to
-// fill, and gives a status.
+// Answers a call that runs no model. If it asks about one that is idle, that loads first.
+template <typename Request, typename Response, typename Fill>
+class AnswerReactor final : public ReplyReactor {
+ public:
+  AnswerReactor(std::shared_ptr<OpenCall> open, const Bytes& in, Bytes& out, Api& api, Fill fill)
+      : ReplyReactor(std::move(open), out), api_(api), fill_(std::move(fill)) {
+    pending_ = Try(Parse(in, api.limits(), request_));
+  }
+
+  void OnCancel() override { pending_.Cancel(); }
+
+ private:
+  PendingCall Try(absl::Status status) {
+    Response response;
+    if (status.ok()) status = fill_(std::as_const(request_), response);
+    if (IdleModelIn(status)) {
+      return api_.AfterLoading(status, absl::InfiniteFuture(),
+                               [this](const absl::Status& loaded) { return Try(loaded); });
+    }
+    Request().Swap(&request_);  // The client may take its time.
+    status.ok() ? Send(response, Budget::Results(call().budget)).IgnoreError()
+                : Finish(ToGrpc(status));
+    return {};
+  }
+
+  Api& api_;
+  const Fill fill_;
+  Request request_;
+  PendingCall pending_;
+};
+
+// With or without a key. `answer` takes the request and a response to fill, and gives a status.
 template <typename Request, typename Response>
-Reactor* AnswerAnyone(Context* context, const Bytes* in, Bytes* out, const Api& api, auto answer) {
-  const std::shared_ptr<OpenCall> call = ClaimCall(*context);
+Reactor* AnswerAnyone(Context* context, const Bytes* in, Bytes* out, Api& api, auto answer) {
+  std::shared_ptr<OpenCall> call = ClaimCall(*context);
   if (call == nullptr) return Ended<Reactor>();
-  Request request;
-  Response response;
-  absl::Status status = Parse(*in, api.limits(), request);
-  if (status.ok()) status = answer(std::as_const(request), response);
-  auto* reactor = new ReplyReactor(call, *out);
-  status.ok() ? reactor->Send(response, Budget::Results(call->budget)).IgnoreError()
-              : reactor->Finish(ToGrpc(status));
-  return reactor;
+  return new AnswerReactor<Request, Response, decltype(answer)>(std::move(call), *in, *out, api,
+                                                                answer);
 }
 
 template <typename Request, typename Response>
-Reactor* Answer(Context* context, const Bytes* in, Bytes* out, const Api& api, auto answer) {
+Reactor* Answer(Context* context, const Bytes* in, Bytes* out, Api& api, auto answer) {
   if (const absl::Status key = CheckKey(*context, api); !key.ok()) return Ended<Reactor>(key);
   return AnswerAnyone<Request, Response>(context, in, out, api, answer);
 }
@@ -135,6 +161,7 @@ InferCall ReadCall(const Context& context, const OpenCall& open, TraceContext tr
   call.trace = {request.id().empty() ? trace.id : request.id(), trace.traceparent};
   call.message_bytes = message_bytes;
   call.budget = open.budget;
+  call.lot.key = HeaderOf(context, "x-routing-key");
   if (context.deadline() != std::chrono::system_clock::time_point::max()) {
     call.urgency.deadline = MonotonicNow() + (absl::FromChrono(context.deadline()) - absl::Now());
   }
@@ -158,7 +185,7 @@ class InArena {
 template <typename Codec>
 class InferReactor final : public ReplyReactor {
  public:
-  static Reactor* Start(const Context& context, const Bytes& in, Bytes& out, Api& api) {
+  static Reactor* Start(Context& context, const Bytes& in, Bytes& out, Api& api) {
     absl::StatusOr<std::shared_ptr<OpenCall>> call = ClaimAndIdentify(context, api);
     if (!call.ok()) return Ended<Reactor>(call.status());
     return new InferReactor(context, *std::move(call), in, out, api);
@@ -168,15 +195,28 @@ class InferReactor final : public ReplyReactor {
 
  private:
   // gRPC calls OnCancel and OnDone only once the handler has returned.
-  InferReactor(const Context& context, std::shared_ptr<OpenCall> open, const Bytes& in, Bytes& out,
+  InferReactor(Context& context, std::shared_ptr<OpenCall> open, const Bytes& in, Bytes& out,
                Api& api)
-      : ReplyReactor(std::move(open), out) {
-    pending_ = api.Infer(
-        ReadCall<Codec>(context, call(), TraceOf(context), in, api.limits(), *request_.emplace()),
-        [this](absl::StatusOr<InferReply> reply) { return Reply(std::move(reply)); });
+      : ReplyReactor(std::move(open), out), context_(context), trace_(TraceOf(context)) {
+    InferCall asked =
+        ReadCall<Codec>(context, call(), trace_, in, api.limits(), *request_.emplace());
+    asked.receipt = &receipt_;
+    pending_ = api.Infer(std::move(asked), [this](absl::StatusOr<InferReply> reply) {
+      return Reply(std::move(reply));
+    });
+  }
+
+  // Only for a caller who sends an id, since metadata slows a small call by some percent.
+  void AddReceipt() {
+    context_.AddInitialMetadata("x-request-id", std::string(trace_.id));
+    if (receipt_.version == 0) return;
+    context_.AddInitialMetadata("x-model-version", absl::StrCat(receipt_.version));
+    context_.AddInitialMetadata("server-timing", receipt_.ServerTiming());
   }
 
   absl::Status Reply(absl::StatusOr<InferReply> reply) {
+    // gRPC takes any bytes from a client, but aborts on sending some of them.
+    if (!trace_.id.empty() && std::ranges::all_of(trace_.id, absl::ascii_isprint)) AddReceipt();
     InArena<typename Codec::Response> response;
     if (reply.ok()) Codec::Encode(**request_, *reply, *response);
     request_.reset();  // It is no longer counted, and the client may take its time.
@@ -188,6 +228,9 @@ class InferReactor final : public ReplyReactor {
     return Send(*response, std::move(reply->room));
   }
 
+  Context& context_;
+  const TraceContext trace_;
+  Receipt receipt_;
   std::optional<InArena<typename Codec::Request>> request_;
   PendingCall pending_;
 };

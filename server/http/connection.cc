@@ -217,7 +217,7 @@ void HttpConnection::OnWritten(bool sent) {
 }
 
 void HttpConnection::Enter(Phase phase) {
-  if (phase_ == Phase::kHandling && pending_.ticket != kNoTicket) {
+  if (phase_ == Phase::kHandling && (pending_.ticket != kNoTicket || pending_.leave)) {
     service_->loop.Post([left = std::exchange(pending_, {})] { left.Cancel(); });
   }
   if (call_ && pace_.IsStalled()) call_->budget->SetStalled(false);

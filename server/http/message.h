@@ -29,6 +29,7 @@ struct HttpRequest {
   std::string authorization;
   std::string id;  // X-Request-Id.
   std::string content_type;
+  std::string routing_key;
   std::shared_ptr<Budget::Call> budget;
   const Dispatch* slow_threads = nullptr;  // For work that would hold up a network thread.
 };
@@ -40,6 +41,8 @@ struct HttpResponse {
   std::optional<size_t> json_length;  // If tensors follow the JSON.
   std::string_view allowed_method;    // With 405.
   std::optional<Budget::Results> room;
+  Receipt receipt;
+  std::string_view content_security_policy;
 };
 
 int HttpStatusOf(const absl::Status& why);

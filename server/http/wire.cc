@@ -160,7 +160,8 @@ HttpRequest RequestParser::Head() const {
           /*body=*/"",
           std::string(state_->Header(http::field::authorization)),
           state_->Id(),
-          std::string(state_->Header(http::field::content_type))};
+          std::string(state_->Header(http::field::content_type)),
+          std::string(state_->Header("X-Routing-Key"))};
 }
 
 HttpRequest RequestParser::Take() {
@@ -177,6 +178,13 @@ std::string PrepareResponse(HttpResponse& response, const ResponseStyle& style) 
   };
   add("Date", DateNow());
   add("X-Request-Id", style.id.empty() ? NewRequestId() : style.id);
+  if (response.receipt.version != 0) {
+    add("X-Model-Version", response.receipt.version);
+    add("Server-Timing", response.receipt.ServerTiming());
+  }
+  if (!response.content_security_policy.empty()) {
+    add("Content-Security-Policy", response.content_security_policy);
+  }
   // Some clients read an error without decompressing it.
   const bool may_compress = response.status == 200 && response.body.size() <= kMostBytesCompressed;
   if (may_compress) add("Vary", "Accept-Encoding");

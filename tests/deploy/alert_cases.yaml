@@ -115,3 +115,26 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: i, device: "cuda:0"}
             exp_annotations: {summary: "The memory of cuda:0 on i is 98% full."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'aotiserve_rollout_share{model="worse",version="1",role="base"}', values: 0.5x20}
+      - {series: 'aotiserve_requests_total{model="worse",version="1",code="OK"}', values: 0+99x20}
+      - {series: 'aotiserve_requests_total{model="worse",version="1",code="INVALID_ARGUMENT"}', values: 0+1x20}
+      - {series: 'aotiserve_rollout_share{model="worse",version="2",role="canary"}', values: 0.5x20}
+      - {series: 'aotiserve_requests_total{model="worse",version="2",code="OK"}', values: 0+90x20}
+      - {series: 'aotiserve_requests_total{model="worse",version="2",code="INVALID_ARGUMENT"}', values: 0+10x20}
+      - {series: 'aotiserve_rollout_share{model="alike",version="1",role="base"}', values: 0.5x20}
+      - {series: 'aotiserve_requests_total{model="alike",version="1",code="OK"}', values: 0+90x20}
+      - {series: 'aotiserve_requests_total{model="alike",version="1",code="INVALID_ARGUMENT"}', values: 0+10x20}
+      - {series: 'aotiserve_rollout_share{model="alike",version="2",role="canary"}', values: 0.5x20}
+      - {series: 'aotiserve_requests_total{model="alike",version="2",code="OK"}', values: 0+88x20}
+      - {series: 'aotiserve_requests_total{model="alike",version="2",code="INVALID_ARGUMENT"}', values: 0+12x20}
+    alert_rule_test:
+      - {alertname: AotiserveCanaryFails, eval_time: 4m}
+      - alertname: AotiserveCanaryFails
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: worse, version: "2"}
+            exp_annotations:
+              summary: Version 2 of worse fails 10% of its requests, which is more than its base.

@@ -55,8 +55,9 @@ def query(tmp_path_factory):
         url = f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
         return json.loads(fetch(url))["data"]["result"]
 
-    models = entry(Mlp), entry(RunningSum, state={"input_1": "output_1"})
-    with Server(write_manifest(folder, *models)) as server:
+    rollout = entry(Mlp), entry(Mlp, version=2, traffic=1e-9), entry(Mlp, version=3, shadow=1)
+    models = *rollout, entry(RunningSum, state={"input_1": "output_1"}, load="on_demand")
+    with Server(write_manifest(folder, *models, server={"max_model_memory": "1GB"})) as server:
         target = {
             "targets": [urllib.parse.urlsplit(server.metrics_url).netloc],
             "labels": {"namespace": "serving", "pod": "aotiserve-0"},
@@ -80,6 +81,13 @@ def query(tmp_path_factory):
             # A rate needs two samples, and these series may have only just begun.
             wait_until(lambda: query("rate(aotiserve_http_responses_total[10m])"))
             wait_until(lambda: query("rate(aotiserve_sequences_ended_total[10m])"))
+            wait_until(
+                lambda: (
+                    server.model(Mlp)(torch.ones(1, 500)).any()
+                    and query("rate(aotiserve_shadow_difference_count[10m]) > 0")
+                )
+            )
+            wait_until(lambda: query("rate(aotiserve_model_evictions_total[10m])"))
             yield query
 
 

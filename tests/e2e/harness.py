@@ -146,7 +146,7 @@ class Server:
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
         ports = ["--grpc-port=0", "--metrics-port=0", *(["--http-port=0"] if http else [])]
-        command = [*program, "serve", target, *ports, *flags]
+        command = [*program, "serve", *([target] if target else []), *ports, *flags]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | (env or {}))
         self.wait_for_log(r"gRPC on \S+, metrics on \S+/metrics")
@@ -226,12 +226,17 @@ class Server:
 
     def fetch(self, path, body=None, headers=None, method=None):
         """The status and the parsed JSON of an HTTP request. A body that is no bytes is JSON."""
+        status, _, reply = self.exchange(path, body, headers, method)
+        return status, json.loads(reply, parse_constant=pytest.fail)
+
+    def exchange(self, path, body=None, headers=None, method=None):
+        """The status, the headers and the bytes."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         with contextlib.closing(HTTPConnection(self.http_address, timeout=PATIENCE)) as connection:
             method = method or ("GET" if data is None else "POST")
             connection.request(method, path, data, headers or {})
             response = connection.getresponse()
-            return response.status, json.loads(response.read(), parse_constant=pytest.fail)
+            return response.status, response.headers, response.read()
 
     def metrics(self):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -49,3 +49,15 @@ def embedding_of(line):
     ids = torch.tensor([steps.ids_of(line)])
     pooled = expected(Masked, Call((), {"ids": ids, "mask": torch.ones_like(ids)}))["pooled"][0]
     return (pooled / pooled.norm()).numpy()
+
+
+def scale(function, name="scale", **settings):
+    """A step from floats to floats."""
+    floats = tensor("float32", "n")
+    return step(function, {"x": floats}, {"y": floats}, name=name, **settings)
+
+
+def measure_texts(**settings):
+    texts = tensor("string", "n")
+    outputs = {"length": tensor("int64", "n"), "reversed": texts}
+    return step("measure_texts", {"text": texts}, outputs, **settings)

@@ -131,10 +131,10 @@ def test_a_step_adds_to_its_counters_and_histograms(server):
     assert server.metric("step_length_sum", "measure") == 77.5
 
 
-def test_a_step_on_demand_has_no_process_until_its_first_request(serve):
-    server = serve(REVERSE)
+def test_a_pipelines_step_on_demand_has_no_process_until_its_first_request(serve):
+    server = serve({"name": "outer", "steps": ["reverse"]}, REVERSE)
     assert server.workers() == []
-    assert server.model("reverse")(file=b"ab")["file"] == b"ba"
+    assert server.model("outer")(file=b"ab")["file"] == b"ba"
     assert (len(server.workers()), server.metric("worker_restarts_total", "reverse")) == (1, 0)
 
 

@@ -1,10 +1,13 @@
-"""KServe's clients, LangChain, LlamaIndex and perf_analyzer, as PyPI has them."""
+"""KServe's clients, LangChain, LlamaIndex, Ray Data and perf_analyzer, as PyPI has them."""
 
 import csv
 import json
+import os
 import subprocess
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 
@@ -129,3 +132,28 @@ def test_langchain_and_llama_index_embed_and_rerank(serve):
     for name in ("langchain", "llama_index"):
         assert found[name] == [pytest.approx(embedding_of(text), abs=1e-5) for text in texts]
     assert found["best"] == texts[-1]
+
+
+def test_ray_data_spreads_a_table_over_replicas(serve, tmp_path):
+    replicas = [serve(*embedder()) for _ in range(2)]
+    texts = [f"ferry {n}" for n in range(1500)]
+    (source := tmp_path / "in").mkdir()
+    for part in range(3):
+        pq.write_table(pa.table({"text": texts[part::3]}), source / f"{part}.parquet")
+    python = environment("pip", "ray.txt") / "bin/python"
+    command = [python, ROOT / "examples/ray_data.py", "embed", source, tmp_path / "out"]
+    env = {
+        "PYTHONPATH": str(ROOT / "build/python"),
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }
+    subprocess.run(
+        [*command, *(one.address for one in replicas)],
+        env=os.environ | env,
+        check=True,
+        timeout=300,
+    )
+    rows = pq.read_table(tmp_path / "out").to_pylist()
+    assert sorted(row["text"] for row in rows) == sorted(texts)
+    for row in rows[::100]:
+        assert row["embedding"] == pytest.approx(embedding_of(row["text"]), abs=1e-5)
+    assert all(one.metric("requests_total", "embed", code="OK") for one in replicas)

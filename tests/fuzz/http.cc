@@ -67,13 +67,13 @@ bool Echo(HttpRequest request, bool plain) {
 
 // What is accepted must make valid inputs, and a reply in JSON.
 template <typename Body>
-bool AnswerText(HttpRequest request, const std::vector<TensorSpec>& inputs, Shape shape) {
+bool AnswerText(Body body, HttpRequest request, const std::vector<TensorSpec>& inputs,
+                Shape shape) {
   static const auto kBudget = std::make_shared<Budget>(kLimits, nullptr);
   const Signature signature = {
       .dims = {{.name = "n"}},
       .inputs = {"input", inputs},
       .outputs = {"output", {{.name = "y", .shape = {Formula::Symbol(0), Formula(2)}}}}};
-  Body body;
   InferCall call;
   if (!body.Read(request, kLimits).ok() || !body.Fill(signature, call).ok()) return false;
   shape[0] = ValidateInputs(signature, *call.inputs).value().dims[0];
@@ -91,8 +91,16 @@ bool EmbedOrRerank(const HttpRequest& request) {
   const auto option = [](const char* name) {
     return TensorSpec{.name = name, .dtype = DType::kString, .fallback = TextInput("", "").tensor};
   };
-  return AnswerText<EmbeddingsBody>(request, {texts("text"), option("text_format")}, {0, 2}) ||
-         AnswerText<RerankBody>(request, {texts("documents"), option("query")}, {0});
+  using Embeds = EmbeddingsBody::Form;
+  bool accepted = false;
+  for (const Embeds form : {Embeds::kOpenAi, Embeds::kCohere, Embeds::kTei, Embeds::kHub}) {
+    accepted |=
+        AnswerText(EmbeddingsBody(form), request, {texts("text"), option("text_format")}, {0, 2});
+  }
+  for (const RerankBody::Form form : {RerankBody::Form::kCohere, RerankBody::Form::kTei}) {
+    accepted |= AnswerText(RerankBody(form), request, {texts("documents"), option("query")}, {0});
+  }
+  return accepted;
 }
 
 bool ReadWholeRequest(std::string_view bytes) {

@@ -144,3 +144,49 @@ def measure(body):
 
 def keep_positive(x):
     return {"input_0": np.ones((int((x > 0).sum()), 500), np.float32)}
+
+
+def nearly_once(x):
+    return {"y": x * np.float32(1.02)}
+
+
+def sleep(x):
+    time.sleep(float(x[0]))
+    return {"y": x}
+
+
+def fail(x):
+    raise RuntimeError("broken")
+
+
+def wait_at_own_gate(x):
+    Path(os.environ["GATE"]).read_text()
+    return {"y": x}
+
+
+class Ballast:
+    """Holds 100 MB. It does not start while the file that $GATE names is missing."""
+
+    def __init__(self):
+        while not Path(os.environ.get("GATE", "/")).exists():
+            time.sleep(0.01)
+        self.weights = np.ones(100_000_000, np.uint8)
+
+    def __call__(self, x):
+        time.sleep(max(-float(x[0]), 0))
+        return {"y": x}
+
+
+class Unstartable:
+    def __init__(self):
+        raise RuntimeError("no weights")
+
+
+def measure_texts(text):
+    """A text may ask for an error, or for a wait until a file exists."""
+    for one in text:
+        if one == "bad":
+            raise ValueError("=that text is bad")
+        while one.startswith("wait for ") and not Path(one[9:]).exists():
+            time.sleep(0.01)
+    return {"length": [len(one) for one in text], "reversed": [one[::-1] for one in text]}

@@ -31,6 +31,7 @@ add_executable(unit_tests
   runtime/lifecycle/reconciler_test.cc
   runtime/lifecycle/registry_test.cc
   runtime/lifecycle/side_by_side_test.cc
+  runtime/lifecycle/waiting_room_test.cc
   runtime/lifecycle/signature_change_test.cc
   runtime/package/call_spec_test.cc
   runtime/package/data_flow_test.cc
@@ -59,6 +60,7 @@ add_executable(unit_tests
   runtime/tensor/tensor_test.cc
   runtime/tuning/search_test.cc
   server/api/api_test.cc
+  server/api/shadows_test.cc
   server/api/descriptions_test.cc
   server/api/triton_shapes_test.cc
   server/grpc/call_tracker_test.cc

@@ -26,6 +26,23 @@ groups:
         annotations:
           summary: "The server fails {{ $value | humanizePercentage }} of the requests for {{ $labels.model }}."
 
+      - alert: AotiserveCanaryFails
+        # Any error counts, since a canary may refuse the requests that its base accepts.
+        expr: |
+          (
+            sum by (namespace, job, model, version) (rate(aotiserve_requests_total{code!~"OK|CANCELLED"}[10m]))
+              / sum by (namespace, job, model, version) (rate(aotiserve_requests_total[10m]))
+              and on (namespace, job, model, version) aotiserve_rollout_share{role="canary"} > 0
+          ) > on (namespace, job, model) group_left 0.01 + 2 * max by (namespace, job, model) (
+            sum by (namespace, job, model, version) (rate(aotiserve_requests_total{code!~"OK|CANCELLED"}[10m]))
+              / sum by (namespace, job, model, version) (rate(aotiserve_requests_total[10m]))
+              and on (namespace, job, model, version) aotiserve_rollout_share{role="base"}
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Version {{ $labels.version }} of {{ $labels.model }} fails {{ $value | humanizePercentage }} of its requests, which is more than its base."
+
       - alert: AotiserveOverloaded
         expr: |
           sum by (namespace, job, model) (rate(aotiserve_refusals_total{reason=~"queue_full|queue_bytes|server_full|too_late|expired"}[5m]))

@@ -180,7 +180,7 @@ absl::StatusOr<std::vector<std::unique_ptr<Executor>>> StartPython(
   std::vector<std::unique_ptr<Executor>> executors;
   for (int i = 0; i < config.instances.value_or(1); ++i) {
     const auto worker = Worker::Start(
-        {.on_demand = std::get<PythonConfig>(config.kind).on_demand,
+        {.on_demand = std::get<PythonConfig>(config.kind).starts_late,
          .process = {.environment = PythonEnvironment({absl::StrCat("AOTISERVE_RUNNER=", kRunner)}),
                      .core_files = config.core_files,
                      .script = {python, "-u", "-c", kBootstrap, fs::absolute(config.path)}},

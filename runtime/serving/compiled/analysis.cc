@@ -68,6 +68,10 @@ std::pair<bool, std::string> ChooseIsolation(const ModelConfig& config, const Pa
   const Isolation asked = config.package().isolation;
   if (asked != Isolation::kAuto) return {asked == Isolation::kProcess, "the manifest says so"};
   if (config.package().tf32 != Tf32::kDefault) return {true, "`tf32` holds for a whole process"};
+  if (config.package().may_be_evicted && devices[0].kind == Device::Kind::kCuda) {
+    return {true,
+            "it loads on demand, and only the end of a process frees all that it took on a GPU"};
+  }
   if (NamesAnotherGpu(package.library, devices)) {
     return {true, "its code names the GPU that exported it"};
   }

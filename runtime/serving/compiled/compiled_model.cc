@@ -58,6 +58,7 @@ class CompiledModel final : public Servable {
         analysis_(*owner_),
         verdict_(*analysis_.verdict),
         metrics_(metrics),
+        file_size_(FileSize(config.path)),
         faults_(config.name, verdict_.stateful, metrics),
         answers_(analysis_.package.known_answers, verdict_, config.batching.max_batch_tokens,
                  analysis_.tolerance) {}
@@ -67,6 +68,12 @@ class CompiledModel final : public Servable {
   void Cancel(Ticket ticket) override { batcher_->Cancel(ticket); }
   Health health() override { return batcher_->health(); }
   void Drain() override { batcher_->Drain(); }
+  bool HoldsState() const override { return verdict_.stateful; }
+
+  // Inside the server, nothing tells one model's memory from another's. Its weights are most of it.
+  int64_t MeasureMemory() const override {
+    return analysis_.deployment.isolated ? metrics_.MeasureWorkers() : file_size_;
+  }
 
   std::string DescribeAnswers() const { return answers_.Describe(); }
 
@@ -170,6 +177,7 @@ class CompiledModel final : public Servable {
   const Analysis& analysis_;
   const ProbeVerdict& verdict_;
   ModelMetrics& metrics_;
+  const int64_t file_size_;
   FaultLog faults_;
   AnswerCheck answers_;
   std::optional<Batcher> batcher_;
@@ -236,7 +244,10 @@ absl::StatusOr<LoadedModel> LoadCompiledModel(const ModelConfig& config, const S
     model = start();
   }
   RETURN_IF_ERROR(WithContext(config.path.string(), model.status()));
-  return LoadedModel{config, std::move(metrics), Describe(*shared, **model), *std::move(model)};
+  ServableInfo info = Describe(*shared, **model);
+  info.packages = {
+      {shared->DescribeMerging(), info.devices[0].kind == Device::Kind::kCuda, metrics}};
+  return LoadedModel{config, std::move(metrics), std::move(info), *std::move(model)};
 }
 
 }  // namespace aotiserve

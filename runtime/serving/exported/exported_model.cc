@@ -25,6 +25,17 @@ class ExportedModel final : public Servable {
     for (const Registry::Listing& listing : registry_.List()) listing.handle->servable->Drain();
   }
 
+  int64_t MeasureMemory() const override {
+    int64_t bytes = 0;
+    for (const auto& listing : registry_.List()) bytes += listing.handle->servable->MeasureMemory();
+    return bytes;
+  }
+
+  bool HoldsState() const override {
+    return std::ranges::any_of(registry_.List(),
+                               [](const auto& one) { return one.handle->servable->HoldsState(); });
+  }
+
   MetricFamilies CollectOwnMetrics() const override {
     return registry_.CollectMetrics(/*left_out=*/outer_->config.name);
   }

@@ -112,6 +112,9 @@ absl::StatusOr<LoadedModel> LoadPipeline(const ModelConfig& config, Steps steps,
   ASSIGN_OR_RETURN(PipelineWiring wiring, WirePipeline(config, signatures));
   ServableInfo info = {.summary = Summarise(wiring), .warnings = config.warnings};
   ASSIGN_OR_RETURN(info.facts, ReadFacts(config, steps));
+  for (const auto& step : steps) {
+    std::ranges::copy(step->info.packages, std::back_inserter(info.packages));
+  }
   std::ranges::copy(wiring.signature.warnings, std::back_inserter(info.warnings));
   auto pipeline =
       std::make_unique<Pipeline>(std::move(wiring), std::move(steps), max_output_size, *metrics);

@@ -25,6 +25,7 @@ class PythonStep final : public Servable {
   void Cancel(Ticket ticket) override { batcher_->Cancel(ticket); }
   Health health() override { return batcher_->health(); }
   void Drain() override { batcher_->Drain(); }
+  int64_t MeasureMemory() const override { return metrics_.MeasureWorkers(); }
   MetricFamilies CollectOwnMetrics() const override { return own_metrics_.Collect(); }
 
   absl::Status Start(const ModelConfig& config, const ServerConfig& server, std::stop_token stop) {
@@ -59,7 +60,7 @@ absl::StatusOr<LoadedModel> LoadPythonStep(const ModelConfig& config, const Serv
       .devices = {Device()},
       .instances = instances,
       .summary = absl::StrCat(Counted(instances, "Python worker"), " for ", python.function,
-                              python.on_demand ? ", on demand" : "")};
+                              python.starts_late ? ", on demand" : "")};
   return LoadedModel{config, std::move(metrics), std::move(info), std::move(step)};
 }
 

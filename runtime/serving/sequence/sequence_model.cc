@@ -66,6 +66,12 @@ class SequenceModel final : public Servable {
 
   const Signature& signature() const override { return wiring_.visible(); }
   void Drain() override { inner_->Drain(); }
+  int64_t MeasureMemory() const override { return inner_->MeasureMemory(); }
+
+  bool HoldsState() const override {
+    const MutexLock lock(shared_->mutex);
+    return !shared_->table.empty() || inner_->HoldsState();
+  }
 
   Health health() override {
     {

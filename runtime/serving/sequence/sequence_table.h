@@ -36,6 +36,7 @@ class SequenceTable {
   void Release(const SequenceKey& id, absl::Time now);
   void Expire(absl::Time now);
 
+  bool empty() const { return total_.count == 0; }
   std::optional<Entry> Find(const SequenceKey& id) const;
   // INVALID_ARGUMENT, with what became of the sequence if that is still known.
   absl::Status ExplainAbsence(const SequenceKey& id) const;

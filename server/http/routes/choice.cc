@@ -1,7 +1,6 @@
 #include "server/http/routes/choice.h"
 
 #include <absl/status/status_macros.h>
-#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 #include "config/text.h"
@@ -9,20 +8,6 @@
 
 namespace aotiserve {
 namespace {
-
-std::string_view HubIdOf(const LoadedModel& model) {
-  const auto* pipeline = model.config.As<PipelineConfig>();
-  return pipeline != nullptr ? pipeline->hub_id : std::string_view();
-}
-
-// The model with that `hub_id`, or else one called NAME that does not say whose it is.
-absl::StatusOr<ServableHandle> FindByHubId(const Api& api, std::string_view id) {
-  for (const ServableHandle& model : api.FindAllReady()) {
-    if (!id.empty() && absl::EqualsIgnoreCase(HubIdOf(*model), id)) return model;
-  }
-  absl::StatusOr<ServableHandle> named = api.FindReady(id.substr(id.rfind('/') + 1), {});
-  return named.ok() && !HubIdOf(**named).empty() ? absl::NotFoundError("") : named;
-}
 
 std::vector<ServableHandle> WithoutSteps(std::vector<ServableHandle> models) {
   std::set<std::string> inner;
@@ -34,43 +19,51 @@ std::vector<ServableHandle> WithoutSteps(std::vector<ServableHandle> models) {
   return models;
 }
 
-}  // namespace
-
-absl::StatusOr<ServableHandle> ChooseModel(const RoutedRequest& request,
-                                           std::string_view named_in_body, const Need& need) {
-  const Api& api = request.api;
-  const std::string_view name = request.model.empty() ? named_in_body : request.model;
-  ASSIGN_OR_RETURN(const std::optional<int64_t> version, DecodeVersion(request.version));
-  absl::StatusOr<ServableHandle> model = api.FindReady(name, version);
-  if (absl::IsNotFound(model.status()) && !version) model = FindByHubId(api, name);
-  if (model.ok() && !need.is_met_by(**model)) {
-    return Invalid(Quote(name), " cannot serve this route, which needs ", need.words);
-  }
-  if (!absl::IsNotFound(model.status()) || version) return model;
-
+// The only model that meets the need, if `asked` is empty. Otherwise an error that lists them.
+absl::StatusOr<std::string> FindTheOnlyOne(const Api& api, std::string_view asked,
+                                           const Need& need) {
   std::vector<ServableHandle> fitting = api.FindAllReady();
   std::erase_if(fitting, [&](const ServableHandle& one) { return !need.is_met_by(*one); });
-  fitting = WithoutSteps(std::move(fitting));
   std::vector<std::string> names;
-  names.reserve(fitting.size());
-  for (const ServableHandle& one : fitting) names.push_back(one->config.name);
+  for (const ServableHandle& one : WithoutSteps(std::move(fitting)))
+    names.push_back(one->config.name);
   // While one is not ready, another would answer in its place, with embeddings that do not compare.
-  const bool all_are_ready =
-      api.ListModels(/*only_ready=*/true).size() == api.ListModels(/*only_ready=*/false).size();
-  if (name.empty() && names.size() == 1 && all_are_ready) return fitting[0];
-  if (!api.IsReady() && names.size() <= (name.empty() ? 1 : 0)) {
+  bool all_are_ready = true;
+  for (const Registry::Listing& base : api.registry().ListBases()) {
+    all_are_ready &= base.TakesRequests();
+    if (base.state == ModelState::kIdle) names.push_back(base.name);  // Only a load could tell.
+  }
+  if (asked.empty() && names.size() == 1 && all_are_ready) return names[0];
+  if (!api.IsReady() && names.size() <= (asked.empty() ? 1 : 0)) {
     return absl::UnavailableError("the server is not ready");
   }
   if (names.empty()) {
     return absl::NotFoundError(
         absl::StrCat("no model serves this route, which needs ", need.words));
   }
-  if (!name.empty()) {
+  if (!asked.empty()) {
     return absl::NotFoundError(
-        absl::StrCat("there is no model ", Quote(name), "; ", Choices(names)));
+        absl::StrCat("there is no model ", Quote(asked), "; ", Choices(names)));
   }
   return Invalid("`model` is missing; ", Choices(names), ", and put ", Route::kScope,
                  "NAME before the path");
+}
+
+}  // namespace
+
+absl::StatusOr<ServableHandle> ChooseModel(const RoutedRequest& request,
+                                           std::string_view named_in_body, const Need& need) {
+  const Api& api = request.api;
+  std::string name(request.model.empty() ? named_in_body : request.model);
+  ASSIGN_OR_RETURN(const std::optional<int64_t> version, DecodeVersion(request.version));
+  absl::StatusOr<ServableHandle> model = api.FindReady(name, version, request.LotOfAnInference());
+  if (absl::IsNotFound(model.status()) && !version) {
+    const std::optional<std::string> by_hub_id = api.registry().NameOfHubId(name);
+    ASSIGN_OR_RETURN(name, by_hub_id ? *by_hub_id : FindTheOnlyOne(api, name, need));
+    model = api.FindReady(name, {}, request.LotOfAnInference());
+  }
+  if (!model.ok() || need.is_met_by(**model)) return model;
+  return Invalid(Quote(name), " cannot serve this route, which needs ", need.words);
 }
 
 std::vector<ServableHandle> FindOutermost(const Api& api) {

@@ -25,7 +25,7 @@ HttpResponse YesOrNo(std::string_view key, bool yes) {
 
 absl::StatusOr<ServableHandle> FindModel(const RoutedRequest& request) {
   ASSIGN_OR_RETURN(const std::optional<int64_t> version, DecodeVersion(request.version));
-  return request.api.FindReady(request.model, version);
+  return request.api.FindReady(request.model, version, request.LotOfAnInference());
 }
 
 absl::StatusOr<ModelDescription> FindDescription(const RoutedRequest& request) {
@@ -74,11 +74,14 @@ PendingCall InferByOpenInference(RoutedRequest request, Respond respond) {
 }
 
 PendingCall InferByPlainJson(RoutedRequest request, Respond respond) {
-  return Infer<PlainBody>(
-      request, std::move(respond), [&](auto& body, InferCall& call) -> absl::Status {
-        ASSIGN_OR_RETURN(const ServableHandle model, FindModel(request));
-        return body.Decode(request.http, model->servable->signature(), request.api.limits(), call);
-      });
+  const absl::StatusOr<ServableHandle> model = FindModel(request);
+  if (IdleModelIn(model.status())) {
+    return LoadOrRefuse(model.status(), std::move(request), std::move(respond), InferByPlainJson);
+  }
+  return Infer<PlainBody>(request, std::move(respond), [&](auto& body, InferCall& call) {
+    if (!model.ok()) return model.status();
+    return body.Decode(request.http, (*model)->servable->signature(), request.api.limits(), call);
+  });
 }
 
 PendingCall LoadModel(RoutedRequest request, Respond respond) {
@@ -110,7 +113,8 @@ Answer TellIfReady(RoutedRequest& request) {
 }
 
 Answer TellIfModelIsReady(RoutedRequest& request) {
-  const absl::Status found = FindModel(request).status();
+  ASSIGN_OR_RETURN(const std::optional<int64_t> version, DecodeVersion(request.version));
+  const absl::Status found = request.api.CheckModel(request.model, version);
   if (found.ok()) {
     return WithBody(absl::StrCat(R"({"name":)", JsonString(request.model), R"(,"ready":true})"));
   }

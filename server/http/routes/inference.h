@@ -18,26 +18,62 @@ struct Borrowed {
   std::string id;
   std::string traceparent;
   Body body;
+  Receipt receipt;
 };
 
 // Responds with the reply as the body encodes it, or with the error.
 template <typename Body>
-PendingCall InferAndRespond(const RoutedRequest& request, InferCall call,
+PendingCall InferAndRespond(RoutedRequest& request, InferCall call,
                             std::unique_ptr<Borrowed<Body>> kept, Respond respond) {
   call.budget = request.http.budget;
   call.slow_threads = request.http.slow_threads;
+  call.lot = std::move(request.lot);
+  call.waited_for_load = request.waited_for_load;
+  call.receipt = &kept->receipt;
   return request.api.Infer(
       std::move(call), [kept = std::move(kept), errors = request.errors,
                         respond = std::move(respond)](absl::StatusOr<InferReply> reply) mutable {
         absl::StatusOr<HttpResponse> response =
             reply.ok() ? kept->body.Encode(kept->model, *reply) : reply.status();
         if (!response.ok()) {
-          respond(ErrorResponse(errors, response.status())).IgnoreError();
+          HttpResponse refusal = ErrorResponse(errors, response.status());
+          refusal.receipt = kept->receipt;
+          respond(std::move(refusal)).IgnoreError();
           return response.status();
         }
+        response->receipt = kept->receipt;
         response->room.emplace(std::move(reply->room));
         return respond(*std::move(response));
       });
+}
+
+// The part of ChooseAndInfer that follows Read, and that starts again once an idle model has
+// loaded.
+template <typename Body>
+PendingCall InferOnceChosen(RoutedRequest request, std::unique_ptr<Borrowed<Body>> kept,
+                            const absl::StatusOr<std::string>& name, const Need& need,
+                            Respond respond) {
+  const absl::StatusOr<ServableHandle> model =
+      name.ok() ? ChooseModel(request, *name, need) : name.status();
+  if (IdleModelIn(model.status())) {
+    return LoadOrRefuse(model.status(), std::move(request), std::move(respond),
+                        [kept = std::move(kept), name, need](RoutedRequest same,
+                                                             Respond then) mutable -> PendingCall {
+                          return InferOnceChosen(std::move(same), std::move(kept), name, need,
+                                                 std::move(then));
+                        });
+  }
+  InferCall call = {.trace = {kept->id, kept->traceparent},
+                    .decoded = model.status(),
+                    .reply_expansion = kJsonBytesPerByte,
+                    .route = need.route};
+  if (model.ok()) {
+    call.model = kept->model = (*model)->config.name;
+    if (!request.version.empty()) call.version = (*model)->config.version;
+    absl::Status filled = kept->body.Fill((*model)->For(need.route).servable->signature(), call);
+    if (!filled.ok()) call.inputs = std::move(filled);
+  }
+  return InferAndRespond(request, std::move(call), std::move(kept), std::move(respond));
 }
 
 // For a route that finds its model by ChooseModel. A Body has these methods, called in this order:
@@ -50,19 +86,7 @@ PendingCall ChooseAndInfer(RoutedRequest& request, Body body, const Need& need, 
   auto kept = std::make_unique<Borrowed<Body>>(
       "", std::move(request.http.id), std::move(request.http.traceparent), std::move(body));
   const absl::StatusOr<std::string> name = kept->body.Read(request.http, request.api.limits());
-  const absl::StatusOr<ServableHandle> model =
-      name.ok() ? ChooseModel(request, *name, need) : name.status();
-  InferCall call = {.trace = {kept->id, kept->traceparent},
-                    .decoded = model.status(),
-                    .reply_expansion = kJsonBytesPerByte,
-                    .route = need.route};
-  if (model.ok()) {
-    call.model = kept->model = (*model)->config.name;
-    if (!request.version.empty()) call.version = (*model)->config.version;
-    absl::Status filled = kept->body.Fill((*model)->For(need.route).servable->signature(), call);
-    if (!filled.ok()) call.inputs = std::move(filled);
-  }
-  return InferAndRespond(request, std::move(call), std::move(kept), std::move(respond));
+  return InferOnceChosen(std::move(request), std::move(kept), name, need, std::move(respond));
 }
 
 }  // namespace aotiserve

@@ -6,6 +6,7 @@
 
 #include "config/text.h"
 #include "server/http/routes/inference.h"
+#include "server/http/routes/instances_body.h"
 #include "server/http/routes/text_routes.h"
 #include "server/http/routes/transcription_body.h"
 
@@ -27,7 +28,11 @@ Need ModelWith(const std::string& route) {
 }  // namespace
 
 PendingCall AnswerMainRoute(RoutedRequest request, Respond respond) {
-  if (const auto model = ChooseModel(request, "", AnyModel()); model.ok()) {
+  const absl::StatusOr<ServableHandle> model = ChooseModel(request, "", AnyModel());
+  if (IdleModelIn(model.status())) {
+    return LoadOrRefuse(model.status(), std::move(request), std::move(respond), AnswerMainRoute);
+  }
+  if (model.ok()) {
     request.model = (*model)->config.name;
     if (!(*model)->routes.contains(kMain)) {
       if (Embeds(**model)) return Embed(std::move(request), std::move(respond));
@@ -40,6 +45,10 @@ PendingCall AnswerMainRoute(RoutedRequest request, Respond respond) {
 PendingCall AnswerOwnRoute(RoutedRequest request, Respond respond) {
   return ChooseAndInfer(request, OwnBody(request.route), ModelWith(request.route),
                         std::move(respond));
+}
+
+PendingCall PredictInstances(RoutedRequest request, Respond respond) {
+  return ChooseAndInfer(request, InstancesBody(), AnyModel(), std::move(respond));
 }
 
 PendingCall Transcribe(RoutedRequest request, Respond respond) {

@@ -9,6 +9,7 @@ namespace aotiserve {
 PendingCall AnswerMainRoute(RoutedRequest request, Respond respond);
 // Any path that a model lists among its `routes`, and the table does not have.
 PendingCall AnswerOwnRoute(RoutedRequest request, Respond respond);
+PendingCall PredictInstances(RoutedRequest request, Respond respond);  // As Vertex AI asks.
 PendingCall Transcribe(RoutedRequest request, Respond respond);
 Answer GiveFacts(RoutedRequest& request);
 

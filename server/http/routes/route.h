@@ -19,7 +19,35 @@ struct RoutedRequest {
   std::string version;  // As it was written.
   std::string route;    // The path, without any /models/NAME before it.
   ErrorForm errors = ErrorFormAt(route);
+  Lot lot;
+  absl::Duration waited_for_load;
+
+  // A question about a model is about its base version.
+  const Lot* LotOfAnInference() const {
+    return http.method == HttpRequest::Method::kPost ? &lot : nullptr;
+  }
 };
+
+// Answers with `why`, unless that is only that a model is idle. Then it is loaded, and `again` gets
+// the request and `respond`.
+template <typename Again>
+PendingCall LoadOrRefuse(const absl::Status& why, RoutedRequest request, Respond respond,
+                         Again again) {
+  if (!IdleModelIn(why)) {
+    respond(ErrorResponse(request.errors, why)).IgnoreError();
+    return {};
+  }
+  Api& api = request.api;
+  return api.AfterLoading(
+      why, absl::InfiniteFuture(),
+      [since = MonotonicNow(), request = std::move(request), respond = std::move(respond),
+       again = std::move(again)](const absl::Status& loaded) mutable {
+        request.waited_for_load += MonotonicNow() - since;
+        if (loaded.ok()) return again(std::move(request), std::move(respond));
+        respond(ErrorResponse(request.errors, loaded)).IgnoreError();
+        return PendingCall();
+      });
+}
 
 using Answer = absl::StatusOr<HttpResponse>;
 

@@ -6,6 +6,7 @@
 #include <re2/re2.h>
 
 #include "config/text.h"
+#include "server/http/page/front_page.h"
 #include "server/http/routes/handlers.h"
 #include "server/http/routes/model_routes.h"
 #include "server/http/routes/openapi.h"
@@ -22,8 +23,10 @@ constexpr std::string_view kVersions = "/versions/";
 template <Answer (*kAnswer)(RoutedRequest&)>
 PendingCall AtOnce(RoutedRequest request, Respond respond) {
   Answer answer = kAnswer(request);
-  respond(answer.ok() ? *std::move(answer) : ErrorResponse(request.errors, answer.status()))
-      .IgnoreError();
+  if (!answer.ok()) {
+    return LoadOrRefuse(answer.status(), std::move(request), std::move(respond), AtOnce<kAnswer>);
+  }
+  respond(*std::move(answer)).IgnoreError();
   return {};
 }
 
@@ -50,6 +53,8 @@ constexpr auto kRoutes = std::to_array<Route>({
     {kPost, "/rerank", Rerank, "Orders `texts` by how well they answer `query`.", DescribeAnyJson},
     {kPost, "/", AnswerMainRoute, "Runs the model, in its own form.", DescribeAnyJson},
     {kPost, "/invocations", AnswerMainRoute, "The same as /.", DescribeAnyJson},
+    {kGet, "/", AtOnce<GiveFrontPage>, "A page for browsers.", nullptr, false},
+    {kGet, "/v2/overview", AtOnce<GiveOverview>, "What that page shows of every model."},
     {kGet, "/info", AtOnce<GiveFacts>, "The model's id, type and limits."},
     {kGet, "/health", AtOnce<TellIfReady>, "Whether it is ready.", nullptr, false},
     {kGet, "/ping", AtOnce<TellIfReady>, "The same as /health.", nullptr, false},
@@ -62,6 +67,7 @@ constexpr auto kRoutes = std::to_array<Route>({
     {kGet, "/v2/models/{model}/ready", AtOnce<TellIfModelIsReady>, "Whether the model is ready.",
      nullptr, false},
     {kGet, "/v2/models/{model}/example", AtOnce<GiveExample>, "A body for /call."},
+    {kGet, "/v2/models/{model}/form", AtOnce<GiveForm>, "What the front page shows of it."},
     {kGet, "/v2/models/{model}/config", AtOnce<DescribeConfig>,
      "How the model is served, in Triton's terms."},
     {kGet, "/v2/models/{model}/stats", AtOnce<GiveStatistics>, "The model's counts and times."},
@@ -80,6 +86,9 @@ Answer DescribeRoutes(RoutedRequest& request) {
 
 // Stands for every path that the table lacks.
 constexpr Route kOwnRoute = {kPost, "", AnswerOwnRoute};
+// Vertex AI chooses their paths.
+constexpr Route kHealthRoute = {.method = kGet, .handle = AtOnce<TellIfReady>, .needs_key = false};
+constexpr Route kPredictRoute = {kPost, "", PredictInstances};
 
 struct Match {
   const Route* route = nullptr;  // Null if there is none.
@@ -112,7 +121,12 @@ Match FindRouteWithModel(std::string_view path) {
   return {.path = path};
 }
 
-Match FindRoute(std::string_view path) {
+Match FindRoute(const ServerConfig& config, const HttpRequest& request) {
+  std::string_view path = request.path;
+  if (request.method == kGet && !path.empty() && path == config.health_route)
+    return {&kHealthRoute, path};
+  if (request.method == kPost && !path.empty() && path == config.predict_route)
+    return {&kPredictRoute, "/"};
   Match match;
   if (path.starts_with(Route::kScope)) {
     TakeSegment(path);
@@ -123,18 +137,24 @@ Match FindRoute(std::string_view path) {
     }
   }
   match.path = path.empty() ? "/" : path;
-  const auto* const listed = std::ranges::find(kRoutes, match.path, &Route::path);
+  const auto* listed = std::ranges::find(kRoutes, match.path, &Route::path);
+  // The root alone has two methods.
+  if (request.path == "/" && request.method == kGet)
+    listed = std::ranges::find(listed + 1, kRoutes.end(), "/", &Route::path);
   if (listed != kRoutes.end() && !absl::StrContains(path, Route::kModel)) match.route = listed;
   // KServe's older protocol, which is not served, has the same prefix as OpenAI's.
   if (match.route != nullptr || !match.model.empty() || path.ends_with(":predict")) return match;
   return FindRouteWithModel(path);
 }
 
-// Until the server is ready, a model that is still loading may have it.
+// A model that has not loaded yet may have it.
 bool MayBeOwnRoute(const Api& api, const Match& match) {
-  if (!match.model.empty() && !api.CheckModel(PercentDecode(match.model), {}).ok()) return true;
-  const auto has_it = [&](const ServableHandle& one) { return one->routes.contains(match.path); };
-  return !api.IsReady() || std::ranges::any_of(api.FindAllReady(), has_it);
+  if (!match.model.empty() && !api.FindReady(PercentDecode(match.model), {}).ok()) return true;
+  const auto has_it = [&](const Registry::Listing& one) {
+    return one.state == ModelState::kIdle ||
+           (one.handle && one.handle->routes.contains(match.path));
+  };
+  return !api.IsReady() || std::ranges::any_of(api.registry().List(), has_it);
 }
 
 HttpResponse Error(const Match& match, int status, std::string_view message) {
@@ -178,9 +198,9 @@ std::optional<HttpResponse> Refuse(const Match& match, const HttpRequest& reques
 
 }  // namespace
 
-HttpHandler RouteTo(Api& api, const std::string& host) {
-  return [&api, on_loopback = IsLoopback(host)](HttpRequest request, Respond respond) {
-    Match match = FindRoute(request.path);
+HttpHandler RouteTo(Api& api) {
+  return [&api, on_loopback = IsLoopback(api.config().host)](HttpRequest request, Respond respond) {
+    Match match = FindRoute(api.config(), request);
     if (match.route == nullptr && request.method == kPost && MayBeOwnRoute(api, match)) {
       match.route = &kOwnRoute;
     }
@@ -190,6 +210,7 @@ HttpHandler RouteTo(Api& api, const std::string& host) {
     }
     RoutedRequest routed = {
         api, {}, PercentDecode(match.model), std::string(match.version), std::string(match.path)};
+    routed.lot.key = std::move(request.routing_key);
     routed.http = std::move(request);  // Last, since those were views of its path.
     return match.route->handle(std::move(routed), std::move(respond));
   };
@@ -202,7 +223,7 @@ HttpGate IdentifyCallers(const Api& api) {
     caller = known.value_or(caller);
     if (known.ok()) return std::nullopt;
     const HttpRequest request = parser.Head();
-    const Match match = FindRoute(request.path);
+    const Match match = FindRoute(api.config(), request);
     if (match.route && !match.route->needs_key && request.method == kGet) return std::nullopt;
     return Error(match, 401, known.status().message());
   };

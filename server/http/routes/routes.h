@@ -6,8 +6,8 @@
 
 namespace aotiserve {
 
-// `api` must outlive every use of the handler. `host` is the address that the port listens on.
-HttpHandler RouteTo(Api& api, const std::string& host);
+// `api` must outlive every use of the handler.
+HttpHandler RouteTo(Api& api);
 
 // Refuses a request without a key, unless it asks about health. `api` must outlive it.
 HttpGate IdentifyCallers(const Api& api);

@@ -117,3 +117,13 @@ def test_unloading_one_model_leaves_the_others_warm(serve, record, tmp_path):
     unloaded = record.mark()
     server.assert_matches_eager(cuda.Lengths, rows=SHAPES)
     assert record.calls(*stand_in.SLOW_CALLS, since=unloaded) == []
+
+
+@stand_in.only
+def test_a_full_gpu_evicts_the_longest_idle_model_with_its_process(serve):
+    models = [entry(cuda.Dense, "cuda", name=name, load="on_demand") for name in "abc"]
+    server = serve(*models, mib=1100, context_mib=400)  # Two contexts fit.
+    for name in "abac":
+        server.assert_matches_eager(cuda.Dense, served_as=name)
+    assert [server.metric("model_evictions_total", name) for name in "abc"] == [0, 1, 0]
+    assert len(server.workers()) == 2

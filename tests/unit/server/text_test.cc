@@ -56,20 +56,20 @@ class TextTest : public testing::Test {
 
   std::string Post(const std::string& route, const std::string& json, const std::string& raw = "") {
     std::string body;
-    RouteTo(api, "")({.method = HttpRequest::Method::kPost,
-                      .path = "/v2/models/" + route,
-                      .json_length = std::to_string(json.size()),
-                      .body = json + raw,
-                      .budget = budget->Open({1}, nullptr)},
-                     [&](const HttpResponse& response) {
-                       body = response.body;
-                       return absl::OkStatus();
-                     });
+    RouteTo(api)({.method = HttpRequest::Method::kPost,
+                  .path = "/v2/models/" + route,
+                  .json_length = std::to_string(json.size()),
+                  .body = json + raw,
+                  .budget = budget->Open({1}, nullptr)},
+                 [&](const HttpResponse& response) {
+                   body = response.body;
+                   return absl::OkStatus();
+                 });
     return body;
   }
 
   Registry registry;
-  Api api{{}, registry, nullptr};
+  Api api{{}, registry, {}};
   const std::shared_ptr<Budget> budget = std::make_shared<Budget>(api.limits(), nullptr);
 };
 

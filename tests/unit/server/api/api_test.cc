@@ -17,7 +17,7 @@ class ApiTest : public testing::Test {
   explicit ApiTest(const Limits& limits = {.max_output_size = 1000,
                                            .max_queue_bytes = 1000,
                                            .max_concurrent_streams = 2})
-      : api(limits, registry, nullptr) {
+      : api({.limits = limits}, registry, {}) {
     InstallFake(registry, {.name = "m"}, &model);
   }
 
@@ -76,7 +76,7 @@ TEST_F(ApiTest, BelievesNoHeaderThatTheManifestDoesNotName) {
   const Caller peer = Caller::OfPeer("address", "");
   const auto anything = [](std::string_view /*name*/) { return "Bearer chosen"; };
   EXPECT_EQ(api.Identify(peer, anything).value().id, peer.id);
-  const Api behind_proxy({}, registry, nullptr, nullptr, {}, "x-tenant");
+  const Api behind_proxy({.caller_header = "x-tenant"}, registry, {});
   EXPECT_NE(behind_proxy.Identify(peer, anything).value().id, peer.id);
 }
 

@@ -98,7 +98,7 @@ class InferStreamTest : public testing::Test {
 
   Backstage model;
   Registry registry;
-  Api api{{.max_message_size = 1000}, registry, nullptr};
+  Api api{{.limits = {.max_message_size = 1000}}, registry, {}};
   std::optional<FakeCall> call{std::in_place, api};
 };
 
