@@ -19,7 +19,7 @@ from aotiserve import _launcher
 from tests.e2e.harness import BINARY, PATIENCE, entry, wait_until, write_manifest
 from tests.e2e.steps import embedder, embedding_of, measure_texts, step, tensor
 from tests.models.basic import Mlp
-from tests.models.case import Call, expected
+from tests.models.case import ROOT, Call, expected
 
 JSON, FILE = {"dtype": "json"}, tensor("bytes")
 ROWS = [{"id": "007", "text": "a, b"}, {"id": "=1+1", "text": 'née "x"\n東京'}]
@@ -248,6 +248,7 @@ def test_it_starts_a_server_of_its_own_and_ends_it(tmp_path):
     (program := package / "_server/libexec/aotiserve").parent.mkdir(parents=True)
     program.write_text(f'#!/bin/sh\necho $$ >{tmp_path}/pid\nexec {BINARY} "$@"\n')
     program.chmod(0o755)
+    (package / "_server/lib").symlink_to(ROOT / "build/tools/lib")
     for kind in ("cpu", "cuda"):
         (program.parent / f"torch-{torch.__version__.rpartition('.')[0]}-{kind}.so").touch()
     manifest, source = write_manifest(tmp_path, measure_texts()), write(tmp_path / "in.csv", ROWS)

@@ -63,8 +63,8 @@ class Wiring:
         request = {}
         for spec in self.inputs:
             columns = self.sources[spec.name]
-            array = np.stack([self._read_cell(row, column, spec) for column in columns])
-            array = array[0] if len(columns) == 1 else array
+            cells = [self._read_cell(row, column, spec) for column in columns]
+            array = cells[0] if len(cells) == 1 else np.stack(cells)
             missing_axes = max(len(spec.shape) - array.ndim, int(self.has_rows))
             request[spec.name] = array.reshape((1,) * missing_axes + array.shape)
         return request
