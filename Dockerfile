@@ -66,7 +66,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends \
         ca-certificates g++ python3-dev python3-venv \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/python \
-    && /opt/python/bin/pip install --no-cache-dir "torch==$TORCH_VERSION" "$(echo /opt/dist/*.whl)[hub]"
+    && /opt/python/bin/pip install --no-cache-dir "torch==$TORCH_VERSION" "$(echo /opt/dist/*.whl)[hub,score]"
 # Torch asks for the user's name.
 RUN useradd --uid 65532 --home-dir /var/cache/hub --no-log-init aotiserve \
     && install -d -m 1777 /var/cache/aotiserve \

@@ -147,7 +147,7 @@ soak: build python-package
 	PYTHONPATH=build/python:. $(PYTHON) bench/rollouts.py
 
 lint: configure python-package
-	$(FILES) '*.h' '*.cc' '*.proto' | xargs clang-format --dry-run --Werror
+	$(FILES) '*.h' '*.cc' '*.proto' '*.js' | xargs clang-format --dry-run --Werror
 	$(FILES) '*.sh' .ci/run | xargs shellcheck
 	$(PYTHON) scripts/check_includes.py
 	ruff format --check
@@ -157,7 +157,7 @@ lint: configure python-package
 	$(PYTHON) scripts/tidy.py $(OUT)
 
 format: environment
-	$(FILES) '*.h' '*.cc' '*.proto' | xargs clang-format -i
+	$(FILES) '*.h' '*.cc' '*.proto' '*.js' | xargs clang-format -i
 	ruff format
 	ruff check --fix
 

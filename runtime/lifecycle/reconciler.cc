@@ -147,7 +147,8 @@ absl::Status Reconciler::Wake(const ModelConfig& config) {
 }
 
 bool Reconciler::Evict(const ModelId& model) {
-  if (!registry_.UnloadIfUnused(model.first, model.second)) return false;
+  if (!on_demand_.contains(model) || !registry_.UnloadIfUnused(model.first, model.second))
+    return false;
   served_[model.first].erase(model.second);
   ReturnFreeMemory();
   return true;
@@ -165,6 +166,7 @@ std::map<int64_t, absl::Status> Reconciler::ApplyName(std::span<const ModelConfi
   std::map<int64_t, absl::Status> failures;
   std::set<int64_t> wanted;
   std::vector<ModelConfig> up_to_date;
+  bool lacks_its_base = false;
   behind_.erase(name);
   for (const ModelConfig& config : models) {
     if (config.name != name) continue;
@@ -172,13 +174,22 @@ std::map<int64_t, absl::Status> Reconciler::ApplyName(std::span<const ModelConfi
     // A new version must have its part before it can answer.
     if (!registry_.FindReady(name, config.version).ok()) registry_.Plan({&config, 1});
     const absl::Status loaded = Refresh(config);
-    if (loaded.ok()) up_to_date.push_back(config);
-    if (loaded.ok()) continue;
+    if (loaded.ok()) {
+      up_to_date.push_back(config);
+      continue;
+    }
+    if (served_[name].contains(config.version)) {
+      on_demand_.erase({name, config.version});  // The copy that serves could not be loaded again.
+    } else if (config.rollout.IsBase()) {
+      lacks_its_base = true;
+    }
     LOG_IF(ERROR, !stop_.stop_requested()) << loaded.message();
     failures[config.version] = loaded;
     if (!skipped_.contains({name, config.version})) behind_[name].insert(config.version);
   }
-  SetShares(up_to_date);
+  const auto is_base = [](const ModelConfig& one) { return one.rollout.IsBase(); };
+  // The old base steps down only for one that serves.
+  if (!lacks_its_base || std::ranges::any_of(up_to_date, is_base)) SetShares(up_to_date);
   std::map<int64_t, Served>& served = served_[name];
   for (const int64_t version : ListedVersions(name)) {
     // A version that serves stays until its successors do.

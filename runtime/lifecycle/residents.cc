@@ -16,9 +16,11 @@ constexpr absl::Duration kTimeToMeasureAgain = absl::Seconds(10);
 }  // namespace
 
 bool Residents::Admit(const ModelId& model) {
+  const absl::StatusOr<Registry::Listing> listing = registry_.Lookup(model.first, model.second);
+  if (!listing.ok() || listing->state != ModelState::kIdle) return true;
   const ModelConfig* config = reconciler_.FindOnDemand(model);
-  if (config == nullptr ||
-      registry_.Lookup(model.first, model.second)->state != ModelState::kIdle) {
+  if (config == nullptr) {  // A reload that was to load it for good has been given up.
+    registry_.Mark(model.first, model.second, ModelState::kFailed);
     return true;
   }
   if (!max_memory_) {

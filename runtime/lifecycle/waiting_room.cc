@@ -1,7 +1,5 @@
 #include "runtime/lifecycle/waiting_room.h"
 
-#include <algorithm>
-
 namespace aotiserve {
 
 std::function<void()> WaitingRoom::Add(ModelId model, absl::Time deadline, Resume resume) {
@@ -21,24 +19,13 @@ std::function<void()> WaitingRoom::Add(ModelId model, absl::Time deadline, Resum
   };
 }
 
-bool WaitingRoom::Has(const ModelId& model) const {
-  const MutexLock lock(mutex_);
-  return releasing_ == model || std::ranges::count(waiters_, model, &Waiter::model) > 0;
-}
-
 std::optional<ModelId> WaitingRoom::First() const {
   const MutexLock lock(mutex_);
   return waiters_.empty() ? std::nullopt : std::optional(waiters_.front().model);
 }
 
 void WaitingRoom::Release(const ModelId& model, const absl::Status& status) {
-  {
-    const MutexLock lock(mutex_);
-    releasing_ = model;
-  }
   ResumeIf([&](const Waiter& one) { return one.model == model; }, status);
-  const MutexLock lock(mutex_);
-  releasing_.reset();
 }
 
 void WaitingRoom::DropExpired() {

@@ -22,11 +22,9 @@ class WaitingRoom : public std::enable_shared_from_this<WaitingRoom> {
 
   // Gives what takes the request out again. That may be called at any time.
   std::function<void()> Add(ModelId model, absl::Time deadline, Resume resume);
-  // True until the last of that model's requests has been resumed, so that none need pass another.
-  bool Has(const ModelId& model) const;
   std::optional<ModelId> First() const;
 
-  // Resumes all of a model's requests, in their order. One thread at a time.
+  // Resumes all of a model's requests, in their order.
   void Release(const ModelId& model, const absl::Status& status);
   void DropExpired();
   void Close();  // Refuses all, now and later.
@@ -44,7 +42,6 @@ class WaitingRoom : public std::enable_shared_from_this<WaitingRoom> {
   const std::function<void()> on_arrival_;
   mutable Mutex mutex_;
   std::list<Waiter> waiters_ ABSL_GUARDED_BY(mutex_);
-  std::optional<ModelId> releasing_ ABSL_GUARDED_BY(mutex_);
   uint64_t arrivals_ ABSL_GUARDED_BY(mutex_) = 0;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };

@@ -41,7 +41,8 @@ class Servable {
 
 // A package at the heart of a servable.
 struct PackageInfo {
-  std::string batching;  // Whether it merges requests, and why.
+  bool merges = false;
+  std::string batching;  // That verdict in words, with its reason.
   bool is_on_gpu = false;
   std::shared_ptr<const ModelMetrics> metrics;
 };

@@ -178,12 +178,8 @@ absl::StatusOr<Caller> Api::Identify(const Caller& peer, Headers header) const {
   return peer.With(key, config_.caller_header.empty() ? "" : header(config_.caller_header));
 }
 
-PendingCall Api::Infer(InferCall call, ReplyCallback reply) {
-  if (call.lot.key.empty()) call.lot.key = call.step.id.substr(0, kLongestSequenceId);
-  return Route(std::move(call), std::move(reply), /*has_waited=*/false);
-}
-
-PendingCall Api::Route(InferCall asked, ReplyCallback reply, bool has_waited) {
+PendingCall Api::Infer(InferCall asked, ReplyCallback reply) {
+  if (asked.lot.key.empty()) asked.lot.key = asked.step.id.substr(0, kLongestSequenceId);
   std::vector<Registry::Listing> shadows;
   absl::StatusOr<Registry::Listing> listing =
       asked.decoded.ok() ? registry_.Route(asked.model, asked.version, asked.lot, shadows)
@@ -194,10 +190,7 @@ PendingCall Api::Route(InferCall asked, ReplyCallback reply, bool has_waited) {
     reply(listing.status()).IgnoreError();
     return {};
   }
-  const bool follows_others = listing->on_demand && !has_waited && !asked.step.id.empty() &&
-                              services_.waiting_room->Has({listing->name, listing->version});
-  if (asked.inputs.ok() && (listing->state == ModelState::kIdle || follows_others)) {
-    listing->state = ModelState::kIdle;
+  if (asked.inputs.ok() && listing->state == ModelState::kIdle) {
     const absl::Time since = MonotonicNow();
     const absl::Time deadline = std::min(asked.urgency.deadline, since + asked.urgency.timeout);
     return AfterLoading(listing->CheckReady(), deadline,
@@ -205,7 +198,7 @@ PendingCall Api::Route(InferCall asked, ReplyCallback reply, bool has_waited) {
                          callback = std::move(reply)](const absl::Status& loaded) mutable {
                           call.waited_for_load += MonotonicNow() - since;
                           if (!loaded.ok()) call.inputs = loaded;
-                          return Route(std::move(call), std::move(callback), /*has_waited=*/true);
+                          return Infer(std::move(call), std::move(callback));
                         });
   }
   return Submit(std::make_unique<Exchange>(*this, std::move(asked), std::move(reply),

@@ -77,8 +77,6 @@ class Api {
  private:
   struct Exchange;
 
-  // A call that has not waited yet stays behind those that do, if their order matters.
-  PendingCall Route(InferCall asked, ReplyCallback reply, bool has_waited);
   PendingCall Submit(std::unique_ptr<Exchange> exchange);
   void Log(const InferCall& call, absl::StatusCode code, const Receipt& receipt) const;
   void WarnOfSequence(const std::string& model);

@@ -77,6 +77,7 @@ class InferStream final : public Stream {
     std::string sequence;  // With its model. Empty if it is no step of one.
     bool starts = false;
     bool has_failed = false;
+    bool awaited_a_load = false;
     std::optional<Bytes> reply;
     std::optional<Budget::Results> room;
   };
@@ -101,6 +102,7 @@ class InferStream final : public Stream {
     });
     const MutexLock lock(mutex_);
     window_ = std::min(window_, slot->pending.max_queue);  // So a stream never overfills a queue.
+    slot->awaited_a_load = slot->pending.leave != nullptr;
   }
 
   // Whether a step of `sequence` has failed, and its client cannot know that yet.
@@ -153,8 +155,10 @@ class InferStream final : public Stream {
       writing_ = reply.has_value();
       if (reply) StartWrite(&*reply);
     }
-    const bool has_room =
-        std::ssize(slots_) < window_ && bytes_held_ < api_.limits().max_message_size;
+    // Until its model has loaded, a later request could pass it, and the queue's size is unknown.
+    const bool awaits_a_load = !slots_.empty() && slots_.back()->awaited_a_load;
+    const bool has_room = !awaits_a_load && std::ssize(slots_) < window_ &&
+                          bytes_held_ < api_.limits().max_message_size;
     if (!reading_ && !end_ && has_room) {
       reading_ = true;
       StartRead(&incoming_);

@@ -85,6 +85,7 @@ void EncodeSignature(const ModelDescription& model, v1::GetSignatureResponse& re
   response.set_model(model.config.name);
   response.set_version(model.config.version);
   response.set_has_state(signature.has_state);
+  response.set_may_mix_rows(!std::ranges::all_of(model.info.packages, &PackageInfo::merges));
   response.set_max_batch_size(model.info.max_batch_size);
   for (const TensorSpec& spec : signature.inputs) {
     EncodeSpec(signature, spec, *response.add_inputs());

@@ -3,4 +3,3 @@ aotiserve_library(http
           metrics_port.cc wire.cc
   USES aotiserve_api aotiserve_net ZLIB::ZLIB)
 add_subdirectory(routes)
-add_subdirectory(page)

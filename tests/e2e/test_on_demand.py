@@ -142,7 +142,8 @@ def test_a_model_that_holds_state_stays(serve):
 
 def test_the_steps_of_a_stream_keep_their_order_across_a_load(serve):
     server = serve(
-        entry(Listener, **LISTENER), entry(Listener, name="twin", state=LISTENER["state"])
+        entry(Listener, **LISTENER, batching={"max_queue": 4}),
+        entry(Listener, name="twin", state=LISTENER["state"]),
     )
     example = server.fetch("/v2/models/twin/example")[1]
     replies = []
@@ -187,6 +188,25 @@ def test_a_reload_adds_changes_and_removes_idle_models(serve, tmp_path):
     assert server.reload()
     assert (set(server.listed()), server.workers()) == ({("scale", 1), ("b", 1)}, [])
     assert server.model("scale")(x=ONE)["y"] == [2]
+
+
+@pytest.mark.parametrize("load", ["on_demand", None])
+def test_a_model_whose_replacement_failed_is_not_evicted(serve, tmp_path, load):
+    server = serve(*map(heavy, "abc"), server=ROOM_FOR_TWO)
+    server.model("a")(x=ONE)
+    write_manifest(
+        tmp_path, scale("Unstartable", "a", load=load), *map(heavy, "bc"), server=ROOM_FOR_TWO
+    )
+    assert not server.reload()
+    for name in "bca":
+        assert server.model(name)(x=ONE)["y"] == [1]
+
+
+def test_a_request_that_names_no_model_gets_the_same_answer_whatever_is_loaded(serve):
+    server = serve(*embedder(), scale("once", load="on_demand"))
+    for _ in range(2):
+        assert "`model` is missing" in server.fetch("/embed", {"inputs": "a"})[1]["error"]
+        server.model("scale")(x=ONE)
 
 
 def test_mistakes_that_need_no_load_are_found_at_the_start(tmp_path):

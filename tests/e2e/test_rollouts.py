@@ -105,6 +105,13 @@ def test_the_base_answers_for_a_canary_that_failed_but_a_shadow_never_does(serve
     assert server.fetch("/v2/models/scale/call", {"x": [1]})[0] == 503
 
 
+def test_the_old_base_steps_down_only_for_one_that_serves(serve, tmp_path):
+    server = serve(BASE)
+    write_manifest(tmp_path, BASE | {"traffic": 0}, scale("Unstartable", version=2))
+    assert not server.reload()
+    assert answer(server) == 1
+
+
 def test_a_sequence_stays_on_the_version_that_started_it(serve):
     base = entry(Listener, state={"state.0": "h", "state.1": "c"})
     server = serve(base, base | {"version": 2, "traffic": 0.5})

@@ -19,7 +19,8 @@ from aotiserve import _launcher
 from tests.e2e.harness import BINARY, PATIENCE, entry, wait_until, write_manifest
 from tests.e2e.steps import embedder, embedding_of, measure_texts, step, tensor
 from tests.models.basic import Mlp
-from tests.models.case import ROOT, Call, expected
+from tests.models.case import ROOT, Call, eager, expected
+from tests.models.merging import SumAcross
 
 JSON, FILE = {"dtype": "json"}, tensor("bytes")
 ROWS = [{"id": "007", "text": "a, b"}, {"id": "=1+1", "text": 'née "x"\n東京'}]
@@ -32,6 +33,7 @@ def models():
         measure_texts(),
         *embedder(),
         entry(Mlp),
+        entry(SumAcross),
         describe,
         step("reverse", {"file": FILE}, {"file": FILE}),
     ]
@@ -86,7 +88,7 @@ def test_any_format_becomes_any_other(score, tmp_path, source, out):
         b"id;text\n007;a b\n",
         b"id\ttext\r007\ta b",
         b"sep=|\nid|text\n007|a b\n",
-        b'Text,\n"Exported, by the team, today",\n,\nid,text\n\n,\n007,a b,,\n , \n',
+        b'Reviews,\n"Exported, by the team, today",\n,\nid,text\n\n,\n007,a b,,\n , \n',
     ],
 )
 def test_a_spreadsheets_table_reads_like_a_clean_one(score, tmp_path, saved):
@@ -105,11 +107,21 @@ def test_a_csv_keeps_its_form_and_no_text_that_we_add_is_a_formula(score, tmp_pa
     assert bad.startswith("2;;bad;;;measure_texts: ")
 
 
-def test_a_lone_column_may_hold_commas(score, tmp_path):
-    (source := tmp_path / "in.csv").write_text('text\na, b\n"c, d"\n')
+@pytest.mark.parametrize(
+    ("saved", "texts"),
+    [
+        ('text\na, text, b\n"c, d"\n', ["a, text, b", "c, d"]),
+        ("type,text,,\ntext,a,b,c\n", ["a"]),
+        ('n\ttext\n1\t"Great" film\n', ['"Great" film']),
+        ('n\ttext\n1\t"a\n2\t5"\n', ['"a', '5"']),
+        ('n\ttext\n1\t"a\nb"\n2\t"c""d"\n', ["a\nb", 'c"d']),
+    ],
+)
+def test_no_row_is_taken_for_a_header_or_swallowed_by_a_quote(score, tmp_path, saved, texts):
+    (source := tmp_path / "in.csv").write_text(saved)
     out = tmp_path / "out.csv"
     assert score(source, out)[0] == 0
-    assert [row["text"] for row in read(out)] == ["a, b", "c, d"]
+    assert [row["text"] for row in read(out)] == texts
 
 
 def test_columns_that_pass_through_are_unchanged(score, tmp_path):
@@ -132,6 +144,27 @@ def test_columns_that_pass_through_are_unchanged(score, tmp_path):
         ("1", "123456789012345678901"),
         ("one", None),
     ]
+
+
+def test_values_that_another_format_lacks_become_text(score, tmp_path):
+    table = pa.table({"text": ["a"], "at": pa.array([1], pa.timestamp("ns"))})
+    pq.write_table(table, source := tmp_path / "in.parquet")
+    score(source, out := tmp_path / "out.csv")
+    assert read(out)[0]["at"] == "1970-01-01 00:00:00.000000001"
+    rows = [{"text": "a", "x": 2**60, "y": 1.5}] * 299 + [{"text": "a", "x": 0.5, "y": True}]
+    score(write(tmp_path / "in.jsonl", rows), out := tmp_path / "out.parquet")
+    assert [(row["x"], row["y"]) for row in read(out)[-2:]] == [
+        (str(2**60), "1.5"),
+        ("0.5", "true"),
+    ]
+
+
+def test_a_model_that_mixes_rows_gets_each_alone(score, tmp_path):
+    x = eager(SumAcross).call(3).args[0]
+    source = write(tmp_path / "in.jsonl", [{"input_0": row} for row in x.tolist()])
+    score(source, out := tmp_path / "out.jsonl", model="SumAcross")
+    alone = torch.cat([expected(SumAcross, Call((row[None],))) for row in x])
+    torch.testing.assert_close(torch.tensor([row["output_0"] for row in read(out)]), alone)
 
 
 def test_each_bad_row_gets_its_own_error_and_the_rest_go_on(score, tmp_path):

@@ -35,6 +35,7 @@ class Wiring:
         tensors = [*self.inputs, *self.outputs]
         first_dims = {spec.formulas[0] if spec.shape[:1] == [-1] else None for spec in tensors}
         self.has_rows = len(first_dims) == 1 and not first_dims & {None, "?"}
+        self.joins_rows = self.has_rows and not signature.may_mix_rows
         names = list(table.columns)
         for name in [*(spec.name for spec in self.outputs), "error"]:
             names.append(unused_name(name, names))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import grpc
+import pyarrow as pa
 from tqdm import tqdm
 
 from aotiserve._client import Client, Error, Model
@@ -17,7 +18,7 @@ from aotiserve._score.cells import Wiring, wanted_columns
 from aotiserve._score.journal import Journal
 from aotiserve._score.own_server import own_server
 from aotiserve._score.scorer import Scorer
-from aotiserve._score.tables import Table, format_of, open_table
+from aotiserve._score.tables import CsvTable, Table, format_of, open_table
 
 LOWEST_PRIORITY = 9  # The server's other callers go first.
 
@@ -33,7 +34,7 @@ def main(argv: list[str]) -> int:
             tls = grpc.ssl_channel_credentials() if options.tls else None
             client = stack.enter_context(Client(address, credentials=tls, api_key=key))
             return _score(client, options)
-    except (Problem, Error, OSError) as error:
+    except (Problem, Error, OSError, pa.ArrowException) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
@@ -99,16 +100,12 @@ def _score(client: Client, options: argparse.Namespace) -> int:
     table = open_table(options.source, wanted_columns(signature, named))
     wiring = Wiring(signature, table, named, options.output)
     total = table.count()
+    if isinstance(table, CsvTable) and table.above:
+        print(f"{table.path}: the header is on line {table.above + 1}", file=sys.stderr)
 
-    stamp = table.path.stat()
-    subject = [
-        options.target,
-        model.name,
-        model.version,
-        wiring.sources,
-        stamp.st_size,
-        stamp.st_mtime_ns,
-    ]
+    stamp = _stamp(table.path)
+    package = [] if options.server else _stamp(Path(options.target))
+    subject = [options.target, package, model.name, model.version, wiring.sources, stamp]
     kept = out.with_name(out.name + ".progress")
     with contextlib.closing(Journal(kept, subject, wiring.schema)) as journal:
         rows = table.rows(sorted({name for names in wiring.sources.values() for name in names}))
@@ -120,13 +117,20 @@ def _score(client: Client, options: argparse.Namespace) -> int:
             for batch in batches:
                 journal.add(batch)
                 progress.update(batch.num_rows)
-        if table.path.stat().st_mtime_ns != stamp.st_mtime_ns:
+        if _stamp(table.path) != stamp:
             raise Problem(f"{table.path} has changed meanwhile; remove {kept} to start again")
         _write(out, table, wiring, journal)
         kept.unlink()
     failed = f"; {journal.failures} failed, as the column {wiring.schema.names[-1]} says"
     print(f"{out} has {total} rows{failed if journal.failures else ''}", file=sys.stderr)
     return int(journal.failures > 0)
+
+
+def _stamp(target: Path) -> list[tuple[int, int]]:
+    """It changes with the file, or with a package or a step in the same folder as a manifest."""
+    folder = target.parent if target.suffix in (".yaml", ".yml") else target
+    files = [target, *sorted(folder.glob("*.pt2")), *sorted(folder.glob("*.py"))]
+    return [(one.stat().st_size, one.stat().st_mtime_ns) for one in files if one.is_file()]
 
 
 def _write(out: Path, table: Table, wiring: Wiring, journal: Journal) -> None:

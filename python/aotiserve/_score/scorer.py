@@ -37,7 +37,7 @@ class Scorer:
 
     def score(self, rows: Iterator[Row]) -> Iterator[Any]:
         """Batches of results, in the rows' order. The server always has more work waiting."""
-        threads, size = (3, 256) if self._wiring.has_rows else (16, 8)
+        threads, size = (3, 256) if self._wiring.joins_rows else (16, 8)
         with ThreadPoolExecutor(threads) as pool:
             under_way: collections.deque[Future[Any]] = collections.deque()
             try:
@@ -60,7 +60,7 @@ class Scorer:
                 results[position] = str(error)
             else:
                 shapes = tuple(array.shape for array in request.values())
-                by_shapes.setdefault(shapes if self._wiring.has_rows else position, {})[
+                by_shapes.setdefault(shapes if self._wiring.joins_rows else position, {})[
                     position
                 ] = request
                 size += sum(

@@ -2,6 +2,7 @@
 
 import abc
 import codecs
+import collections
 import contextlib
 import csv
 import dataclasses
@@ -70,20 +71,34 @@ class CsvTable(Table):
         self.path = path
         with path.open("rb") as file:
             self.has_byte_order_mark = file.read(3) == codecs.BOM_UTF8
-        self._above, self.separator, self.header = self._find_header({fold(x) for x in wanted})
+        self.above, self.separator, self.header = self._find_header({fold(x) for x in wanted})
         self.columns = []
         for position, name in enumerate(self.header, 1):
             self.columns.append(unused_name(name or f"column_{position}", self.columns))
+        self._quoting: Any = csv.QUOTE_MINIMAL
+        if self.separator == "\t" and self._has_bare_quotes():
+            self._quoting = csv.QUOTE_NONE
+
+    def _has_bare_quotes(self) -> bool:
+        """Many programs quote nothing between tabs. Each line of theirs is a whole row."""
+        lines = itertools.islice(_lines(self.path), self.above + 1, None)
+        tabs = collections.Counter(line.count("\t") for line in lines if line.strip())
+        if set(tabs) != {len(self.header) - 1}:
+            return False
+        try:
+            return self.count() != tabs.total()
+        except Problem:
+            return True
 
     def _find_header(self, wanted: set[str]) -> tuple[int, str, list[str]]:
-        """The first of the lines that have the most wanted names, and then the most names."""
+        """The first of the lines that have the most wanted names, or else the widest line."""
         lines = list(itertools.islice(_lines(self.path), MOST_LINES_ABOVE_HEADER))
         if not any(line.strip() for line in lines):
             raise Problem(f"{self.path} is empty")
 
-        def rank(guess: tuple[int, str, list[str]]) -> tuple[int, int]:
+        def rank(guess: tuple[int, str, list[str]]) -> tuple[int, int, int]:
             names = {fold(cell) for cell in guess[2]} - {""}
-            return len(names & wanted), len(names)
+            return len(names & wanted), -guess[0] if names & wanted else 0, len(names)
 
         guesses = [
             (above, separator, next(csv.reader(lines[above:], delimiter=separator)))
@@ -94,9 +109,9 @@ class CsvTable(Table):
         return above, separator if len(header) > 1 else NO_SEPARATOR, header
 
     def rows(self, columns: Sequence[str] | None = None) -> Iterator[Row]:
-        lines = itertools.islice(_lines(self.path), self._above, None)
-        reader = csv.reader(lines, delimiter=self.separator, strict=True)
-        start = self._above + 1
+        lines = itertools.islice(_lines(self.path), self.above, None)
+        reader = csv.reader(lines, delimiter=self.separator, quoting=self._quoting, strict=True)
+        start = self.above + 1
         try:
             for number, cells in enumerate(reader):
                 if number > 0 and any(cell.strip() for cell in cells):
@@ -105,7 +120,7 @@ class CsvTable(Table):
                     yield Row(
                         dict(zip(self.columns, cells, strict=False)), problem if extra else None
                     )
-                start = self._above + reader.line_num + 1
+                start = self.above + reader.line_num + 1
         except csv.Error as error:
             raise Problem(f"{self.path}:{start}: {error}; check this row's quotes") from None
 
@@ -137,16 +152,23 @@ class JsonLinesTable(Table):
     def schema(self) -> Any:
         """A column that no one type can hold becomes text."""
         types = dict.fromkeys(self.columns, pa.null())
+        not_floats = set()
         for rows in in_chunks(self.rows(), ROWS_AT_ONCE):
             for name, known in types.items():
+                cells = [row.cells.get(name) for row in rows]
+                if any(type(x) is bool or (type(x) is int and abs(x) > 2**53) for x in cells):
+                    not_floats.add(name)
                 try:
-                    found = pa.array([row.cells.get(name) for row in rows]).type
+                    found = pa.array(cells).type
                     both = [pa.schema([(name, one)]) for one in (known, found)]
                     types[name] = pa.unify_schemas(both, promote_options="permissive")[0].type
                 except (pa.ArrowException, OverflowError, UnicodeError):
                     types[name] = pa.string()
-        # Parquet has no type for an object without fields.
-        return pa.schema({n: pa.string() if "struct<>" in str(t) else t for n, t in types.items()})
+        for name, found in types.items():
+            # Parquet has no type for an object without fields.
+            if "struct<>" in str(found) or (found == pa.float64() and name in not_floats):
+                types[name] = pa.string()
+        return pa.schema(types)
 
 
 class ParquetTable(Table):
@@ -168,7 +190,8 @@ class ParquetTable(Table):
     def rows(self, columns: Sequence[str] | None = None) -> Iterator[Row]:
         with self._open() as file:
             for batch in file.iter_batches(ROWS_AT_ONCE, columns=columns):
-                yield from map(Row, batch.to_pylist())
+                exact = [_with_times_as_text(column) for column in batch.columns]
+                yield from map(Row, pa.record_batch(exact, batch.schema.names).to_pylist())
 
     def schema(self) -> Any:
         return self._schema
@@ -205,6 +228,11 @@ def unused_name(name: str, taken: Sequence[str]) -> str:
 
 def in_chunks(items: Iterator[T], size: int) -> Iterator[list[T]]:
     return iter(lambda: list(itertools.islice(items, size)), [])
+
+
+def _with_times_as_text(column: Any) -> Any:
+    """Python's own types lack nanoseconds."""
+    return column.cast(pa.string()) if pa.types.is_temporal(column.type) else column
 
 
 def _as_column(cells: list[Any], dtype: Any) -> Any:

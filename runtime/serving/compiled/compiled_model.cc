@@ -245,8 +245,8 @@ absl::StatusOr<LoadedModel> LoadCompiledModel(const ModelConfig& config, const S
   }
   RETURN_IF_ERROR(WithContext(config.path.string(), model.status()));
   ServableInfo info = Describe(*shared, **model);
-  info.packages = {
-      {shared->DescribeMerging(), info.devices[0].kind == Device::Kind::kCuda, metrics}};
+  info.packages = {{info.max_batch_size > 0, shared->DescribeMerging(),
+                    info.devices[0].kind == Device::Kind::kCuda, metrics}};
   return LoadedModel{config, std::move(metrics), std::move(info), *std::move(model)};
 }
 

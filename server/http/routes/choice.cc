@@ -31,7 +31,8 @@ absl::StatusOr<std::string> FindTheOnlyOne(const Api& api, std::string_view aske
   bool all_are_ready = true;
   for (const Registry::Listing& base : api.registry().ListBases()) {
     all_are_ready &= base.TakesRequests();
-    if (base.state == ModelState::kIdle) names.push_back(base.name);  // Only a load could tell.
+    // Only a load could tell whether it fits, and the choice must not depend on what is loaded.
+    if (base.on_demand && std::ranges::count(names, base.name) == 0) names.push_back(base.name);
   }
   if (asked.empty() && names.size() == 1 && all_are_ready) return names[0];
   if (!api.IsReady() && names.size() <= (asked.empty() ? 1 : 0)) {

@@ -6,7 +6,7 @@
 #include <re2/re2.h>
 
 #include "config/text.h"
-#include "server/http/page/front_page.h"
+#include "server/http/routes/front_page.h"
 #include "server/http/routes/handlers.h"
 #include "server/http/routes/model_routes.h"
 #include "server/http/routes/openapi.h"

@@ -17,9 +17,6 @@ TEST(WaitingRoom, ResumesEachOnceAndInOrder) {
   std::vector<std::pair<int, absl::StatusCode>> resumed;
   const auto add = [&](int number, const char* name, absl::Time deadline = absl::InfiniteFuture()) {
     return room->Add({name, 1}, deadline, [&, number](const absl::Status& status) {
-      if (status.ok()) {
-        EXPECT_TRUE(room->Has({"a", 1}));
-      }
       resumed.emplace_back(number, status.code());
     });
   };
@@ -31,7 +28,6 @@ TEST(WaitingRoom, ResumesEachOnceAndInOrder) {
   room->DropExpired();
   room->Release(room->First().value_or(ModelId()), absl::OkStatus());
   leave_late();
-  EXPECT_FALSE(room->Has({"a", 1}));
   room->Close();
   add(6, "a");
   EXPECT_THAT(resumed, ElementsAre(Pair(3, kCancelled), Pair(4, kDeadlineExceeded), Pair(1, kOk),

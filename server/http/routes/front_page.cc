@@ -1,4 +1,4 @@
-#include "server/http/page/front_page.h"
+#include "server/http/routes/front_page.h"
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/escaping.h>

@@ -1,4 +1,3 @@
-target_sources(aotiserve_routes PRIVATE front_page.cc)
 target_include_directories(aotiserve_routes PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 # The program carries the page, which so needs no folder and no network.
