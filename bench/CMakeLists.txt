@@ -6,7 +6,7 @@ add_executable(bare_server bare_server.cc)
 target_link_libraries(bare_server PRIVATE aotiserve_common aotiserve_proto CLI11::CLI11)
 
 add_executable(in_process in_process.cc)
-target_link_libraries(in_process PRIVATE aotiserve_common torch::torch)
+target_link_libraries(in_process PRIVATE aotiserve_common torch::torch torch::umbrella)
 
 add_executable(scheduling_cost scheduling_cost.cc)
 target_link_libraries(scheduling_cost PRIVATE aotiserve_batching)

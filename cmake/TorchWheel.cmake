@@ -25,7 +25,8 @@ endfunction()
 add_library(torch::headers INTERFACE IMPORTED)
 target_include_directories(torch::headers INTERFACE
   ${TORCH_ROOT}/include ${TORCH_ROOT}/include/torch/csrc/api/include)
-import_torch_libraries(torch::torch torch torch_cpu c10)
+import_torch_libraries(torch::torch torch_cpu c10)
+import_torch_libraries(torch::umbrella torch)  # It is empty, but loads all the others.
 
 set(TORCH_HAS_CUDA OFF)
 if(AOTISERVE_CUDA AND EXISTS ${TORCH_ROOT}/lib/libtorch_cuda.so)

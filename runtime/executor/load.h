@@ -35,6 +35,8 @@ struct LoadedLibrary {
 
 // Fails with the cause and the cure if the library cannot run on that device of this machine.
 absl::StatusOr<LoadedLibrary> LoadLibrary(const ExecutorOptions& options);
+// The same, in a process that will load no other. On the CPU that spares it CUDA's libraries.
+absl::StatusOr<LoadedLibrary> LoadOnlyLibrary(const ExecutorOptions& options);
 
 // What torch_backend.so exports, as `kAotiserveBackend`. Only that module links torch, whose
 // libraries take hundreds of megabytes, and a process opens it when it first loads a model.

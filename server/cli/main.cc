@@ -280,7 +280,7 @@ int Main(int argc, char** argv) {
 
 int main(int argc, char** argv) try {
   if (argc == 2 && argv[1] == aotiserve::kWorkerArgument) {
-    aotiserve::WorkerMain(aotiserve::LoadLibrary);
+    aotiserve::WorkerMain(aotiserve::LoadOnlyLibrary);
   }
   // A package with CUDA graphs of its own would keep fewer. Workers inherit this.
   setenv("AOTI_RUNTIME_CUDA_GRAPH_MAX_GRAPHS", absl::StrCat(aotiserve::kMostGraphs).c_str(), 0);

@@ -62,16 +62,18 @@ def test_only_the_rpcs_of_health_answer_without_a_key(server):
     assert server.health() == (True, True)
 
 
-def test_only_the_routes_of_health_answer_without_a_key(server):
+def test_only_health_and_the_empty_page_answer_without_a_key(server):
     header = {"Authorization": f"bearer {KEYS[1]}"}
     routes = server.fetch("/openapi.json", headers=header)[1]["paths"]
     routes |= {"/openapi.json": {"get": 0}, "/v2/repository/models/Mlp/unload": {"post": 0}}
     answered = {
-        path
-        for path, (method,) in routes.items()
-        if server.fetch(path, method=method.upper())[0] != 401
+        (method, path)
+        for path, methods in routes.items()
+        for method in methods
+        if server.exchange(path, method=method.upper())[0] != 401
     }
-    assert answered == {"/v2/health/live", "/v2/health/ready", "/v2/models/Mlp/ready"}
+    health = {"/v2/health/live", "/v2/health/ready", "/v2/models/Mlp/ready", "/health", "/ping"}
+    assert answered == {("get", path) for path in ("/", *health)}
     assert server.fetch("/v1/models")[1]["error"]["code"] == "invalid_api_key"
     assert server.fetch("/v2", headers={"Authorization": KEYS[0]})[0] == 401
     assert server.fetch("/v2/models/Mlp/call", [X.tolist()], header)[0] == 200

@@ -20,6 +20,17 @@ def test_the_server_holds_torch_only_once_a_model_runs_in_it(serve, tmp_path):
     assert "libtorch" in maps.read_text()
 
 
+def test_a_worker_on_the_cpu_holds_neither_cuda_nor_its_weights_twice(serve):
+    server = serve(entry(Mlp, isolation="process"))
+    server.assert_matches_eager(Mlp)
+    (worker,) = server.workers()
+    maps = Path(f"/proc/{worker}/smaps").read_text()
+    assert "libtorch_cuda" not in maps
+    read_only = re.findall(r" r--p .*wrapper\.so\nSize: +(\d+).*\n(?:.*\n){2}Rss: +(\d+)", maps)
+    size, resident = max((int(size), int(resident)) for size, resident in read_only)
+    assert resident < size / 2
+
+
 def test_a_package_gets_no_executable_stack_which_a_new_glibc_would_refuse(serve):
     (worker,) = serve(entry(Lookup)).workers()
     assert re.search(r" rw-p .*\[stack\]", Path(f"/proc/{worker}/maps").read_text())

@@ -246,7 +246,11 @@ def test_the_openapi_description_is_valid_and_true(server):
         check(reply, operation["responses"]["200"])
     for path, operations in document["paths"].items():
         if "get" in operations:
-            assert server.fetch(path)[0] == 200
+            status, headers, _ = server.exchange(path)
+            assert status == (400 if path == "/info" else 200), (
+                path
+            )  # It needs a model's name here.
+            assert headers.get_content_type() in operations["get"]["responses"]["200"]["content"]
 
 
 @pytest.mark.parametrize("case", [Mlp, Nested])

@@ -9,6 +9,9 @@ foreach(module torch_backend torch_cpu_backend)
   target_link_libraries(${module} PRIVATE aotiserve_torch)
 endforeach()
 add_dependencies(torch_backend torch_cpu_backend)
+target_link_libraries(torch_backend PRIVATE torch::umbrella)
+# Every package names libtorch.so, which would bring all of CUDA's libraries. This takes its place.
+target_link_options(torch_cpu_backend PRIVATE LINKER:-soname,libtorch.so)
 
 if(TORCH_HAS_CUDA)
   target_sources(torch_backend PRIVATE cuda_backend.cc cuda_executor.cc cuda_graph.cc cuda_stream.cc)

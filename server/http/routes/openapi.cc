@@ -179,6 +179,10 @@ void DescribeAnyJson(const Signature& /*signature*/, Json& operation) {
   SetReply(operation, Json::object());
 }
 
+void DescribePage(const Signature& /*signature*/, Json& operation) {
+  operation["responses"]["200"]["content"] = {{"text/html", Json::object()}};
+}
+
 void DescribeList(const Signature& /*signature*/, Json& operation) {
   SetReply(operation, OfType("array"));
 }

@@ -16,6 +16,7 @@ void DescribeInfer(const Signature& signature, nlohmann::ordered_json& operation
 void DescribeEmbed(const Signature& signature, nlohmann::ordered_json& operation);
 void DescribeRerank(const Signature& signature, nlohmann::ordered_json& operation);
 void DescribeAnyJson(const Signature& signature, nlohmann::ordered_json& operation);
+void DescribePage(const Signature& signature, nlohmann::ordered_json& operation);
 void DescribeList(const Signature& signature, nlohmann::ordered_json& operation);
 
 }  // namespace aotiserve

@@ -53,7 +53,7 @@ constexpr auto kRoutes = std::to_array<Route>({
     {kPost, "/rerank", Rerank, "Orders `texts` by how well they answer `query`.", DescribeAnyJson},
     {kPost, "/", AnswerMainRoute, "Runs the model, in its own form.", DescribeAnyJson},
     {kPost, "/invocations", AnswerMainRoute, "The same as /.", DescribeAnyJson},
-    {kGet, "/", AtOnce<GiveFrontPage>, "A page for browsers.", nullptr, false},
+    {kGet, "/", AtOnce<GiveFrontPage>, "A page for browsers.", DescribePage, false},
     {kGet, "/v2/overview", AtOnce<GiveOverview>, "What that page shows of every model."},
     {kGet, "/info", AtOnce<GiveFacts>, "The model's id, type and limits."},
     {kGet, "/health", AtOnce<TellIfReady>, "Whether it is ready.", nullptr, false},

@@ -120,9 +120,10 @@ def test_unloading_one_model_leaves_the_others_warm(serve, record, tmp_path):
 
 
 @stand_in.only
-def test_a_full_gpu_evicts_the_longest_idle_model_with_its_process(serve):
+def test_a_full_gpu_evicts_the_longest_idle_model_with_its_process(serve, tmp_path):
+    (machine := tmp_path / "machine").mkdir()
     models = [entry(cuda.Dense, "cuda", name=name, load="on_demand") for name in "abc"]
-    server = serve(*models, mib=1100, context_mib=400)  # Two contexts fit.
+    server = serve(*models, machine=machine, mib=1100, context_mib=400)  # Two contexts fit.
     for name in "abac":
         server.assert_matches_eager(cuda.Dense, served_as=name)
     assert [server.metric("model_evictions_total", name) for name in "abc"] == [0, 1, 0]
