@@ -20,9 +20,9 @@ class RequestSpan;
 // reply.
 struct TraceContext {
   std::string_view id;
-  std::string_view traceparent;  // The W3C header.
-  RequestSpan* span = nullptr;   // Only if the request is traced.
-  ComputeClock* compute = nullptr;
+  std::string_view traceparent;     // The W3C header.
+  RequestSpan* span = nullptr;      // Only if the request is traced.
+  ComputeClock* compute = nullptr;  // Only if someone will ask.
 };
 
 std::string NewRequestId();

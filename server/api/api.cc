@@ -115,6 +115,7 @@ struct Api::Exchange {
   void Account(absl::StatusCode code) const {
     const absl::Duration took = MonotonicNow() - arrival;
     listing.metrics->OnReply(code, took);
+    if (call.trace.compute == nullptr) return;
     const absl::Duration since_load = took - call.waited_for_load;
     const absl::Duration ran = std::min(compute.total(), since_load);
     const Receipt receipt = {listing.version, call.waited_for_load, since_load - ran, ran};
@@ -243,7 +244,8 @@ void Api::Log(const InferCall& call, absl::StatusCode code, const Receipt& recei
 
 PendingCall Api::Submit(std::unique_ptr<Exchange> exchange) {
   InferCall& call = exchange->call;
-  call.trace.compute = &exchange->compute;
+  const bool logs = config_.access_log || config_.slow_request != absl::InfiniteDuration();
+  if (logs || call.receipt != nullptr) call.trace.compute = &exchange->compute;
   // No limit counts an id. This much of it is still refused where it matters.
   if (call.step.id.size() > kLongestSequenceId) {
     call.step.id.erase(kLongestSequenceId + 1).shrink_to_fit();

@@ -200,23 +200,25 @@ class InferReactor final : public ReplyReactor {
       : ReplyReactor(std::move(open), out), context_(context), trace_(TraceOf(context)) {
     InferCall asked =
         ReadCall<Codec>(context, call(), trace_, in, api.limits(), *request_.emplace());
-    asked.receipt = &receipt_;
+    // gRPC takes any bytes from a client, but aborts on sending some of them.
+    if (!trace_.id.empty() && std::ranges::all_of(trace_.id, absl::ascii_isprint)) {
+      asked.receipt = &receipt_.emplace();
+    }
     pending_ = api.Infer(std::move(asked), [this](absl::StatusOr<InferReply> reply) {
       return Reply(std::move(reply));
     });
   }
 
-  // Only for a caller who sends an id, since metadata slows a small call by some percent.
-  void AddReceipt() {
+  // Only for a caller who sends an id, since metadata slows a small call by about 4%.
+  void AddMetadata(const Receipt& receipt) {
     context_.AddInitialMetadata("x-request-id", std::string(trace_.id));
-    if (receipt_.version == 0) return;
-    context_.AddInitialMetadata("x-model-version", absl::StrCat(receipt_.version));
-    context_.AddInitialMetadata("server-timing", receipt_.ServerTiming());
+    if (receipt.version == 0) return;
+    context_.AddInitialMetadata("x-model-version", absl::StrCat(receipt.version));
+    context_.AddInitialMetadata("server-timing", receipt.ServerTiming());
   }
 
   absl::Status Reply(absl::StatusOr<InferReply> reply) {
-    // gRPC takes any bytes from a client, but aborts on sending some of them.
-    if (!trace_.id.empty() && std::ranges::all_of(trace_.id, absl::ascii_isprint)) AddReceipt();
+    if (receipt_) AddMetadata(*receipt_);
     InArena<typename Codec::Response> response;
     if (reply.ok()) Codec::Encode(**request_, *reply, *response);
     request_.reset();  // It is no longer counted, and the client may take its time.
@@ -230,7 +232,7 @@ class InferReactor final : public ReplyReactor {
 
   Context& context_;
   const TraceContext trace_;
-  Receipt receipt_;
+  std::optional<Receipt> receipt_;
   std::optional<InArena<typename Codec::Request>> request_;
   PendingCall pending_;
 };
