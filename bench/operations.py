@@ -24,7 +24,7 @@ def total(server: Any, name: str, label: str = "") -> float:
     return sum(map(float, re.findall(rf"aotiserve_{name}{{.*{label}.*}} (\S+)", server.metrics())))
 
 
-def shadow(rig: Rig, case: Any, seconds: float) -> None:
+def shadow(rig: Rig, case: Any, seconds: float, rounds: int) -> None:
     """The shadow is the same package, and shares the server's one core."""
     workload = rig.workload("shadow", case, [eager(case).call(1) for _ in range(8)])
     os.sched_setaffinity(0, {SERVER_CORE})
@@ -37,7 +37,7 @@ def shadow(rig: Rig, case: Any, seconds: float) -> None:
         os.sched_setaffinity(0, {CLIENT_CORE})
         rate = rig.load(alone, workload, callers=CALLERS, seconds=3)["goodput"] / 2
         ratios = []
-        for seed in range(rig.rounds):
+        for seed in range(rounds):
             before, after = (
                 rig.load(server, workload, rate=rate, seconds=seconds, seed=seed)["p99"]
                 for server in (alone, shadowed)
@@ -85,8 +85,8 @@ def zipf(rig: Rig) -> None:
 def main() -> None:
     with rig_from_arguments(__doc__) as rig:
         print("| Model | Half load | p99 with a shadow ÷ without | Requests compared |")
-        shadow(rig, Mlp, seconds=4)
-        shadow(rig, pretrained.MiniLM, seconds=15)
+        shadow(rig, Mlp, seconds=1.5, rounds=11)
+        shadow(rig, pretrained.MiniLM, seconds=15, rounds=rig.rounds)
         zipf(rig)
 
 
