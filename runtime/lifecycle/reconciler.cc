@@ -147,8 +147,9 @@ absl::Status Reconciler::Wake(const ModelConfig& config) {
 }
 
 bool Reconciler::Evict(const ModelId& model) {
-  if (!on_demand_.contains(model) || !registry_.UnloadIfUnused(model.first, model.second))
+  if (!on_demand_.contains(model) || !registry_.UnloadIfUnused(model.first, model.second)) {
     return false;
+  }
   served_[model.first].erase(model.second);
   ReturnFreeMemory();
   return true;
@@ -222,8 +223,9 @@ bool Reconciler::Defer(const ModelConfig& config) {
   on_demand_.emplace(id, config);
   std::error_code ignored;
   const bool is_there = config.path.empty() || std::filesystem::exists(config.path, ignored);
-  if (!config.problem.ok() || !is_there || registry_.Lookup(id.first, id.second)->handle)
+  if (!config.problem.ok() || !is_there || registry_.Lookup(id.first, id.second)->handle) {
     return false;
+  }
   registry_.Mark(config.name, config.version, ModelState::kIdle);
   return true;
 }
@@ -333,8 +335,9 @@ std::set<std::string> Reconciler::WithItsPipelines(const std::string& name) cons
   for (size_t before = 0; std::exchange(before, names.size()) < names.size();) {
     for (const auto& [pipeline, versions] : served_) {
       for (const auto& [version, served] : versions) {
-        if (std::ranges::any_of(served.origin.config.Dependencies(), is_among))
+        if (std::ranges::any_of(served.origin.config.Dependencies(), is_among)) {
           names.insert(pipeline);
+        }
       }
     }
   }
@@ -344,8 +347,9 @@ std::set<std::string> Reconciler::WithItsPipelines(const std::string& name) cons
 void Reconciler::MarkPipelinesOf(const std::string& step) {
   for (auto& [name, versions] : served_) {
     for (auto& [version, served] : versions) {
-      if (std::ranges::count(served.origin.config.Dependencies(), step, &StepConfig::model) == 0)
+      if (std::ranges::count(served.origin.config.Dependencies(), step, &StepConfig::model) == 0) {
         continue;
+      }
       served.steps_changed = true;
       served.refused.reset();
     }

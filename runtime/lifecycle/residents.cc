@@ -55,8 +55,9 @@ void Residents::Tidy() {
   std::erase_if(failed_at_, [&](const auto& failure) {
     const auto& [model, when] = failure;
     if (MonotonicNow() - when < kTimeToRetry) return false;
-    if (reconciler_.FindOnDemand(model))
+    if (reconciler_.FindOnDemand(model)) {
       registry_.Mark(model.first, model.second, ModelState::kIdle);
+    }
     return true;
   });
   if (max_memory_) MakeRoom(0);

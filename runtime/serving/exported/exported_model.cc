@@ -49,8 +49,8 @@ class ExportedModel final : public Servable {
                      const std::stop_token& stop) {
     ASSIGN_OR_RETURN(std::vector<ModelConfig> models, ReadExport(entry, folder));
     for (ModelConfig& model : models) model.problem.Update(CheckRoom(model));
-    const auto build = [&, factory = factory_for(registry_)](const ModelConfig& config, auto own,
-                                                             std::stop_token give_up) {
+    const auto build = [&, factory = factory_for(registry_)](
+                           const ModelConfig& config, const auto& own, std::stop_token give_up) {
       auto model = factory(config, config.name == entry.name ? metrics : own, give_up);
       if (!model.ok() && config.As<PackageConfig>() && !give_up.stop_requested()) {
         has_failed_in_a_package_ = true;

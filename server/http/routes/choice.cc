@@ -25,8 +25,9 @@ absl::StatusOr<std::string> FindTheOnlyOne(const Api& api, std::string_view aske
   std::vector<ServableHandle> fitting = api.FindAllReady();
   std::erase_if(fitting, [&](const ServableHandle& one) { return !need.is_met_by(*one); });
   std::vector<std::string> names;
-  for (const ServableHandle& one : WithoutSteps(std::move(fitting)))
+  for (const ServableHandle& one : WithoutSteps(std::move(fitting))) {
     names.push_back(one->config.name);
+  }
   // While one is not ready, another would answer in its place, with embeddings that do not compare.
   bool all_are_ready = true;
   for (const Registry::Listing& base : api.registry().ListBases()) {

@@ -24,8 +24,9 @@ Tensor MakeUp(const Signature& signature, const TensorSpec& spec, std::span<cons
   const size_t count = BlocksBefore(shape, shape.size());
   if (IsText(spec.dtype)) {
     std::string bytes;
-    for (size_t i = 0; i < count; ++i)
+    for (size_t i = 0; i < count; ++i) {
       AppendText(bytes, spec.dtype == DType::kJson ? "{}" : "Hello");
+    }
     return AdoptBytes(spec.dtype, shape, std::move(bytes));
   }
   return Tensor::Generate(spec.dtype, shape, [&](size_t i) {

@@ -89,8 +89,9 @@ Answer GiveFrontPage(RoutedRequest& /*request*/) {
 
 Answer GiveOverview(RoutedRequest& request) {
   Json models = Json::array();
-  for (const Registry::Listing& one : request.api.registry().List())
+  for (const Registry::Listing& one : request.api.registry().List()) {
     models.push_back(DescribeVersion(one));
+  }
   return WithJson(
       {{"version", AOTISERVE_VERSION}, {"ready", request.api.IsReady()}, {"models", models}});
 }
@@ -103,8 +104,9 @@ Answer GiveForm(RoutedRequest& request) {
                {"outputs", DescribeTensors(signature, signature.outputs)},
                {"has_state", signature.has_state},
                {"batching", Json::array()}};
-  for (const PackageInfo& package : model->info.packages)
+  for (const PackageInfo& package : model->info.packages) {
     json["batching"].push_back(package.batching);
+  }
   if (const TensorSpec* body = FindBodyInput(model->For("/").servable->signature())) {
     json["body"] = NameOf(body->dtype);
     json["example"] = Json::parse(model->info.facts).value("example", Json::object());

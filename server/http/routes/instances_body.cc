@@ -66,8 +66,9 @@ absl::StatusOr<std::string> InstancesBody::JoinRows(const Signature& signature) 
   const auto add = [&](std::string_view name, JsonValue value) -> absl::Status {
     RETURN_IF_ERROR(signature.inputs.Find(name).status());
     auto& [rows, json] = columns[std::string(name)];
-    if (rows++ != rows_)
+    if (rows++ != rows_) {
       return Invalid("every instance must have ", Quote(name), ", and only once");
+    }
     ASSIGN_OR_RETURN(const std::string_view text, TextOf(value));
     absl::StrAppend(&json, rows_ > 0 ? "," : "", text);
     return absl::OkStatus();
@@ -115,8 +116,9 @@ absl::StatusOr<HttpResponse> InstancesBody::Encode(std::string_view model,
                                                    const InferReply& reply) const {
   if (rows_ == 0) {
     ASSIGN_OR_RETURN(HttpResponse own, own_.Encode(model, reply));
-    if (own.content_type != "application/json")
+    if (own.content_type != "application/json") {
       return Invalid("the model gives a file, which is no prediction");
+    }
     const bool is_list = absl::StripLeadingAsciiWhitespace(own.body).starts_with('[');
     own.body =
         absl::StrCat(R"({"predictions":)", is_list ? "" : "[", own.body, is_list ? "}" : "]}");

@@ -52,8 +52,9 @@ absl::StatusOr<std::string> RerankBody::Read(HttpRequest& request, const Limits&
     if (key == "query") return ReadText(value, key, query_.emplace());
     if (key == list) return ReadDocuments(value, list);
     if (key == "top_n" || key == "top_k") return ReadCount(value, key, top_n_);
-    if (key == "return_documents" || key == "return_text")
+    if (key == "return_documents" || key == "return_text") {
       return ReadFlag(value, key, returns_documents_);
+    }
     if (key == "raw_scores") return ReadFlag(value, key, wants_raw_scores_);
     return Truncation::IsKey(key) ? truncation_.Read(value, key) : SkipUnlessItMatters(value, key);
   }));

@@ -123,10 +123,12 @@ Match FindRouteWithModel(std::string_view path) {
 
 Match FindRoute(const ServerConfig& config, const HttpRequest& request) {
   std::string_view path = request.path;
-  if (request.method == kGet && !path.empty() && path == config.health_route)
+  if (request.method == kGet && !path.empty() && path == config.health_route) {
     return {&kHealthRoute, path};
-  if (request.method == kPost && !path.empty() && path == config.predict_route)
+  }
+  if (request.method == kPost && !path.empty() && path == config.predict_route) {
     return {&kPredictRoute, "/"};
+  }
   Match match;
   if (path.starts_with(Route::kScope)) {
     TakeSegment(path);
@@ -139,8 +141,9 @@ Match FindRoute(const ServerConfig& config, const HttpRequest& request) {
   match.path = path.empty() ? "/" : path;
   const auto* listed = std::ranges::find(kRoutes, match.path, &Route::path);
   // The root alone has two methods.
-  if (request.path == "/" && request.method == kGet)
+  if (request.path == "/" && request.method == kGet) {
     listed = std::ranges::find(listed + 1, kRoutes.end(), "/", &Route::path);
+  }
   if (listed != kRoutes.end() && !absl::StrContains(path, Route::kModel)) match.route = listed;
   // KServe's older protocol, which is not served, has the same prefix as OpenAI's.
   if (match.route != nullptr || !match.model.empty() || path.ends_with(":predict")) return match;

@@ -19,7 +19,7 @@ using Form = std::map<std::string_view, std::string_view>;
 std::optional<std::string_view> TakeUntil(std::string_view end, std::string_view& rest) {
   const void* found = memmem(rest.data(), rest.size(), end.data(), end.size());
   if (found == nullptr) return std::nullopt;
-  const std::string_view before(rest.data(), static_cast<const char*>(found));
+  const std::string_view before = rest.substr(0, static_cast<const char*>(found) - rest.data());
   rest.remove_prefix(before.size() + end.size());
   return before;
 }
