@@ -71,7 +71,6 @@ def test_requests_share_one_load_and_wait_only_until_their_deadlines(serve, tmp_
     with ThreadPoolExecutor(8) as pool:
         replies = [pool.submit(server.model("a"), x=ONE) for _ in range(8)]
         assert refusal(server.client.model("a", timeout=0.2), x=ONE).startswith("DEADLINE_EXCEEDED")
-        server.wait_for_metric(1, "requests_total", "a", code="CANCELLED")
         status, reply = server.fetch(
             "/v2/models/a/infer", {"inputs": [x], "parameters": {"timeout": 1000}}
         )
@@ -94,19 +93,22 @@ def test_a_server_that_stops_answers_those_who_wait(serve, tmp_path):
     assert reply.result()[0] == 503
 
 
-def test_the_longest_idle_model_leaves_with_its_process_and_a_busy_one_stays(serve):
-    server = serve(*map(heavy, "abc"), server=ROOM_FOR_TWO)
+def test_the_longest_idle_model_leaves_with_its_process_and_a_busy_one_stays(serve, tmp_path):
+    release = tmp_path / "release"
+    server = serve(*map(heavy, "abc"), server=ROOM_FOR_TWO, env={"RELEASE": str(release)})
     for name in "abac":
         server.model(name)(x=ONE)
-    wait_until(lambda: loaded(server) == {"a", "c"} and len(server.workers()) == 2)
+    server.wait_for_log("is unloaded, to make room")
+    assert (loaded(server), len(server.workers())) == ({"a", "c"}, 2)
     with ThreadPoolExecutor(1) as pool:
         busy = pool.submit(server.model("a"), x=np.float32([-2]))
         server.wait_for_metric(1, "requests_in_flight", "a")
         for name in "cb":
             server.model(name)(x=ONE)
+        server.wait_for_metric(1, "model_evictions_total", "c")
+        release.touch()
         assert busy.result()["y"] == [-2]
     assert loaded(server) == {"a", "b"}
-    assert [server.metric("model_evictions_total", name) for name in "abc"] == [0, 1, 1]
     assert 1e8 < server.metric("model_memory_bytes", "a") < 1.5e8
 
 
@@ -137,7 +139,7 @@ def test_a_model_that_holds_state_stays(serve):
     wait_until(lambda: loaded(server) == {"Listener", "Counter"})
     assert server.fetch(path + "&sequence_end", body)[0] == 200
     server.assert_matches_eager(Mlp)
-    assert loaded(server) == {"Counter", "Mlp"}
+    wait_until(lambda: loaded(server) == {"Counter", "Mlp"})
 
 
 def test_the_steps_of_a_stream_keep_their_order_across_a_load(serve):

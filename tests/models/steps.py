@@ -165,7 +165,7 @@ def wait_at_own_gate(x):
 
 
 class Ballast:
-    """Holds 100 MB. It does not start while the file that $GATE names is missing."""
+    """Holds 100 MB. Its start waits for the file $GATE, and a negative x for the file $RELEASE."""
 
     def __init__(self):
         while not Path(os.environ.get("GATE", "/")).exists():
@@ -173,7 +173,8 @@ class Ballast:
         self.weights = np.ones(100_000_000, np.uint8)
 
     def __call__(self, x):
-        time.sleep(max(-float(x[0]), 0))
+        while x[0] < 0 and not Path(os.environ["RELEASE"]).exists():
+            time.sleep(0.01)
         return {"y": x}
 
 
