@@ -129,7 +129,7 @@ def test_langchain_and_llama_index_embed_and_rerank(serve):
         server.http_url,
     ]
     found = json.loads(subprocess.check_output(command, input=json.dumps(texts), text=True))
-    for name in ("langchain", "llama_index"):
+    for name in ("langchain", "langchain_openai", "llama_index"):
         assert found[name] == [pytest.approx(embedding_of(text), abs=1e-5) for text in texts]
     assert found["best"] == texts[-1]
 
