@@ -63,8 +63,10 @@ def test_entities():
         got = client.token_classification(TEXTS[0], aggregation_strategy="max")
         assert_same_entries(plain(got), library(TEXTS[0], aggregation_strategy="max"))
         text = FILLER.join(TEXTS)
-        found = [text[x.start : x.end] for x in client.token_classification(text)]
-        assert found == ["Ada Löfgren", "Göteborg", "New York", "UNESCO", "Paris"]
+        found = [(x.entity_group, x.start, x.end) for x in client.token_classification(text)]
+        wanted = [(x["entity_group"], x["start"], x["end"]) for x in library(text, stride=128)]
+        assert found == wanted
+        assert text[found[-1][1] : found[-1][2]] == "Paris"
 
 
 def test_answers():
@@ -75,13 +77,15 @@ def test_answers():
     )
     logits = transformers.AutoModelForQuestionAnswering.from_pretrained(model)(**tokens)
     chances = (x.softmax(dim=1).max().item() for x in (logits.start_logits, logits.end_logits))
+    first, last = (tokens.token_to_chars(int(x.argmax())) for x in logits.values())
     with client_of(model) as client:
         assert client.question_answering(question, TEXTS[0]).score == pytest.approx(
             np.prod([*chances]), abs=2e-3
         )
         for context in (TEXTS[0], FILLER + TEXTS[0] + FILLER):
             found = client.question_answering(question, context)
-            assert found.answer == context[found.start : found.end] == "Göteborg"
+            assert found.answer == context[found.start : found.end]
+            assert found.answer == TEXTS[0][first.start : last.end]
 
 
 def test_zero_shot_labels():
