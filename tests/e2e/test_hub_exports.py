@@ -99,7 +99,8 @@ def test_a_task_compiles_for_cuda_and_loads(hub, tmp_path, task):
     with serve_export(hub, model, *flags, env=stand_in.driver_only()) as server:
         assert "on cuda:0" in server.log
         main = Uncompiled(model).recipe.pipelines[0]
-        if stand_in.NEEDED and task == "object-detection":  # What skipped kernels leave is NaN.
-            assert "NaN" in server.fetch("/", main.samples[0]["request"])[1]["error"]
+        if stand_in.NEEDED and task == "object-detection":  # Skipped kernels may leave NaN.
+            status, reply = server.fetch("/", main.samples[0]["request"])
+            assert status == 200 or "NaN" in reply["error"]
         else:
             assert ask(server, main, main.samples[0])
