@@ -164,9 +164,11 @@ class WrapperReader {
     }
   }
 
+  // The export helper's products round inside, and say so in their names.
   void ReadPrecision(std::string_view line) {
-    static const LazyRE2 kFloat = {R"(cached_torch_dtype_(b?float(?:16|32))\b)"};
-    static const LazyRE2 kQuantized = {R"(cached_torch_dtype_(u?int8|float8)|_q(linear|conv))"};
+    static const LazyRE2 kFloat = {R"((?:cached_torch_dtype|_product)_(b?float(?:16|32))\b)"};
+    static const LazyRE2 kQuantized = {
+        R"((cached_torch_dtype|_product)_(u?int8|float8)|_q(linear|conv))"};
     facts_.quantizes |= RE2::PartialMatch(line, *kQuantized);
     std::string_view name;
     if (!RE2::PartialMatch(line, *kFloat, &name)) return;

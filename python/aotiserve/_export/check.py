@@ -14,6 +14,7 @@ import torch._inductor.config
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from aotiserve._export.cpu import PORTABLE_CPU
 from aotiserve._export.difference import TOLERANCES, Difference, difference
 from aotiserve._export.examples import (
     Arguments,
@@ -209,7 +210,7 @@ def why_unsafe_to_run(program: ExportedProgram, configs: Mapping[str, Any]) -> s
         return "its weights are not in its library"
     if setting("aot_inductor.package_cpp_only"):
         return "it holds only source code"
-    if setting("cpp.march") not in (None, "", "native", BASELINE_CPU):
+    if setting("cpp.march") not in (None, "", "native", BASELINE_CPU, PORTABLE_CPU):
         return "it was compiled for another CPU"
     if any(isinstance(value, torch.SymInt | torch.SymFloat) for value in traced_inputs(program)):
         return "one of its inputs is a dynamic Python number"

@@ -4,40 +4,28 @@ import contextlib
 import dataclasses
 import json
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch._inductor.package
 from torch.export import ExportedProgram
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
-from aotiserve._export import gpu
+from aotiserve._export import cpu, gpu
 from aotiserve._export.check import CheckResult, check_package, summarise, why_unsafe_to_run
 from aotiserve._export.examples import Arguments, traced_tensors
 from aotiserve._export.int8 import Int8
-from aotiserve._export.layers import Rewrite
+from aotiserve._export.kernels.attention import use_attention
+from aotiserve._export.kernels.library import linking
+from aotiserve._export.kernels.linear import use_products
+from aotiserve._export.layers import Replacement, Rewrite
 from aotiserve._export.metadata import describe
 from aotiserve._export.winograd import use_winograd
 
-# Earlier releases compile the exporting machine's threads into their own matrix products, and
-# cannot trace packed int8 weights.
+# Earlier releases cannot trace packed int8 weights, and are not tested with our kernels.
 OLDEST_TORCH_TO_FREEZE = "2.14"
-
-# Weights become constants, which are folded and packed once.
-_FROZEN = {"freezing": True}
-# Inductor writes each matrix product itself, fused with what follows it. It cuts the work into
-# `cpp.threads` parts, which any number of threads then share.
-_OWN_PRODUCTS = {
-    "max_autotune": True,
-    "max_autotune_gemm_backends": "CPP",
-    "max_autotune_report_choices_stats": False,
-    "autotune_num_choices_displayed": 0,
-    "cpp.threads": 16,
-}
-# Where it cannot write one of them, it times both kinds for each.
-_EITHER_PRODUCTS = _OWN_PRODUCTS | {"max_autotune_gemm_backends": "ATEN,CPP"}
 
 # The compiler writes these out step by step.
 _UNROLLED = {
@@ -45,6 +33,13 @@ _UNROLLED = {
     torch.ops.aten.rnn_relu.input,
     torch.ops.aten.rnn_tanh.input,
 }
+
+
+@dataclasses.dataclass(frozen=True)
+class _Plan:
+    freezes: bool = False  # Weights become constants, which are folded and packed once.
+    rewrites: Sequence[Rewrite] = ()
+    has_kernels: bool = False  # Its rewrites may call ours.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +59,9 @@ class Compiler:
     configs: Mapping[str, Any]  # The user's, which win over ours.
     optimize: bool
     check: bool
-    lower: Rewrite | None = None  # To a lower precision.
+    cpu: str | None = None  # The kind that it is for, if not this machine's.
+    # A rewrite to a lower precision, which is told whether to use our kernels.
+    lower: Callable[[GraphModule, bool], None] | None = None
 
     def trace(self, example: Arguments, dynamic_shapes: Any) -> ExportedProgram:
         return torch.export.export(self.model, *example, dynamic_shapes=dynamic_shapes)
@@ -73,18 +70,22 @@ class Compiler:
         """Writes `package`. Settings that fail, or give a wrong model, give way to plainer ones."""
         program = self.trace(example, dynamic_shapes)
         *faster, plainest = self._plans(program)
+        problem = None
         for plan in faster:
             try:
-                compiled = self._attempt(program, dynamic_shapes, package, *plan)
+                compiled = self._attempt(program, dynamic_shapes, package, plan, problem)
                 if compiled.is_sound:
-                    return compiled
-                problem = compiled.checked.mismatch or compiled.checked.gaps[-1]
+                    break
+                problem = problem or compiled.checked.mismatch or compiled.checked.gaps[-1]
             except Exception as error:
-                problem = summarise(error)
+                problem = problem or summarise(error)
             program = self.trace(example, dynamic_shapes)  # The compiler has narrowed its sizes.
-        compiled = self._attempt(program, dynamic_shapes, package, *plainest)
-        if faster and compiled.is_sound:
-            warnings.warn(f"the model is compiled without optimisations: {problem}", stacklevel=3)
+        else:
+            compiled = self._attempt(program, dynamic_shapes, package, plainest, problem)
+        if problem and not compiled.checked.mismatch:
+            warnings.warn(
+                f"the model is compiled with fewer optimisations: {problem}", stacklevel=3
+            )
         return compiled
 
     def why_not_frozen(self, program: ExportedProgram) -> str | None:
@@ -100,50 +101,53 @@ class Compiler:
             return "it writes to its own buffers"
         return why_unsafe_to_run(program, self.configs)
 
-    def _plans(self, program: ExportedProgram) -> Iterator[tuple[dict[str, Any], list[Rewrite]]]:
-        """Inductor's settings and our rewrites, the fastest first."""
-        wanted = (self.optimize or self.lower) and self.configs.get("freezing", True)
+    def _plans(self, program: ExportedProgram) -> list[_Plan]:
+        """The fastest first."""
         on_gpu = bool(gpu.gpus_of(program))
-        freezes = wanted and not (
+        wanted = (self.optimize or self.lower) and self.configs.get("freezing", True)
+        is_fixed = bool(wanted) and not (
             self.why_not_compared(program, on_cpu=False) if on_gpu else self.why_not_frozen(program)
         )
-        if not isinstance(self.lower, Int8):  # It packs each weight once, by itself.
-            freezes = freezes and not _reuses_weights(program)
-        if self.lower:  # oneDNN's products are the faster ones here.
-            yield (_FROZEN if freezes else {}), [self.lower]
-            return
-        dtypes = {x.dtype for x in traced_tensors(program)}
-        narrow = {torch.float16, torch.bfloat16, torch.int8, torch.uint8}
-        if freezes and not on_gpu and dtypes.isdisjoint(narrow):
-            yield _FROZEN | _OWN_PRODUCTS, [use_winograd]
-            yield _FROZEN | _EITHER_PRODUCTS, []
-        elif freezes:
-            yield _FROZEN, []
-        yield {}, []
+        # Int8 packs each weight once, by itself.
+        freezes = is_fixed and (isinstance(self.lower, Int8) or not _reuses_weights(program))
+        plans = []
+        if is_fixed and not on_gpu and cpu.has_avx2():
+            first = self._lowering(bool(self.cpu) or not cpu.has_amx()) or [use_winograd]
+            plans.append(_Plan(freezes, [*first, use_products, use_attention], has_kernels=True))
+        plans.append(_Plan(freezes, self._lowering(with_kernels=False)))
+        return [*plans, _Plan()] if freezes and not self.lower else plans
+
+    def _lowering(self, with_kernels: bool) -> list[Rewrite]:
+        lower = self.lower
+        return [lambda module: lower(module, with_kernels)] if lower else []
 
     def _attempt(
         self,
         program: ExportedProgram,
         dynamic_shapes: Any,
         package: Path,
-        settings: Mapping[str, Any],
-        rewrites: Sequence[Rewrite],
+        plan: _Plan,
+        problem: str | None,
     ) -> Compiled:
+        """`problem` is why a faster plan was given up."""
         on_gpu = bool(gpu.gpus_of(program))
-        host = gpu.host_settings(program) if on_gpu else {}
+        host = (gpu.host_settings(program) if on_gpu else {}) or cpu.settings_for(self.cpu)
         # The machine that serves rarely has as many cores as the one that exports.
-        configs = {"cpp.dynamic_threads": True, **host, **settings, **self.configs}
-        if not configs["cpp.dynamic_threads"] and "cpp.threads" not in self.configs:
-            configs.pop("cpp.threads", None)  # It would now be a count of threads.
+        configs = {"cpp.dynamic_threads": True, **host, "freezing": plan.freezes, **self.configs}
+        module: Any = program.module(check_guards=False)
+        for rewrite in plan.rewrites:
+            rewrite(module)
+        used = sorted({x.optimisation for x in module.modules() if isinstance(x, Replacement)})
+        metadata = describe(self.model, program, dynamic_shapes)
+        metadata["optimisations"] = ["frozen weights"] * bool(configs["freezing"]) + used
+        metadata |= {"gave_up": problem} if problem else {}
         configs["aot_inductor.metadata"] = {
             **configs.get("aot_inductor.metadata", {}),
-            "aotiserve": json.dumps(describe(self.model, program, dynamic_shapes)),
+            "aotiserve": json.dumps(metadata),
         }
-        module: Any = program.module(check_guards=False)
-        for rewrite in rewrites:
-            rewrite(module)
         example = program.example_inputs
-        with (gpu.compiling if on_gpu else contextlib.nullcontext)(configs) as options:
+        surround = gpu.compiling if on_gpu else contextlib.nullcontext
+        with (linking if plan.has_kernels and used else surround)(configs) as options:
             files = torch._inductor.aot_compile(
                 module, *example, options=options | {"aot_inductor.package": True}
             )

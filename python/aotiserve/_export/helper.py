@@ -17,7 +17,8 @@ import torch
 from aotiserve._export import known_answers
 from aotiserve._export import variants as variant
 from aotiserve._export.check import load, precision_of, summarise
-from aotiserve._export.compiler import Compiled, Compiler, write_package
+from aotiserve._export.compiler import OLDEST_TORCH_TO_FREEZE, Compiled, Compiler, write_package
+from aotiserve._export.cpu import PORTABLE_CPU, has_avx2
 from aotiserve._export.examples import Arguments, conform, copy_model, copy_tensors
 from aotiserve._export.gpu import gpus_of
 from aotiserve._export.int8 import Int8, why_not_int8
@@ -44,6 +45,7 @@ def export(
     precision: Literal["int8", "bfloat16"] | None = None,
     samples: Sequence[tuple[Any, ...] | Mapping[str, Any]] = (),
     max_loss: float = MAX_LOSS,
+    cpu: Literal["x86-64-v3"] | None = None,
 ) -> Path:
     """Runs torch.export.export and AOTInductor, and writes an ordinary .pt2 to `path`.
 
@@ -61,7 +63,15 @@ def export(
     `precision` trades accuracy for speed, and prints both as measured on the example and `samples`.
     A sample is a tuple of positional arguments, or a dict of keywords that replace the example's.
     It raises RuntimeError if a row of an output moves by over `max_loss` of the longest row.
+
+    With cpu="x86-64-v3" the package runs on any CPU with AVX2, and not only on this one's kind.
     """
+    if cpu not in (None, PORTABLE_CPU):
+        raise ValueError(f'cpu is {cpu!r}, and not "{PORTABLE_CPU}"')
+    if cpu and (torch.__version__ < OLDEST_TORCH_TO_FREEZE or not has_avx2()):
+        raise ValueError(
+            f"{cpu} needs torch {OLDEST_TORCH_TO_FREEZE} or later, and a CPU with AVX2"
+        )
     if precision not in (None, "int8", "bfloat16"):
         raise ValueError(f'precision is {precision!r}, and not "int8" or "bfloat16"')
     if precision == "int8" and not samples:
@@ -75,7 +85,7 @@ def export(
     # above, which knows tensors by their identity.
     example = copy_tensors((args, kwargs))
     calls = [(args, {**kwargs, **x}) if isinstance(x, Mapping) else (x, kwargs) for x in samples]
-    compiler = Compiler(model, inductor_configs or {}, optimize, check)
+    compiler = Compiler(model, inductor_configs or {}, optimize, check, cpu)
     with torch.no_grad(), _draft_of(Path(path)) as draft:
         job = _Export(compiler, example, dynamic_shapes, Path(path), draft)
         job.refuse_early(variants, precision, calls)

@@ -5,6 +5,7 @@ depends on another, so the server can still merge requests.
 """
 
 import collections
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,9 @@ import torch
 from torch.fx import GraphModule, Node
 
 from aotiserve._export.examples import Arguments, copy_tensors
-from aotiserve._export.layers import LINEAR, Layer, find_layers, replace
+from aotiserve._export.kernels.linear import Products, groups_of, replace_groups, stacked
+from aotiserve._export.kernels.operators import pad_columns
+from aotiserve._export.layers import Layer, Replacement, find_linears, replace
 
 # Without VNNI, a CPU adds two products in 16 bits, which 8-bit weights could overflow.
 _LARGEST_WEIGHT = 63
@@ -48,18 +51,19 @@ class Int8:
             leaves = torch.utils._pytree.tree_leaves(copy_tensors(call))
             Watcher(module).run(*leaves, enable_io_processing=False)
 
-    def __call__(self, module: GraphModule) -> None:
+    def __call__(self, module: GraphModule, with_kernels: bool) -> None:
         groups = (group for group in _groups(module) if group[0].name in self._inputs)
-        replace(module, groups, lambda *group: _Linears(group, self._inputs[group[0].name]))
+        if with_kernels:
+            replace_groups(module, groups, lambda group, gelu: self._quantise(group).ours(gelu))
+        else:
+            replace(module, groups, lambda *group: _InOneDnn(self._quantise(group)))
+
+    def _quantise(self, group: Sequence[Layer]) -> "_Quantised":
+        return _Quantised.of(*stacked(group, torch.float64), self._inputs[group[0].name])
 
 
 def _groups(module: GraphModule) -> list[list[Layer]]:
-    """Layers that share an input, as the three of an attention do, run as one."""
-    groups = collections.defaultdict(list)
-    for layer in find_layers(module, LINEAR):
-        if min(layer.weight.shape) >= _LEAST_FEATURES:
-            groups[layer.node.args[0]].append(layer)
-    return list(groups.values())
+    return groups_of(x for x in find_linears(module) if min(x.weight.shape) >= _LEAST_FEATURES)
 
 
 def _centre_and_deviations(inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -86,33 +90,54 @@ def _round(weight: torch.Tensor, deviations: torch.Tensor) -> torch.Tensor:
     return features.T.double().contiguous()
 
 
-class _Linears(torch.nn.Module):
-    def __init__(self, layers: Sequence[Layer], inputs: Sequence[torch.Tensor]) -> None:
-        super().__init__()
-        self.widths = [len(layer.weight) for layer in layers]
-        weight = torch.cat([layer.weight for layer in layers]).double()
-        bias = torch.cat(
-            [torch.zeros(len(x.weight)) if x.bias is None else x.bias for x in layers]
-        ).double()
+@dataclasses.dataclass(frozen=True)
+class _Quantised:
+    """Layers that share an input. kernels/kernels.h says what the fields mean."""
+
+    weights: torch.Tensor  # [layer, column, feature]
+    bias: torch.Tensor  # [layer, column], as `scale` is.
+    scale: torch.Tensor
+    centre: torch.Tensor
+    shrink: torch.Tensor
+
+    @classmethod
+    def of(
+        cls, weights: torch.Tensor, bias: torch.Tensor, inputs: Sequence[torch.Tensor]
+    ) -> "_Quantised":
         # A few features are far larger than the rest, and would take up the whole range. Their
         # mean moves into the bias, and part of their size into the weights, as in SmoothQuant.
         centre, deviations = _centre_and_deviations(inputs)
         variance = deviations.square().sum(0)
         # A feature that these few samples left still may well move for others.
         spread = (variance + 0.1 * variance.mean() + 1e-30).sqrt()
-        sizes = weight.square().mean(0).sqrt()
+        sizes = weights.square().mean((0, 1)).sqrt()
         shrink = (sizes + 0.01 * sizes.mean() + 1e-30) ** (1 - _SMOOTHING) / spread**_SMOOTHING
-        bias, weight = bias + weight @ centre, weight / shrink
-        scale = weight.abs().amax(1).clamp(min=1e-30) / _LARGEST_WEIGHT
-        rounded = _round(weight / scale[:, None], deviations * shrink)
+        bias, weights = bias + weights @ centre, weights / shrink
+        scale = weights.abs().amax(2).clamp(min=1e-30) / _LARGEST_WEIGHT
+        rounded = _round((weights / scale[..., None]).flatten(0, 1), deviations * shrink)
+        floats = (x.float() for x in (bias, scale, centre, shrink))
+        return cls(rounded.view_as(weights).to(torch.int8), *floats)
 
-        self.weight = torch.nn.Buffer(rounded.to(torch.int8))
-        self.zeros = torch.nn.Buffer(torch.zeros(len(weight), dtype=torch.int32))
-        self.centre = torch.nn.Buffer(centre.float())
-        self.shrink = torch.nn.Buffer(shrink.float())
-        self.scale = torch.nn.Buffer(scale.float())
-        self.sums = torch.nn.Buffer((rounded.sum(1) * scale).float())
-        self.bias = torch.nn.Buffer(bias.float())
+    @property
+    def sums(self) -> torch.Tensor:
+        return self.weights.sum(2) * self.scale
+
+    def ours(self, gelu: bool) -> Products:
+        levels = self.centre, self.shrink, pad_columns(self.scale), pad_columns(self.sums)
+        return Products(self.weights, self.bias, gelu, levels)
+
+
+class _InOneDnn(Replacement):
+    def __init__(self, layers: _Quantised) -> None:
+        super().__init__("int8")
+        self.width = layers.weights.shape[1]
+        self.weight = torch.nn.Buffer(layers.weights.flatten(0, 1))
+        self.zeros = torch.nn.Buffer(torch.zeros(len(self.weight), dtype=torch.int32))
+        self.centre = torch.nn.Buffer(layers.centre)
+        self.shrink = torch.nn.Buffer(layers.shrink)
+        self.scale = torch.nn.Buffer(layers.scale.flatten())
+        self.sums = torch.nn.Buffer(layers.sums.flatten())
+        self.bias = torch.nn.Buffer(layers.bias.flatten())
 
     def forward(self, x: torch.Tensor) -> Sequence[torch.Tensor]:
         x = ((x - self.centre) * self.shrink).contiguous()
@@ -124,5 +149,5 @@ class _Linears(torch.nn.Module):
         y = torch.ops.onednn.qlinear_pointwise(
             levels, 1.0, 0, packed, self.scale, self.zeros, None, 1.0, 0, x.dtype, "none", [], ""
         )
-        parts = (z.split(self.widths, -1) for z in (y, self.sums, self.bias))
+        parts = (z.split(self.width, -1) for z in (y, self.sums, self.bias))
         return [y * step + low * sums + bias for y, sums, bias in zip(*parts, strict=True)]

@@ -11,9 +11,18 @@ from torch.fx.operator_schemas import normalize_function
 
 LINEAR = torch.ops.aten.linear.default
 CONVOLUTION = torch.ops.aten.conv2d.default
+_ADD_PRODUCT = torch.ops.aten.addmm.default
 
 # Changes a graph in place.
 Rewrite = Callable[[GraphModule], None]
+
+
+class Replacement(torch.nn.Module):
+    """What a rewrite puts into a graph. `inspect` shows its `optimisation`."""
+
+    def __init__(self, optimisation: str) -> None:
+        super().__init__()
+        self.optimisation = optimisation
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,32 +34,57 @@ class Layer:
     options: dict[str, Any]  # The operator's other arguments.
 
     @property
+    def input(self) -> Any:
+        return self.node.args[0]
+
+    @property
     def identity(self) -> tuple[Any, ...]:
         """The same for each call of one layer."""
-        return self.name, None if self.bias is None else self.bias.data_ptr(), repr(self.options)
+        bias = None if self.bias is None else self.bias.data_ptr()
+        return self.name, self.weight.stride(), bias, repr(self.options)
+
+
+def arguments_of(node: Node) -> dict[str, Any]:
+    """By name, with the defaults."""
+    target: Any = node.target
+    call: Any = normalize_function(
+        target, node.args, node.kwargs, normalize_to_only_use_kwargs=True
+    )
+    return dict(call.kwargs)
 
 
 def find_layers(module: GraphModule, target: Any) -> Iterator[Layer]:
-    for node in list(module.graph.nodes):
-        if node.target is not target or not node.args or node.meta["val"].dtype != torch.float32:
+    for node in module.graph.find_nodes(op="call_function", target=target):
+        if not node.args or node.meta["val"].dtype != torch.float32:
             continue
-        call: Any = normalize_function(
-            target, node.args, node.kwargs, normalize_to_only_use_kwargs=True
-        )
-        options = dict(call.kwargs)
+        options = arguments_of(node)
         _, weight, bias = (options.pop(key) for key in ("input", "weight", "bias"))
         if any(each.op != "get_attr" for each in (weight, bias) if each is not None):
             continue
         values = (x and operator.attrgetter(x.target)(module).detach() for x in (weight, bias))
         layer = Layer(node, weight.target, next(values), next(values), options)
-        if layer.weight.dim() >= 2:
+        if layer.weight.dim() >= 2 and layer.weight.numel() > 0:
             yield layer
+
+
+def find_linears(module: GraphModule) -> list[Layer]:
+    """Also those that GPT-2 writes as addmm, which become linear layers here."""
+    for node in module.graph.find_nodes(op="call_function", target=_ADD_PRODUCT):
+        bias, x, weight = node.args
+        if node.kwargs or (bias.op, weight.op) != ("get_attr", "get_attr"):
+            continue
+        name = f"{weight.target.replace('.', '_')}_transposed"
+        module.register_buffer(name, operator.attrgetter(weight.target)(module).detach().T)
+        with module.graph.inserting_before(node):
+            node.target, node.args = LINEAR, (x, module.graph.get_attr(name), bias)
+    layers = find_layers(module, LINEAR)
+    return [x for x in layers if x.bias is None or x.bias.shape == x.weight.shape[:1]]
 
 
 def replace(
     module: GraphModule,
     groups: Iterable[Sequence[Layer]],
-    make: Callable[..., torch.nn.Module],
+    make: Callable[..., Replacement],
 ) -> None:
     """A group's layers share their input. `make(*group)` takes it, and returns a result for each.
 
@@ -68,7 +102,7 @@ def replace(
 
 def _call_instead(graph: Graph, layers: Sequence[Layer], name: str) -> None:
     with graph.inserting_before(layers[0].node):
-        results = graph.call_module(name, (layers[0].node.args[0],))
+        results = graph.call_module(name, (layers[0].input,))
         picked = [graph.call_function(operator.getitem, (results, i)) for i in range(len(layers))]
     for layer, result in zip(layers, picked, strict=True):
         layer.node.replace_all_uses_with(result, propagate_meta=True)

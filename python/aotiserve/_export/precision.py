@@ -11,7 +11,15 @@ import torch
 from torch.fx import GraphModule
 
 from aotiserve._export.examples import Arguments, copy_tensors, tensors_of
-from aotiserve._export.layers import CONVOLUTION, LINEAR, Layer, find_layers, replace
+from aotiserve._export.kernels.linear import use_products
+from aotiserve._export.layers import (
+    CONVOLUTION,
+    Layer,
+    Replacement,
+    find_layers,
+    find_linears,
+    replace,
+)
 
 _SECONDS_OF_TIMING = 1
 _LEAST_TIMINGS = 3
@@ -21,18 +29,20 @@ def why_not_bfloat16(module: GraphModule) -> str | None:
     return None if _products(module) else "it has no linear layer or convolution in float32"
 
 
-def use_bfloat16(module: GraphModule) -> None:
+def use_bfloat16(module: GraphModule, with_kernels: bool) -> None:
     """Only for products. Sums, norms and the model's inputs and outputs stay in float32."""
+    if with_kernels:
+        use_products(module, torch.bfloat16)
     replace(module, ([layer] for layer in _products(module)), _InBFloat16)
 
 
 def _products(module: GraphModule) -> list[Layer]:
-    return [*find_layers(module, LINEAR), *find_layers(module, CONVOLUTION)]
+    return [*find_linears(module), *find_layers(module, CONVOLUTION)]
 
 
-class _InBFloat16(torch.nn.Module):
+class _InBFloat16(Replacement):
     def __init__(self, layer: Layer) -> None:
-        super().__init__()
+        super().__init__("bfloat16")
         self.operator: Any = layer.node.target
         self.options = layer.options
         self.weight = torch.nn.Buffer(layer.weight.bfloat16())

@@ -13,7 +13,8 @@ from collections.abc import Sequence
 import torch
 from torch.fx import GraphModule
 
-from aotiserve._export.layers import CONVOLUTION, Layer, find_layers, replace
+from aotiserve._export.kernels.linear import Products
+from aotiserve._export.layers import CONVOLUTION, Layer, Replacement, find_layers, replace
 
 _Matrix = Sequence[Sequence[float]]
 
@@ -96,13 +97,14 @@ def _choose(layer: Layer) -> _Transforms | None:
     return None
 
 
-class _Convolution(torch.nn.Module):
+class _Convolution(Replacement):
     def __init__(self, layer: Layer, transforms: _Transforms) -> None:
-        super().__init__()
+        super().__init__("Winograd")
         self.transforms = transforms
         matrix = torch.tensor(transforms.of_weights, dtype=torch.float64)
         weights = torch.einsum("ia,ocab,jb->ijoc", matrix, layer.weight.double(), matrix)
-        self.weights = torch.nn.Buffer(weights.flatten(0, 1).float().contiguous())
+        weights = weights.flatten(0, 1).float()
+        self.products = Products(weights, torch.zeros(weights.shape[:2]))
         self.bias = None if layer.bias is None else torch.nn.Buffer(layer.bias.clone())
 
     def forward(self, images: torch.Tensor) -> tuple[torch.Tensor]:
@@ -116,8 +118,7 @@ class _Convolution(torch.nn.Module):
         x = _mix(of_input, [x[:, :, :, i::tile][:, :, :, :across] for i in range(patch)], dim=1)
         x = _mix(of_input, [x[:, :, :, i::tile][:, :, :, :down] for i in range(patch)], dim=1)
         x = x.reshape(patch**2, batch * down * across, channels)
-        y = torch.bmm(x, self.weights.mT.contiguous())  # Inductor drops only what it has folded.
-        y = y.reshape(patch, patch, 1, batch, down, across, -1)
+        y = self.products.multiply(x).reshape(patch, patch, 1, batch, down, across, -1)
         y = _mix(of_products, y.unbind(), dim=4)
         y = _mix(of_products, y.unbind(), dim=5)  # [1, batch, down, tile, across, tile, channels]
         y = y.reshape(1, batch, down * tile, across * tile, -1)[:, :, :height, :width]
