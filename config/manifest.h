@@ -42,7 +42,8 @@ struct BatchingConfig {
   absl::Duration max_delay = absl::ZeroDuration();
   int64_t max_queue = 1024;
   int64_t max_queue_bytes = int64_t{1} << 30;
-  int64_t max_batch_tokens = INT64_MAX;  // Rows times length.
+  int64_t max_batch_tokens = INT64_MAX;                // Rows times length.
+  std::optional<int64_t> max_batch_tokens_per_thread;  // A further limit on that.
 
   bool operator==(const BatchingConfig&) const = default;
 };

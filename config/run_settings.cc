@@ -52,6 +52,8 @@ void ReadBatching(Value value, BatchingConfig& batching) {
         {"enabled", [&](Value v) { batching.enabled = v.Bool(); }},
         {"max_batch_size", [&](Value v) { batching.max_batch_size = v.Integer(1, INT_MAX); }},
         {"max_batch_tokens", [&](Value v) { batching.max_batch_tokens = v.Integer(1, INT_MAX); }},
+        {"max_batch_tokens_per_thread",
+         [&](Value v) { batching.max_batch_tokens_per_thread = v.Integer(1, INT_MAX); }},
         {"max_delay",
          [&](Value v) {
            batching.max_delay = ReadDuration(v, absl::ZeroDuration(), absl::Hours(1));

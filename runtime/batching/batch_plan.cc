@@ -131,7 +131,7 @@ class Planner {
     const int64_t row_tokens = TokensOf(signature_, own);
     const int64_t real = real_tokens_ + rows.count * row_tokens;
     const int64_t padding = size.rows * TokensOf(signature_, grown_) - real;
-    if (size.rows > most_rows || padding > std::max(limits_.free_padding, real / 8) ||
+    if (size.rows > most_rows || padding > std::max(limits_.free_padding, real / 16) ||
         jagged_room_.Fit(job.request.inputs, rows.first, rows.count) < rows.count ||
         !forecast_.MayGrow(plan_.size, size,
                            std::min(deadline_, job.request.urgency.deadline) - now_) ||

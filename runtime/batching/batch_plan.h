@@ -16,8 +16,8 @@ struct BatchLimits {
   int64_t max_queue = 1024;  // In requests.
   int64_t max_queue_bytes = INT64_MAX;
   int64_t max_batch_tokens = INT64_MAX;  // Rows times length. One row always runs.
-  // How many padded tokens cost as much as a run of their own. A batch may waste that many, or an
-  // eighth of its real tokens.
+  // How many padded tokens cost as much as a run of their own. A batch may waste that many, or a
+  // sixteenth of its real tokens.
   int64_t free_padding = 32;
 
   // How many rows of these dims a batch holds.

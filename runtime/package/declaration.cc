@@ -90,6 +90,10 @@ absl::StatusOr<Declaration> ReadHelperMetadata(std::string_view text) try {
   for (const auto& [name, ends] : metadata.at("dims").items()) {
     declaration.dims[name] = ToInterval(ends.at(0), ends.at(1));
   }
+  if (metadata.contains("optimisations")) {
+    metadata["optimisations"].get_to(declaration.optimisations.emplace());
+  }
+  declaration.gave_up = metadata.value("gave_up", "");
   for (const json& words : metadata.value("conditions", json::array())) {
     ASSIGN_OR_RETURN(declaration.conditions.emplace_back(),
                      SizeCondition::Parse(words.get<std::vector<std::string>>()));

@@ -40,6 +40,8 @@ struct Declaration {
   std::vector<DeclaredInput> inputs;   // The tensors, in flattened order.
   std::map<std::string, Interval> dims;
   std::vector<SizeCondition> conditions;
+  std::optional<std::vector<std::string>> optimisations;  // Only the export helper records them.
+  std::string gave_up;                                    // Why it fell back to slower ones.
 };
 
 // From models/NAME.json, which package_pt2(exported_programs=...) writes.

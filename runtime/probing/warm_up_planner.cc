@@ -9,6 +9,7 @@
 
 #include "config/text.h"
 #include "runtime/batching/gather.h"
+#include "runtime/executor/threads.h"
 #include "runtime/probing/warm_up_sizes.h"
 
 namespace aotiserve {
@@ -214,7 +215,7 @@ absl::StatusOr<PlannedWarmUp> PlanWarmUp(const Signature& signature, int64_t max
                                          const ProbedModel& model, const ProbeDevice& device) {
   const ModelConfig& config = model.config;
   PlannedWarmUp planned = {.signature = signature};
-  WarmUpPlanner planner(device, config.batching.max_batch_tokens, planned);
+  WarmUpPlanner planner(device, MaxBatchTokens(config), planned);
   if (device.kind == Device::Kind::kCpu) {
     if (!model.WhyUnrepeatable()) {
       planned.plan.inputs = {

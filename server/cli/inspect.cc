@@ -59,6 +59,17 @@ Json ToJson(const Signature& signature, const TensorSpecs& specs) {
   return list;
 }
 
+// What the export helper has recorded, which is the last declaration.
+Declaration LastDeclaration(const Analysis& analysis) {
+  const std::vector<Declaration>& declarations = analysis.package.declarations;
+  return declarations.empty() ? Declaration() : declarations.back();
+}
+
+std::string DescribeOptimisations(const Declaration& declared) {
+  if (!declared.optimisations) return "not recorded; aotiserve.export adds some, and records them";
+  return declared.optimisations->empty() ? "none" : absl::StrJoin(*declared.optimisations, ", ");
+}
+
 std::string ReportAsText(const Analysis& analysis, const std::string& name) {
   const auto& verdict = analysis.verdict;
   const Signature& signature = verdict.ok() ? verdict->compiled : analysis.inputs;
@@ -66,12 +77,13 @@ std::string ReportAsText(const Analysis& analysis, const std::string& name) {
   for (const Dim& dim : signature.dims) {
     dims.push_back({dim.name, dim.bounds.ToString(), std::string(NameOf(dim.bounds_source))});
   }
-  std::string text = absl::StrCat(
-      TensorTable("INPUT", signature, signature.inputs),
-      TensorTable("OUTPUT", signature, signature.outputs), Align(dims),
-      "device: ", analysis.DescribeDevices(),
-      "\nisolation: ", analysis.deployment.isolated ? "process" : "none", ", since ",
-      analysis.deployment.isolation_reason, "\nbatching: ", analysis.DescribeMerging(), "\n");
+  std::string text =
+      absl::StrCat(TensorTable("INPUT", signature, signature.inputs),
+                   TensorTable("OUTPUT", signature, signature.outputs), Align(dims),
+                   "device: ", analysis.DescribeDevices(),
+                   "\nisolation: ", analysis.deployment.isolated ? "process" : "none", ", since ",
+                   analysis.deployment.isolation_reason, "\nbatching: ", analysis.DescribeMerging(),
+                   "\noptimisations: ", DescribeOptimisations(LastDeclaration(analysis)), "\n");
   if (const std::string variants = analysis.DescribeVariants(); !variants.empty()) {
     absl::StrAppend(&text, "variants: ", variants, "\n");
   }
@@ -104,9 +116,11 @@ std::string ReportAsJson(const Analysis& analysis) {
       {"batching", nullptr},
       {"accepted", Json::object()},
       {"variants", Json::array()},
+      {"optimisations", nullptr},
       {"warnings", analysis.Warnings()},
       {"problem", verdict.ok() ? Json() : Json(verdict.status().message())},
       {"probes", {{"runs", cost.runs}, {"seconds", absl::ToDoubleSeconds(cost.time)}}}};
+  if (const auto used = LastDeclaration(analysis).optimisations) report["optimisations"] = *used;
   for (const Device& device : deployment.devices) report["devices"].push_back(device.ToString());
   for (const Dim& dim : signature.dims) {
     report["dims"].push_back({{"name", dim.name},

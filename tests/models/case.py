@@ -23,7 +23,7 @@ from tests import stand_in
 ROOT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "aotiserve" / "models"
 BATCH = {0: torch.export.Dim("batch", min=1, max=64)}
-HELPER = sorted(ROOT.glob("python/aotiserve/_export/*.py"))
+HELPER = sorted(x for x in ROOT.glob("python/aotiserve/_export/**/*.*") if x.suffix != ".pyc")
 SEEDING = threading.Lock()  # All threads draw from one generator.
 
 

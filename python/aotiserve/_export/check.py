@@ -3,11 +3,9 @@
 import contextlib
 import dataclasses
 import functools
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 import torch._inductor.config
@@ -25,6 +23,7 @@ from aotiserve._export.examples import (
     traced_tensors,
 )
 from aotiserve._export.gpu import BASELINE_CPU, gpus_of
+from aotiserve._export.loading import load
 from aotiserve._export.rounding import RoundingNoise
 from aotiserve._export.sizes import resized_examples
 
@@ -190,13 +189,6 @@ class _Check:
             if isinstance(leaf, torch.Tensor)
         )
         return f"the example {'resized to' if number else 'with'} {shapes or 'no tensors'}"
-
-
-def load(package: Path, gpus: Sequence[int] = ()) -> Any:
-    """Keeps torch from warning that a package for a baseline CPU is not for this very one."""
-    logger = logging.getLogger("torch.export.pt2_archive._package")
-    with mock.patch.object(logger, "disabled", True):
-        return torch._inductor.aoti_load_package(str(package), device_index=gpus[0] if gpus else -1)
 
 
 def why_unsafe_to_run(program: ExportedProgram, configs: Mapping[str, Any]) -> str | None:

@@ -16,13 +16,14 @@ import torch
 
 from aotiserve._export import known_answers
 from aotiserve._export import variants as variant
-from aotiserve._export.check import load, precision_of, summarise
+from aotiserve._export.check import precision_of, summarise
 from aotiserve._export.compiler import OLDEST_TORCH_TO_FREEZE, Compiled, Compiler, write_package
 from aotiserve._export.cpu import PORTABLE_CPU, has_avx2
 from aotiserve._export.examples import Arguments, conform, copy_model, copy_tensors
 from aotiserve._export.gpu import gpus_of
 from aotiserve._export.int8 import Int8, why_not_int8
 from aotiserve._export.known_answers import Examiner
+from aotiserve._export.loading import load
 from aotiserve._export.metadata import Dims, amend
 from aotiserve._export.precision import compare, use_bfloat16, why_not_bfloat16
 from aotiserve._export.small_sizes import SmallSizes

@@ -20,6 +20,7 @@ from aotiserve._export.layers import (
     find_linears,
     replace,
 )
+from aotiserve._export.loading import load
 
 _SECONDS_OF_TIMING = 1
 _LEAST_TIMINGS = 3
@@ -63,7 +64,7 @@ class Comparison:
 
 def compare(lowered: Path, original: Path, calls: Sequence[Arguments]) -> Comparison:
     """Both packages must take `calls`. They are timed on all of them."""
-    packages = [torch._inductor.aoti_load_package(str(path)).loader for path in (lowered, original)]
+    packages = [load(path).loader for path in (lowered, original)]
 
     def run(package: Any) -> list[torch.Tensor]:
         results = [package.boxed_run(tensors_of(copy_tensors(call))) for call in calls]

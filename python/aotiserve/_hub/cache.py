@@ -27,7 +27,8 @@ from aotiserve._hub import ExportError, GpuError, NoGpu, WrongOnGpu, machine
 from aotiserve._hub.progress import say_cpu_is_used
 from aotiserve._hub.source import HUB_PREFIX, Source
 
-_OPTIONS = ("task", "device", "dtype", "int8", "max_loss", "max_length", "trust_remote_code")
+_OPTIONS = ("task", "device", "cpu", "dtype", "int8", "max_loss", "max_length", "trust_remote_code")
+_SOURCES = (".py", ".cc", ".h")
 
 
 def resolve(argument: str, flags: Sequence[str] = (), gpu_failure: str = "") -> dict[str, Any]:
@@ -47,7 +48,7 @@ def resolve(argument: str, flags: Sequence[str] = (), gpu_failure: str = "") -> 
         on_gpu = None
         if gpu_failure:
             say_cpu_is_used(GpuError(f"the model does not load on it: {gpu_failure}"))
-        elif device == "cuda" or not (device or "--int8" in flags):
+        elif device == "cuda" or not (device or "--int8" in flags or _is_portable(flags)):
             on_gpu = _manifest_for_gpu(source, flags, is_asked_for=bool(device))
         folder = (on_gpu or _manifest_of(source, flags, gpu=None)).parent
     except GpuError as error:
@@ -126,16 +127,21 @@ def _at_kept_commit(source: Source, folder: Path) -> Source:
 
 def _folder_of(source: Source, gpu: machine.Gpu | None, flags: Sequence[str] = ()) -> Path:
     """Its name changes with anything that would make the export stale."""
-    hardware = [platform.machine(), gpu.capability] if gpu else machine.cpu_features()
+    cpu = [platform.machine()] if _is_portable(flags) else machine.cpu_features()
+    hardware = [platform.machine(), gpu.capability] if gpu else cpu
     # The exporter's code stands for our version, since two installs from git may share a number.
-    hub = Path(__file__).parent
-    files = sorted([*hub.rglob("*.py"), *hub.with_name("_export").glob("*.py")])
+    folders = Path(__file__).parent, Path(__file__).parents[1] / "_export"
+    files = sorted(x for folder in folders for x in folder.rglob("*") if x.suffix in _SOURCES)
     software = [machine.torch_build(), [x.read_bytes() for x in files]]
     revision = urllib.parse.quote(source.revision or "main", safe="")
     revision += f"+{_digest(repr(list(flags)))}" if flags else ""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     name = f"{revision}@{_digest(repr(hardware))}-{_digest(repr(software))}"
     return home / "aotiserve/hub" / source.location.replace("/", "--") / name
+
+
+def _is_portable(flags: Sequence[str]) -> bool:
+    return any(flag.startswith("--cpu=") for flag in flags)
 
 
 def _digest(text: str) -> str:

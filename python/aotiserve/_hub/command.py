@@ -12,7 +12,7 @@ from pathlib import Path
 from aotiserve._hub import ExportError, GpuError, WrongOnGpu, machine
 from aotiserve._hub.files import NEEDS_OWN_CODE
 from aotiserve._hub.options import Options
-from aotiserve._hub.progress import say, say_cpu_is_used
+from aotiserve._hub.progress import say_cpu_is_used
 from aotiserve._hub.source import Source
 from aotiserve._hub.tasks import TASKS
 
@@ -25,7 +25,8 @@ def main(argv: Sequence[str]) -> int:
         machine.require_tools()
         options = Options(
             task=flags.task,
-            device=flags.device or ("cpu" if flags.int8 else "cuda"),
+            device=flags.device or ("cpu" if flags.int8 or flags.cpu else "cuda"),
+            cpu=flags.cpu,
             dtype=flags.dtype,
             int8=flags.int8,
             max_loss=flags.max_loss,
@@ -58,12 +59,12 @@ def _export(source: Source, out: Path, options: Options) -> None:
     """Whatever the machine lacks is named before anything is downloaded."""
     if options.int8 and (options.device, options.dtype or "float32") != ("cpu", "float32"):
         raise ExportError("--int8 is for the CPU, and takes no --dtype")
+    if options.cpu and options.device != "cpu":
+        raise ExportError("--cpu is for the CPU, and takes no other --device")
     if options.device == "cuda":
         machine.require_gpu_tools()
     elif options.precision == "bfloat16" and not machine.has_bfloat16():
         raise ExportError("this CPU has no instructions for bfloat16; use float32 or --int8")
-    elif lack := machine.lacks_python_header():
-        say(f"Warning: the model will be slower, since {lack}")
     from aotiserve._hub.folder import export_folder
 
     export_folder(source, out, options)
@@ -80,6 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--task", choices=TASKS, metavar="TASK", help=f"{', '.join(TASKS)} (default: by its files)")
     add("--revision", help="a branch, tag or commit on the hub (default: main)")
     add("--device", choices=("cpu", "cuda"), help="default: cuda if that works")
+    add("--cpu", choices=("x86-64-v3",), help="run on any CPU with AVX2 (default: on this kind)")
     add(
         "--dtype",
         choices=("float16", "bfloat16", "float32"),

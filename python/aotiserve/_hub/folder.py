@@ -62,10 +62,11 @@ def export_folder(source: Source, out: Path, options: Options) -> None:
         (draft / FACTS).write_text(json.dumps(facts) + "\n")
         info = {"task": task, "model_sha": commit, "model_dtype": facts["dtype"], **reference.info}
         (draft / INFO).write_text(json.dumps(info, indent=2) + "\n")
+        target = options.cpu or options.device
         header = [
             f"Written by `aotiserve export` for the task {task}.",
             f"From {f'{source.location} at commit {commit}' if commit else source.name}.",
-            f"Compiled by torch {torch.__version__} for {facts['device']}, in {facts['dtype']}.",
+            f"Compiled by torch {torch.__version__} for {target}, in {facts['dtype']}.",
         ]
         manifest = manifest_text(made, source, header)
         (draft / _MANIFEST).write_text(manifest, encoding="utf-8")

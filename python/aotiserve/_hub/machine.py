@@ -85,8 +85,9 @@ def require_tools() -> None:
 
 def require_gpu_tools() -> None:
     usable_gpu()
-    if lack := lacks_python_header():
-        raise GpuError(lack)
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        package = f"python{sysconfig.get_python_version()}-dev"
+        raise GpuError(f"Python.h is missing; run `apt install {package}`")
     if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
         raise GpuError("Triton needs a C compiler; run `apt install gcc`, or name another in CC")
     if not toolkit.cuda_home(release := _cuda_of_torch() or 0):
@@ -94,12 +95,6 @@ def require_gpu_tools() -> None:
             'run `pip install "cuda-toolkit[cccl,crt]"`' if release >= 13 else "install its toolkit"
         )
         raise GpuError(f"the headers of CUDA {release} are missing; {cure}, or set CUDA_HOME")
-
-
-def lacks_python_header() -> str | None:
-    if Path(sysconfig.get_path("include"), "Python.h").exists():
-        return None
-    return f"Python.h is missing; run `apt install python{sysconfig.get_python_version()}-dev`"
 
 
 def _first_gpu() -> Gpu:

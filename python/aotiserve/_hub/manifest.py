@@ -1,7 +1,6 @@
 """Writes the manifest of an export, with comments for whoever tunes it."""
 
 import json
-import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,8 +12,8 @@ from aotiserve._hub.trial import SCRIPT, SETTINGS
 
 INFO = "info.json"
 
-# A CPU is slower with over 512 tokens for each core, and keeps other requests waiting meanwhile.
-_MAX_BATCH_TOKENS = {"cpu": min(512 * len(os.sched_getaffinity(0)), 4096), "cuda": 16384}
+# A CPU is no faster with more, and keeps other requests waiting meanwhile.
+_TOKEN_LIMITS = {"cpu": "max_batch_tokens_per_thread: 512", "cuda": "max_batch_tokens: 16384"}
 # One process prepares requests faster than a CPU runs the model, but not faster than a GPU.
 _STEP_INSTANCES = {"cpu": 1, "cuda": 4}
 # Past these sizes a GPU's time goes to its kernels, and no longer to launching them.
@@ -104,8 +103,7 @@ def _package(network: Network, made: Made, name: str) -> list[str]:
         f"      max_batch_size: {network.max_batch_size}  # Rows. It was compiled for no more.",
     ]
     if network.lengths:
-        tokens = _MAX_BATCH_TOKENS[options.device]
-        lines += [f"      max_batch_tokens: {tokens}  # Rows times length.", "    inputs:"]
+        lines += [f"      {_TOKEN_LIMITS[options.device]}  # Rows times length.", "    inputs:"]
         lines += [f"      {key}: {_yaml(value)}" for key, value in network.inputs.items()]
     return lines
 

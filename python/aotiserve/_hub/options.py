@@ -8,6 +8,7 @@ from typing import Literal
 class Options:
     task: str | None = None  # One of tasks.TASKS. By default the model's files say.
     device: str = "cpu"
+    cpu: Literal["x86-64-v3"] | None = None  # By default this machine's kind.
     dtype: str | None = None  # By default the fastest that gives the library's answers.
     int8: bool = False
     max_loss: float | None = None  # By default the export helper's.

@@ -16,11 +16,12 @@ from torch._inductor.codegen.cpp import CppKernel
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from aotiserve._export import known_answers
-from aotiserve._export.check import load, summarise
+from aotiserve._export.check import summarise
 from aotiserve._export.difference import TOLERANCES, typical_size
 from aotiserve._export.examples import resize
 from aotiserve._export.helper import MAX_LOSS, export
 from aotiserve._export.known_answers import Examiner
+from aotiserve._export.loading import load
 from aotiserve._export.metadata import amend
 from aotiserve._hub import ExportError, GpuError, WrongOnGpu
 from aotiserve._hub.options import Options
@@ -139,6 +140,7 @@ class Packager:
                 dynamic_shapes={name: dict(enumerate(dims)) for name in example},
                 optimize=optimize,
                 precision=options.precision,
+                cpu=options.cpu,
                 samples=[x for call in samples for x in _batches(call, network.max_batch_size)],
                 # Our own comparison follows, and tries more sizes than the helper's.
                 check=False,

@@ -138,6 +138,8 @@ class Step:
     def encode(self, value: Any, declared: str) -> tuple[str, tuple[int, ...], bytes]:
         if declared not in TEXT_TYPES:
             array = self.np.asarray(value)
+            if array.dtype == declared:  # The usual case. A dtype is slow to tell its name.
+                return declared, array.shape, array.tobytes()
             if array.dtype.name not in self.dtypes or array.dtype.kind not in "biuf":
                 raise TypeError(f"it holds {array.dtype}")
             # Python's own numbers have no width, so they take the declared one.

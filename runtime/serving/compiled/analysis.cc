@@ -1,6 +1,7 @@
 #include "runtime/serving/compiled/analysis.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
@@ -190,6 +191,11 @@ std::vector<std::string> Analysis::Warnings() const {
   std::vector<std::string> warnings = signature.warnings;
   std::ranges::move(WarnOfBounds(signature, package.wrapper.value_or(WrapperFacts())),
                     std::back_inserter(warnings));
+  for (const Declaration& declared : package.declarations) {
+    if (declared.gave_up.empty()) continue;
+    warnings.push_back("its export gave up faster settings: " +
+                       absl::CHexEscape(declared.gave_up.substr(0, 300)));
+  }
   return warnings;
 }
 

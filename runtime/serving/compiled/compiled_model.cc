@@ -1,19 +1,17 @@
 #include "runtime/serving/compiled/compiled_model.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <future>
 
 #include <absl/status/status_macros.h>
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/string_view.h>
 
 #include "config/text.h"
 #include "runtime/base/resources.h"
 #include "runtime/batching/batcher.h"
 #include "runtime/executor/gpu_claim.h"
+#include "runtime/executor/threads.h"
 #include "runtime/executor/worker/worker.h"
 #include "runtime/probing/answer_check.h"
 
@@ -25,16 +23,6 @@ using Executors = std::vector<std::unique_ptr<Executor>>;
 constexpr double kUsualAudit = 0.01;
 // A GPU takes about as long to launch a run's kernels as to compute that many tokens.
 constexpr int64_t kFreePaddingOnGpu = 1024;
-
-// The threads of a run on the CPU, as the backend counts them.
-int ThreadsOf(const ModelConfig& config) {
-  if (config.package().threads > 0) return config.package().threads;
-  int asked = 0;
-  const bool is_set =
-      absl::SimpleAtoi(absl::NullSafeStringView(std::getenv("OMP_NUM_THREADS")), &asked) &&
-      asked > 0;
-  return is_set ? std::min(asked, UsableCores()) : UsableCores();
-}
 
 Batcher::RunsOn ChooseThreads(const Analysis& analysis, const ModelConfig& config) {
   using enum Batcher::RunsOn;
@@ -60,7 +48,7 @@ class CompiledModel final : public Servable {
         metrics_(metrics),
         file_size_(FileSize(config.path)),
         faults_(config.name, verdict_.stateful, metrics),
-        answers_(analysis_.package.known_answers, verdict_, config.batching.max_batch_tokens,
+        answers_(analysis_.package.known_answers, verdict_, MaxBatchTokens(config),
                  analysis_.tolerance) {}
 
   const Signature& signature() const override { return verdict_.accepted; }
@@ -89,7 +77,7 @@ class CompiledModel final : public Servable {
         std::min(verdict_.max_batch_size, batching.max_batch_size.value_or(INT64_MAX));
     Batcher::Options options = {
         .limits = {rows, batching.max_delay, batching.max_queue, batching.max_queue_bytes,
-                   batching.max_batch_tokens},
+                   MaxBatchTokens(config)},
         .audit = {verdict_.batched.Merges() ? config.package().audit.value_or(kUsualAudit) : 0,
                   analysis_.tolerance, verdict_.typical_sizes},
         .dispatch = std::move(dispatch),

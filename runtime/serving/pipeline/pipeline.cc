@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "config/text.h"
+#include "runtime/executor/threads.h"
 #include "runtime/serving/pipeline/pipeline_run.h"
 
 namespace aotiserve {
@@ -88,7 +89,7 @@ absl::StatusOr<std::string> ReadFacts(const ModelConfig& config, const Steps& st
   }
   if (!pipeline.hub_id.empty()) facts.emplace("model_id", pipeline.hub_id);
   for (const auto& step : steps) {
-    const int64_t tokens = step->config.batching.max_batch_tokens;
+    const int64_t tokens = MaxBatchTokens(step->config);
     if (tokens != INT64_MAX) facts.emplace("max_batch_tokens", tokens);
   }
   return facts.dump();

@@ -15,22 +15,39 @@ const float* At(const Heads& x, int64_t batch, int64_t head, int64_t token = 0) 
   return x.data + batch * x.batch + head * x.head + token * x.token;
 }
 
-// Packs a matrix that has `step` between words and `stride` between columns, times `scale`.
-void Pack(const float* from, int64_t words, int64_t step, int64_t columns, int64_t stride,
-          float scale, float* to) {
-  for (int64_t c = 0; c < RoundUp(columns, kPanel); c += kLanes) {
-    float* const lanes = to + c / kPanel * words * kPanel + c % kPanel;
-    const int64_t count = Least(kLanes, columns - c);
-    if (stride == 1 && count > 0) {
-      for (int64_t w = 0; w < words; ++w) {
-        Store(lanes + w * kPanel, Load(from + w * step + c, count) * scale);
+// Where the lanes from `column` start, in a packed matrix of that many words.
+float* LanesAt(float* packed, int64_t words, int64_t column) {
+  return packed + column / kPanel * words * kPanel + column % kPanel;
+}
+
+// Each key becomes a column.
+void PackKeys(const Attention& a, const float* keys, float* to) {
+  const int64_t features = a.features;
+  for (int64_t k = 0; k < RoundUp(a.keys, kPanel); k += kLanes) {
+    for (int64_t f = 0; f < features; f += kLanes) {
+      Floats square[kLanes];
+#pragma GCC unroll 16
+      for (int64_t i = 0; i < kLanes; ++i) {  // The last key fills up its panel.
+        square[i] = Load(keys + Least(k + i, a.keys - 1) * a.key.token + f, features - f) * a.scale;
       }
-      continue;
+      Transpose(square);
+      float* const lanes = LanesAt(to, features, k) + f * kPanel;
+#pragma GCC unroll 16
+      for (int64_t i = 0; i < kLanes; ++i) {
+        if (f + i < features) Store(lanes + i * kPanel, square[i]);
+      }
     }
-    for (int64_t w = 0; w < words && count < kLanes; ++w) Store(lanes + w * kPanel, Floats{});
-    for (int64_t i = 0; i < count; ++i) {
-      const float* const column = from + (c + i) * stride;
-      for (int64_t w = 0; w < words; ++w) lanes[w * kPanel + i] = column[w * step] * scale;
+  }
+}
+
+void PackValues(const Attention& a, const float* values, float* to) {
+  const int64_t keys = a.keys;
+  const int64_t stride = a.value.token;
+  for (int64_t f = 0; f < RoundUp(a.value_features, kPanel); f += kLanes) {
+    float* const lanes = LanesAt(to, keys, f);
+    const int64_t left = a.value_features - f;
+    for (int64_t k = 0; k < keys; ++k) {
+      Store(lanes + k * kPanel, left > 0 ? Load(values + k * stride + f, left) : Floats{});
     }
   }
 }
@@ -73,7 +90,9 @@ class Attender {
     for (int64_t task = tasks.first, end = task + tasks.count; task < end;) {
       const int64_t batch = task / tiles / a_.heads;
       const int64_t head = task / tiles % a_.heads;
-      PackHead(batch, head / (a_.heads / a_.key_heads));
+      const int64_t key_head = head / (a_.heads / a_.key_heads);
+      PackKeys(a_, At(a_.key, batch, key_head), keys_);
+      PackValues(a_, At(a_.value, batch, key_head), values_);
       for (int64_t tile = task % tiles; tile < tiles && task < end; ++tile, ++task) {
         Attend(batch, head, Part(a_.queries, tiles, tile));
       }
@@ -81,13 +100,6 @@ class Attender {
   }
 
  private:
-  void PackHead(int64_t batch, int64_t head) {
-    Pack(At(a_.key, batch, head), a_.features, a_.key.feature, a_.keys, a_.key.token, a_.scale,
-         keys_);
-    Pack(At(a_.value, batch, head), a_.keys, a_.value.token, a_.value_features, a_.value.feature, 1,
-         values_);
-  }
-
   void Attend(int64_t batch, int64_t head, Part queries) {
     const int64_t keys = a_.causal ? Least(a_.keys, queries.first + queries.count) : a_.keys;
     for (int64_t k = 0; k < keys; k += kTileColumns) {

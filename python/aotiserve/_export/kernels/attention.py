@@ -50,12 +50,12 @@ class _Attention(Replacement):
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
         (batch,) = torch.broadcast_shapes(*(x.shape[:1] for x in (query, key, value)))  # type: ignore[no-untyped-call]
-        query, key, value = (x.expand(batch, -1, -1, -1) for x in (query, key, value))
+        dense = (x if x.stride(3) == 1 else x.contiguous() for x in (query, key, value))
+        query, key, value = (x.expand(batch, -1, -1, -1) for x in dense)
         if mask is not None:
             if mask.dtype == torch.bool:
                 mask = torch.where(mask, 0.0, -math.inf)
             mask = mask.expand(*mask.shape[:-1], key.shape[2]).contiguous()
             mask = mask.expand(*query.shape[:3], -1)
-        query = query if query.stride(3) == 1 else query.contiguous()
         y: Tensor = ATTEND(query, key, value, mask, self.scale, self.causal).transpose(1, 2)
         return y.permute(self.order).contiguous().permute([self.order.index(i) for i in range(4)])

@@ -33,17 +33,17 @@ struct Product {
   const float* sums;   // Of each column's scaled weights.
 };
 
-// A tensor of [batch][head][token][feature], with any strides.
+// A tensor of [batch][head][token][feature], whose features are dense.
 struct Heads {
   const float* data;
-  int64_t batch, head, token, feature;
+  int64_t batch, head, token;  // Strides.
 };
 
 // softmax(query @ key.T * scale + mask) @ value. Each key's head may serve several of the query's.
 struct Attention {
   int64_t batch, heads, key_heads, queries, keys, features, value_features;
-  Heads query, key, value;  // A query's features are dense.
-  Heads mask;               // Its `feature` is the key, and is dense. Its data may be null.
+  Heads query, key, value;
+  Heads mask;  // With a key for each feature. Its data may be null.
   float scale;
   bool causal;
   float* out;  // Dense, as [batch][token][head][feature].

@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 #include <initializer_list>
+#include <stdexcept>
 #include <string_view>
 
 #include <torch/csrc/inductor/aoti_runtime/utils.h>
@@ -38,7 +39,8 @@ const int64_t* Sizes(Handle tensor) {
 Heads HeadsOf(Handle tensor) {
   int64_t* strides = nullptr;
   AOTI_TORCH_ERROR_CODE_CHECK(aoti_torch_get_strides(tensor, &strides));
-  return {Data(tensor), strides[0], strides[1], strides[2], strides[3]};
+  if (strides[3] != 1 && Sizes(tensor)[3] > 1) throw std::logic_error("features are not dense");
+  return {Data(tensor), strides[0], strides[1], strides[2]};
 }
 
 // Dense, and of four dims at most.

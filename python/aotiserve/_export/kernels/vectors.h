@@ -60,6 +60,11 @@ inline Floats Max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 inline Floats Min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 inline float MaxOf(Floats a) { return _mm512_reduce_max_ps(a); }
 inline float SumOf(Floats a) { return _mm512_reduce_add_ps(a); }
+inline void Interleave(Floats a, Floats b, Floats* to) {
+  constexpr Ints kLow = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+  to[0] = _mm512_permutex2var_ps(a, As<__m512i>(kLow), b);
+  to[1] = _mm512_permutex2var_ps(a, As<__m512i>(kLow + 8), b);
+}
 inline Floats Load(const float* from, int64_t count) {
   return count >= kLanes ? Load(from) : Floats(_mm512_maskz_loadu_ps((1 << count) - 1, from));
 }
@@ -75,6 +80,10 @@ inline float Fold(Floats a, auto join) {
   return join(a, _mm256_permute_ps(a, 0b10110001))[0];
 }
 inline float MaxOf(Floats a) { return Fold(a, Max); }
+inline void Interleave(Floats a, Floats b, Floats* to) {
+  to[0] = _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20);
+  to[1] = _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31);
+}
 inline float SumOf(Floats a) {
   return Fold(a, [](Floats x, Floats y) { return x + y; });
 }
@@ -85,6 +94,19 @@ inline void Store(float* to, Floats vector, int64_t count) {
   count >= kLanes ? Store(to, vector) : _mm256_maskstore_ps(to, As<__m256i>(First(count)), vector);
 }
 #endif
+
+inline void Transpose(Floats (&square)[kLanes]) {
+#pragma GCC unroll 4
+  for (int done = 1; done < kLanes; done *= 2) {
+    Floats mixed[kLanes];
+#pragma GCC unroll 8
+    for (int i = 0; i < kLanes / 2; ++i) {
+      Interleave(square[i], square[i + kLanes / 2], mixed + 2 * i);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) square[i] = mixed[i];
+  }
+}
 
 // The coefficients start with the constant one.
 inline Floats Polynomial(Floats x, float first, auto... rest) {

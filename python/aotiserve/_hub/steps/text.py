@@ -16,6 +16,9 @@ from aotiserve._hub.steps.requests import Arrays, read_settings
 CHARACTERS_PER_TOKEN = 32
 # Other requests wait while this many are split, for about a second.
 MOST_CHARACTERS = 2_000_000
+# A request with more is split on all cores. For less, threads would only disturb the model's.
+CHARACTERS_WORTH_THREADS = 10_000
+THREADS_VARIABLE = "TOKENIZERS_PARALLELISM"
 # The rows of a request are as wide as its longest until they reach the model.
 MOST_PADDED_TOKENS = 2048 * 8192
 # For a word in an `input_type`, the names that models give to its prompt.
@@ -37,8 +40,7 @@ class TextStep:
     """
 
     def __init__(self) -> None:
-        # Threads would take cores from the model. To tokenize faster, raise the step's `instances`.
-        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+        os.environ[THREADS_VARIABLE] = "false"
         self._settings = read_settings()
         self._tokenizer = Tokenizer.from_file(str(Path(__file__).with_name("tokenizer.json")))
         self._truncation: dict[str, Any] = dict(self._tokenizer.truncation or {})
@@ -91,19 +93,21 @@ class TextStep:
 
     def padded(self, rows: Sequence[Sequence[int]], types: Sequence[Sequence[int]] = ()) -> Arrays:
         """Pads on the right, which lets the server cut short rows back to their own length."""
-        counts = np.array([len(row) for row in rows], dtype=np.int64)
-        if not counts.all():
-            raise ValueError(f"text {counts.argmin()} has no tokens, and the model needs one")
-        if len(rows) * counts.max(initial=1) > MOST_PADDED_TOKENS:
+        counts = [len(row) for row in rows]
+        if 0 in counts:
+            raise ValueError(f"text {counts.index(0)} has no tokens, and the model needs one")
+        if len(rows) * (width := max(counts, default=1)) > MOST_PADDED_TOKENS:
             raise ValueError(
                 f"the number of texts times the tokens of the longest is over "
                 f"{MOST_PADDED_TOKENS:,}; send that text in a request of its own"
             )
-        mask = (np.arange(counts.max(initial=1)) < counts[:, None]).astype(np.int64)
-        ids = np.full_like(mask, self._settings["pad_id"])
-        for padded, row in zip(ids, rows, strict=True):
-            padded[: len(row)] = row
-        arrays: Arrays = {"input_ids": ids, "attention_mask": mask, "token_count": counts}
+        # Plain slices, since each further function of numpy adds to the time of a short text.
+        ids, mask = np.zeros((2, len(rows), width), np.int64)
+        ids[:] = self._settings["pad_id"]
+        for i, row in enumerate(rows):
+            ids[i, : len(row)], mask[i, : len(row)] = row, 1
+        arrays: Arrays = {"input_ids": ids, "attention_mask": mask}
+        arrays["token_count"] = np.array(counts, np.int64)
         arrays["truncated"] = np.zeros(len(rows), dtype=bool)
         if "token_type_ids" in self._settings["tensors"]:
             arrays["token_type_ids"] = np.zeros_like(mask)
@@ -164,6 +168,7 @@ class TextStep:
     def _split(self, texts: Sequence[str], tokens: int, side: str, row: int = 0) -> list[Encoding]:
         """Without special tokens. A text may lose some at its `side`, but keeps over `tokens`."""
         parts = [self._shorten(text, i, tokens, side) for i, text in enumerate(texts, row)]
+        os.environ[THREADS_VARIABLE] = str(sum(map(len, parts)) > CHARACTERS_WORTH_THREADS)
         return list(self._tokenizer.encode_batch_fast(parts, add_special_tokens=False))
 
     def _shorten(self, text: str, row: int, tokens: int, side: str) -> str:
