@@ -153,7 +153,7 @@ lint: configure python-package
 	ruff format --check
 	ruff check
 	mypy
-	cmake --build $(OUT) --target aotiserve_proto
+	cmake --build $(OUT) --target aotiserve_proto kernels_avx2 kernels_avx512
 	$(PYTHON) scripts/tidy.py $(OUT)
 
 format: environment
@@ -168,13 +168,15 @@ bench-programs: build python-package
 build/triton: | environment
 	uv pip install --python $(PYTHON) --target $@ --no-deps nvidia-pytriton==0.7.0
 
-# Without its dependencies, OpenVINO sends no telemetry.
+# Without their own dependencies, OpenVINO and NNCF send no telemetry.
 build/engines: | environment
-	uv pip install --python $(PYTHON) --target $@ onnx==1.24.0 onnxruntime==1.32.0 onnxscript==0.7.2
-	uv pip install --python $(PYTHON) --target $@ --no-deps openvino==2026.5.1
+	uv pip install --python $(PYTHON) --target $@ onnx==1.24.0 onnxruntime==1.32.0 onnxscript==0.7.2 \
+		natsort psutil pydot rich tabulate
+	uv pip install --python $(PYTHON) --target $@ --no-deps nncf==3.4.0 openvino==2026.5.1
 
-bench-engines: bench-programs build/engines
-	PYTHONPATH=build/python:. $(PYTHON) bench/engines.py $(OUT)/load_generator --rounds 5
+bench-engines: build python-package build/engines
+	PYTHONPATH=build/python:build/engines $(PYTHON) -m bench.text_engines $(BENCH)
+	PYTHONPATH=build/python:build/engines $(PYTHON) -m bench.image_engines
 
 bench-text: bench-programs
 	peers=$$(UV_OVERRIDE=bench/peers/text_overrides.txt \

@@ -43,7 +43,7 @@ struct BatchingConfig {
   int64_t max_queue = 1024;
   int64_t max_queue_bytes = int64_t{1} << 30;
   int64_t max_batch_tokens = INT64_MAX;                // Rows times length.
-  std::optional<int64_t> max_batch_tokens_per_thread;  // A further limit on that.
+  std::optional<int64_t> max_batch_tokens_per_thread;  // It counts if the other is not set.
 
   bool operator==(const BatchingConfig&) const = default;
 };

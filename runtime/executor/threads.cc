@@ -21,9 +21,10 @@ int ThreadsOf(const ModelConfig& config) {
 
 int64_t MaxBatchTokens(const ModelConfig& config) {
   const BatchingConfig& batching = config.batching;
-  if (!batching.max_batch_tokens_per_thread) return batching.max_batch_tokens;
-  return std::min(batching.max_batch_tokens,
-                  *batching.max_batch_tokens_per_thread * ThreadsOf(config));
+  const bool follows_threads = batching.max_batch_tokens == INT64_MAX &&
+                               batching.max_batch_tokens_per_thread && config.As<PackageConfig>();
+  return follows_threads ? *batching.max_batch_tokens_per_thread * ThreadsOf(config)
+                         : batching.max_batch_tokens;
 }
 
 }  // namespace aotiserve

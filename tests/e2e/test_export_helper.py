@@ -153,7 +153,8 @@ def export(tmp_path, monkeypatch):
                 Function(function), tmp_path / "m.pt2", args, dynamic_shapes=shapes, **options
             )
         assert zipfile.is_zipfile(path)
-        return " ".join(str(w.message) for w in caught if str(path) in str(w.message))
+        texts = (str(w.message) for w in caught)
+        return " ".join(x for x in texts if str(path) in x or "optimisations" in x)
 
     def package_aoti(path, _):
         with zipfile.ZipFile(path, "w") as archive:
@@ -359,16 +360,19 @@ def test_a_package_that_cannot_run_here_is_exported_with_a_warning(export):
     assert "weights" in export(torch.neg, fails, torch.ones(4), inductor_configs=configs)
 
 
-def test_settings_whose_package_cannot_run_give_way_to_plainer_ones(export):
-    def fails_if_tuned(x):
-        assert not export.settings[-1].get("max_autotune")
+def test_settings_whose_package_cannot_run_give_way_and_say_so(export, tmp_path):
+    def fails_if_frozen(x):
+        assert not export.settings[-1].get("freezing"), "too cold"
         return -x
 
-    assert export(torch.neg, fails_if_tuned, torch.ones(4)) == ""
+    assert "fewer optimisations" in export(torch.neg, fails_if_frozen, torch.ones(4))
+    assert "too cold" in stored_metadata(tmp_path)["gave_up"]
+    assert stored_metadata(tmp_path)["optimisations"] == []
 
 
-def test_fixed_threads_stay_those_of_the_exporting_machine(export):
-    export(torch.neg, torch.neg, torch.ones(4), inductor_configs={"cpp.dynamic_threads": False})
+def test_no_count_of_threads_is_compiled_in(export):
+    export(torch.neg, torch.neg, torch.ones(4))
+    assert export.settings[0]["cpp.dynamic_threads"]
     assert "cpp.threads" not in export.settings[0]
 
 
@@ -383,7 +387,7 @@ def test_settings_that_give_a_wrong_model_give_way_to_plainer_ones(export):
     def wrong_if_frozen(x):
         return -x + export.settings[-1].get("freezing", 0)
 
-    assert export(torch.neg, wrong_if_frozen, torch.ones(4)) == ""
+    assert "fewer optimisations" in export(torch.neg, wrong_if_frozen, torch.ones(4))
     assert [each.get("freezing") for each in export.settings] == [True, True, None]
 
 
@@ -394,7 +398,6 @@ def test_optimisations_can_be_turned_off(export, options):
     export(torch.neg, torch.neg, torch.ones(4), **options)
     (settings,) = export.settings
     assert not settings.get("freezing")
-    assert not settings.get("max_autotune")
 
 
 @pytest.mark.parametrize(
@@ -405,6 +408,7 @@ def test_optimisations_can_be_turned_off(export, options):
         ({"variants": [{"batch": 65}]}, "outside the sizes"),
         ({"variants": {"batch": 1}}, "must be a list of dicts"),
         ({"precision": "int4"}, "int4"),
+        ({"cpu": "haswell"}, "x86-64-v3"),
         ({"precision": "int8"}, "needs `samples`"),
         ({"precision": "int8", "samples": [(torch.ones(2),)]}, "linear layers"),
         ({"precision": "bfloat16"}, "no linear layer"),

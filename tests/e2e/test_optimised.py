@@ -7,10 +7,11 @@ import torch
 
 import aotiserve
 from aotiserve._export.int8 import _round
+from aotiserve._export.loading import load
 from aotiserve._export.precision import _loss, use_bfloat16
 from tests.e2e.harness import Server, entry, inspect, run, write_manifest
 from tests.models.case import eager, expected, package
-from tests.models.optimised import Convolutions, Int8Tokens, TellingVariant, WideVariant
+from tests.models.optimised import Convolutions, Int8Tokens, Quick, TellingVariant, WideVariant
 
 
 def source_of(case):
@@ -61,9 +62,29 @@ def test_inspect_lists_variants():
     assert "variants: a variant runs batch=1" in run("inspect", package(Convolutions)).stdout
 
 
+def test_inspect_lists_optimisations():
+    listed = "optimisations: frozen weights, Winograd, own float32 products\n"
+    assert listed in run("inspect", package(Convolutions)).stdout
+    assert inspect(package(WideVariant))["optimisations"] == []
+    assert inspect(package(TellingVariant))["optimisations"] is None
+
+
+def test_a_package_that_this_process_cannot_load_is_run_in_a_child(monkeypatch):
+    def refuse(*_, **__):
+        raise RuntimeError("version `CXXABI_1.3.15' not found")
+
+    path, call = package(Quick), eager(Quick).call(3)
+    monkeypatch.setattr(torch._inductor, "aoti_load_package", refuse)
+    loaded = load(path)
+    torch.testing.assert_close(loaded(*call.args), expected(Quick, call))
+    with pytest.raises(RuntimeError, match="inputs"):
+        loaded.loader.boxed_run([])
+
+
 def test_int8_is_close_and_no_row_depends_on_its_neighbours(tmp_path):
-    assert "qlinear" in source_of(Int8Tokens)
-    assert inspect(package(Int8Tokens))["batching"]["merges"]
+    report = inspect(package(Int8Tokens))
+    assert "own int8 products" in report["optimisations"]
+    assert report["batching"]["merges"]
     (x,), _ = call = eager(Int8Tokens).call(3, 7)
     wanted = expected(Int8Tokens, call)
     with Server(write_manifest(tmp_path, entry(Int8Tokens))) as server:

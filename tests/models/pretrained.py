@@ -79,14 +79,6 @@ class ResNet18(Case):
         return Call((torch.randn(rows, 3, 224, 224),))
 
 
-class OptimisedMiniLM(HelperCase, MiniLM):
-    pass
-
-
-class Int8MiniLM(OptimisedMiniLM):
-    options = {"precision": "int8"}
-
-
 class OptimisedResNet18(HelperCase, ResNet18):
     pass
 

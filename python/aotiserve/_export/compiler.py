@@ -2,29 +2,31 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch._inductor.package
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
 from aotiserve._export import cpu, gpu
 from aotiserve._export.check import CheckResult, check_package, summarise, why_unsafe_to_run
 from aotiserve._export.examples import Arguments, traced_tensors
-from aotiserve._export.int8 import Int8
 from aotiserve._export.kernels.attention import use_attention
 from aotiserve._export.kernels.library import linking
 from aotiserve._export.kernels.linear import use_products
+from aotiserve._export.kernels.operators import OWN
 from aotiserve._export.layers import Replacement, Rewrite
 from aotiserve._export.metadata import describe
+from aotiserve._export.precision import use_bfloat16
 from aotiserve._export.winograd import use_winograd
 
-# Earlier releases cannot trace packed int8 weights, and are not tested with our kernels.
+# Earlier releases have no setting for the kind of CPU, and are not tested with our kernels.
 OLDEST_TORCH_TO_FREEZE = "2.14"
 
 # The compiler writes these out step by step.
@@ -39,7 +41,6 @@ _UNROLLED = {
 class _Plan:
     freezes: bool = False  # Weights become constants, which are folded and packed once.
     rewrites: Sequence[Rewrite] = ()
-    has_kernels: bool = False  # Its rewrites may call ours.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Compiled:
     program: ExportedProgram
     files: Any  # For package_aoti.
     checked: CheckResult
+    gave_up: str | None  # Why a faster plan failed.
 
     @property
     def is_sound(self) -> bool:
@@ -60,8 +62,8 @@ class Compiler:
     optimize: bool
     check: bool
     cpu: str | None = None  # The kind that it is for, if not this machine's.
-    # A rewrite to a lower precision, which is told whether to use our kernels.
-    lower: Callable[[GraphModule, bool], None] | None = None
+    lower: Rewrite | None = None  # To a lower precision.
+    gave_up: str | None = None  # Why the fastest plan has failed before, and is skipped.
 
     def trace(self, example: Arguments, dynamic_shapes: Any) -> ExportedProgram:
         return torch.export.export(self.model, *example, dynamic_shapes=dynamic_shapes)
@@ -70,7 +72,7 @@ class Compiler:
         """Writes `package`. Settings that fail, or give a wrong model, give way to plainer ones."""
         program = self.trace(example, dynamic_shapes)
         *faster, plainest = self._plans(program)
-        problem = None
+        problem = self.gave_up
         for plan in faster:
             try:
                 compiled = self._attempt(program, dynamic_shapes, package, plan, problem)
@@ -82,7 +84,7 @@ class Compiler:
             program = self.trace(example, dynamic_shapes)  # The compiler has narrowed its sizes.
         else:
             compiled = self._attempt(program, dynamic_shapes, package, plainest, problem)
-        if problem and not compiled.checked.mismatch:
+        if problem != self.gave_up and not compiled.checked.mismatch:
             warnings.warn(
                 f"the model is compiled with fewer optimisations: {problem}", stacklevel=3
             )
@@ -108,18 +110,21 @@ class Compiler:
         is_fixed = bool(wanted) and not (
             self.why_not_compared(program, on_cpu=False) if on_gpu else self.why_not_frozen(program)
         )
-        # Int8 packs each weight once, by itself.
-        freezes = is_fixed and (isinstance(self.lower, Int8) or not _reuses_weights(program))
-        plans = []
-        if is_fixed and not on_gpu and cpu.has_avx2():
-            first = self._lowering(bool(self.cpu) or not cpu.has_amx()) or [use_winograd]
-            plans.append(_Plan(freezes, [*first, use_products, use_attention], has_kernels=True))
-        plans.append(_Plan(freezes, self._lowering(with_kernels=False)))
+        freezes = is_fixed and not _reuses_weights(program)
+        plans = [_Plan(freezes, [self.lower] if self.lower else [])]
+        has_avx2 = cpu.has_avx2() and self.configs.get("cpp.march") != gpu.BASELINE_CPU
+        if is_fixed and not on_gpu and has_avx2 and not self.gave_up:
+            plans.insert(0, _Plan(freezes, [*self._first_rewrites(), use_products, use_attention]))
         return [*plans, _Plan()] if freezes and not self.lower else plans
 
-    def _lowering(self, with_kernels: bool) -> list[Rewrite]:
-        lower = self.lower
-        return [lambda module: lower(module, with_kernels)] if lower else []
+    def _first_rewrites(self) -> list[Rewrite]:
+        """They choose their layers before our float32 kernels take the rest."""
+        if self.lower is not use_bfloat16:
+            return [self.lower or use_winograd]
+        ours = functools.partial(use_products, dtype=torch.bfloat16)
+        if self.cpu:  # Torch's bfloat16 needs instructions that not every CPU has.
+            return [ours]
+        return [use_bfloat16] if cpu.has_amx() else [ours, use_bfloat16]
 
     def _attempt(
         self,
@@ -132,14 +137,15 @@ class Compiler:
         """`problem` is why a faster plan was given up."""
         on_gpu = bool(gpu.gpus_of(program))
         host = (gpu.host_settings(program) if on_gpu else {}) or cpu.settings_for(self.cpu)
+        frozen = {"freezing": True} if plan.freezes else {}
         # The machine that serves rarely has as many cores as the one that exports.
-        configs = {"cpp.dynamic_threads": True, **host, "freezing": plan.freezes, **self.configs}
+        configs = {"cpp.dynamic_threads": True, **host, **frozen, **self.configs}
         module: Any = program.module(check_guards=False)
         for rewrite in plan.rewrites:
             rewrite(module)
         used = sorted({x.optimisation for x in module.modules() if isinstance(x, Replacement)})
         metadata = describe(self.model, program, dynamic_shapes)
-        metadata["optimisations"] = ["frozen weights"] * bool(configs["freezing"]) + used
+        metadata["optimisations"] = ["frozen weights"] * bool(configs.get("freezing")) + used
         metadata |= {"gave_up": problem} if problem else {}
         configs["aot_inductor.metadata"] = {
             **configs.get("aot_inductor.metadata", {}),
@@ -147,16 +153,15 @@ class Compiler:
         }
         example = program.example_inputs
         surround = gpu.compiling if on_gpu else contextlib.nullcontext
-        with (linking if plan.has_kernels and used else surround)(configs) as options:
+        with (linking if any(x.startswith(OWN) for x in used) else surround)(configs) as options:
             files = torch._inductor.aot_compile(
                 module, *example, options=options | {"aot_inductor.package": True}
             )
         write_package(package, {"model": files})
-        if not self.check or self.lower:
-            return Compiled(program, files, CheckResult())
-        return Compiled(
-            program, files, check_package(package, self.model, program, example, configs)
-        )
+        checked = CheckResult()
+        if self.check and not self.lower:
+            checked = check_package(package, self.model, program, example, configs)
+        return Compiled(program, files, checked, problem)
 
 
 def write_package(path: Path, models: dict[str, Any]) -> None:

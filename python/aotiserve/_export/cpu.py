@@ -19,5 +19,5 @@ def has_avx2() -> bool:
 
 
 def has_amx() -> bool:
-    """oneDNN uses these matrix instructions for int8 and bfloat16, and our kernels do not."""
+    """oneDNN uses these matrix instructions and our kernels do not."""
     return bool(torch.cpu._is_amx_tile_supported())

@@ -153,7 +153,7 @@ class _Export:
             module(*args, **kwargs)  # It raises on a bad index, where a package would abort.
         # Half of the calls set no scale, so that the loss also covers inputs that are new.
         lower = Int8(module, calls[::2]) if precision == "int8" else use_bfloat16
-        self.compiler = dataclasses.replace(self.compiler, lower=lower)
+        self.compiler = dataclasses.replace(self.compiler, lower=lower, gave_up=original.gave_up)
         compiled = self.compile(self.example, self.dynamic_shapes)
         calls = [conform(compiled.program, self.example, call) for call in calls]
         found = compare(self.draft, in_float32, calls)

@@ -5,17 +5,17 @@ depends on another, so the server can still merge requests.
 """
 
 import collections
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
+from aotiserve._export.cpu import has_avx2
 from aotiserve._export.examples import Arguments, copy_tensors
 from aotiserve._export.kernels.linear import Products, groups_of, replace_groups, stacked
-from aotiserve._export.kernels.operators import pad_columns
-from aotiserve._export.layers import Layer, Replacement, find_linears, replace
+from aotiserve._export.kernels.operators import pad_columns, rotate
+from aotiserve._export.layers import Layer
 
 # Without VNNI, a CPU adds two products in 16 bits, which 8-bit weights could overflow.
 _LARGEST_WEIGHT = 63
@@ -26,6 +26,8 @@ _LEAST_FEATURES = 32  # A smaller layer costs little, and its rounding does not 
 
 
 def why_not_int8(module: GraphModule) -> str | None:
+    if not has_avx2():
+        return "it needs a CPU with AVX2"
     if _groups(module):
         return None
     return f"it has no linear layers in float32 of {_LEAST_FEATURES} features or more"
@@ -51,19 +53,14 @@ class Int8:
             leaves = torch.utils._pytree.tree_leaves(copy_tensors(call))
             Watcher(module).run(*leaves, enable_io_processing=False)
 
-    def __call__(self, module: GraphModule, with_kernels: bool) -> None:
-        groups = (group for group in _groups(module) if group[0].name in self._inputs)
-        if with_kernels:
-            replace_groups(module, groups, lambda group, gelu: self._quantise(group).ours(gelu))
-        else:
-            replace(module, groups, lambda *group: _InOneDnn(self._quantise(group)))
-
-    def _quantise(self, group: Sequence[Layer]) -> "_Quantised":
-        return _Quantised.of(*stacked(group, torch.float64), self._inputs[group[0].name])
+    def __call__(self, module: GraphModule) -> None:
+        inputs = self._inputs
+        groups = (group for group in _groups(module) if group[0].name in inputs)
+        replace_groups(module, groups, lambda x, gelu: _quantise(x, inputs[x[0].name], gelu))
 
 
 def _groups(module: GraphModule) -> list[list[Layer]]:
-    return groups_of(x for x in find_linears(module) if min(x.weight.shape) >= _LEAST_FEATURES)
+    return [group for group in groups_of(module) if min(group[0].weight.shape) >= _LEAST_FEATURES]
 
 
 def _centre_and_deviations(inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -90,64 +87,20 @@ def _round(weight: torch.Tensor, deviations: torch.Tensor) -> torch.Tensor:
     return features.T.double().contiguous()
 
 
-@dataclasses.dataclass(frozen=True)
-class _Quantised:
-    """Layers that share an input. kernels/kernels.h says what the fields mean."""
-
-    weights: torch.Tensor  # [layer, column, feature]
-    bias: torch.Tensor  # [layer, column], as `scale` is.
-    scale: torch.Tensor
-    centre: torch.Tensor
-    shrink: torch.Tensor
-
-    @classmethod
-    def of(
-        cls, weights: torch.Tensor, bias: torch.Tensor, inputs: Sequence[torch.Tensor]
-    ) -> "_Quantised":
-        # A few features are far larger than the rest, and would take up the whole range. Their
-        # mean moves into the bias, and part of their size into the weights, as in SmoothQuant.
-        centre, deviations = _centre_and_deviations(inputs)
-        variance = deviations.square().sum(0)
-        # A feature that these few samples left still may well move for others.
-        spread = (variance + 0.1 * variance.mean() + 1e-30).sqrt()
-        sizes = weights.square().mean((0, 1)).sqrt()
-        shrink = (sizes + 0.01 * sizes.mean() + 1e-30) ** (1 - _SMOOTHING) / spread**_SMOOTHING
-        bias, weights = bias + weights @ centre, weights / shrink
-        scale = weights.abs().amax(2).clamp(min=1e-30) / _LARGEST_WEIGHT
-        rounded = _round((weights / scale[..., None]).flatten(0, 1), deviations * shrink)
-        floats = (x.float() for x in (bias, scale, centre, shrink))
-        return cls(rounded.view_as(weights).to(torch.int8), *floats)
-
-    @property
-    def sums(self) -> torch.Tensor:
-        return self.weights.sum(2) * self.scale
-
-    def ours(self, gelu: bool) -> Products:
-        levels = self.centre, self.shrink, pad_columns(self.scale), pad_columns(self.sums)
-        return Products(self.weights, self.bias, gelu, levels)
-
-
-class _InOneDnn(Replacement):
-    def __init__(self, layers: _Quantised) -> None:
-        super().__init__("int8")
-        self.width = layers.weights.shape[1]
-        self.weight = torch.nn.Buffer(layers.weights.flatten(0, 1))
-        self.zeros = torch.nn.Buffer(torch.zeros(len(self.weight), dtype=torch.int32))
-        self.centre = torch.nn.Buffer(layers.centre)
-        self.shrink = torch.nn.Buffer(layers.shrink)
-        self.scale = torch.nn.Buffer(layers.scale.flatten())
-        self.sums = torch.nn.Buffer(layers.sums.flatten())
-        self.bias = torch.nn.Buffer(layers.bias.flatten())
-
-    def forward(self, x: torch.Tensor) -> Sequence[torch.Tensor]:
-        x = ((x - self.centre) * self.shrink).contiguous()
-        x = x.as_strided(x.shape, x.stride())  # Or Inductor computes it twice, with any GELU.
-        low = x.amin(-1, keepdim=True)
-        step = ((x.amax(-1, keepdim=True) - low) / _LEVELS).clamp(min=1e-30)
-        levels = ((x - low) * step.reciprocal() + 0.5).to(torch.uint8)
-        packed = torch.ops.onednn.qlinear_prepack(self.weight, None)
-        y = torch.ops.onednn.qlinear_pointwise(
-            levels, 1.0, 0, packed, self.scale, self.zeros, None, 1.0, 0, x.dtype, "none", [], ""
-        )
-        parts = (z.split(self.width, -1) for z in (y, self.sums, self.bias))
-        return [y * step + low * sums + bias for y, sums, bias in zip(*parts, strict=True)]
+def _quantise(group: Sequence[Layer], inputs: Sequence[torch.Tensor], gelu: bool) -> Products:
+    weights, bias = stacked(group, torch.float64)
+    # A few features are far larger than the rest, and would take up the whole range. Their mean
+    # moves into the bias, and part of their size into the weights, as in SmoothQuant.
+    centre, deviations = _centre_and_deviations(inputs)
+    variance = deviations.square().sum(0)
+    # A feature that these few samples left still may well move for others.
+    spread = (variance + 0.1 * variance.mean() + 1e-30).sqrt()
+    sizes = weights.square().mean((0, 1)).sqrt()
+    shrink = (sizes + 0.01 * sizes.mean() + 1e-30) ** (1 - _SMOOTHING) / spread**_SMOOTHING
+    # Others are large only for some tokens. A rotation shares them out, as in QuaRot.
+    bias, weights = bias + weights @ centre, rotate(weights / shrink)
+    scale = weights.abs().amax(2, keepdim=True).clamp(min=1e-30) / _LARGEST_WEIGHT
+    rounded = _round((weights / scale).flatten(0, 1), rotate(deviations * shrink)).view_as(weights)
+    scales, sums = (pad_columns(x.sum(2)) for x in (scale, rounded * scale))
+    levels = centre.float(), shrink.float(), scales, sums
+    return Products(rounded.to(torch.int8), bias, gelu, levels)

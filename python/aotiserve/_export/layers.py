@@ -73,7 +73,7 @@ def find_linears(module: GraphModule) -> list[Layer]:
         bias, x, weight = node.args
         if node.kwargs or (bias.op, weight.op) != ("get_attr", "get_attr"):
             continue
-        name = f"{weight.target.replace('.', '_')}_transposed"
+        name = f"{weight.name}_transposed"
         module.register_buffer(name, operator.attrgetter(weight.target)(module).detach().T)
         with module.graph.inserting_before(node):
             node.target, node.args = LINEAR, (x, module.graph.get_attr(name), bias)

@@ -1,7 +1,6 @@
 """Loads a package for the helper's comparisons. Run as a script, it is the child that does so."""
 
 import logging
-import os
 import pickle
 import subprocess
 import sys
@@ -17,7 +16,10 @@ import torch._inductor
 from torch.export.pt2_archive._package import AOTICompiledModel
 
 # It imports torch before anything else, and nothing of ours.
-_CHILD = "import torch, runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
+_CHILD = (
+    "import sys; sys.path = sys.argv[3:]; import torch, runpy; "
+    "runpy.run_path(sys.argv[1], run_name='__main__')"
+)
 
 
 def load(package: Path, gpus: Sequence[int] = ()) -> Any:
@@ -48,11 +50,10 @@ class _ChildLoader:
         self._pipe, far = Pipe()
         with far:
             child = subprocess.Popen(
-                [sys.executable, "-c", _CHILD, __file__, str(far.fileno())],
+                [sys.executable, "-c", _CHILD, __file__, str(far.fileno()), *sys.path],
                 pass_fds=[far.fileno()],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
             )
-        weakref.finalize(self, lambda: (child.kill(), child.wait()))
+        weakref.finalize(self, _end, child)
         self._ask(str(package), device, sorted(torch.ops.loaded_libraries))
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
@@ -67,6 +68,11 @@ class _ChildLoader:
         if error:
             raise RuntimeError(error)
         return result
+
+
+def _end(child: "subprocess.Popen[bytes]") -> None:
+    child.kill()
+    child.wait()
 
 
 def _serve(pipe: Connection) -> None:

@@ -11,7 +11,6 @@ import torch
 from torch.fx import GraphModule
 
 from aotiserve._export.examples import Arguments, copy_tensors, tensors_of
-from aotiserve._export.kernels.linear import use_products
 from aotiserve._export.layers import (
     CONVOLUTION,
     Layer,
@@ -30,10 +29,8 @@ def why_not_bfloat16(module: GraphModule) -> str | None:
     return None if _products(module) else "it has no linear layer or convolution in float32"
 
 
-def use_bfloat16(module: GraphModule, with_kernels: bool) -> None:
+def use_bfloat16(module: GraphModule) -> None:
     """Only for products. Sums, norms and the model's inputs and outputs stay in float32."""
-    if with_kernels:
-        use_products(module, torch.bfloat16)
     replace(module, ([layer] for layer in _products(module)), _InBFloat16)
 
 

@@ -31,6 +31,7 @@ LONGEST_MESSAGE = 1000
 TEXT_TYPES = {"string": str, "bytes": bytes}
 
 Json = dict[str, Any]
+Place = list[Any]  # Of a tensor: whether it is present, its dtype, shape, strides, offset and size.
 
 
 class WrongResultError(Exception):
@@ -76,7 +77,7 @@ class Step:
         self.function = load(file, base64.b64decode(spec["source"]), spec["function"])
         check_parameters(self.function, spec["function"], self.inputs)
 
-    def run(self, places: list[Json]) -> list[Json]:
+    def run(self, places: list[Place]) -> list[Place]:
         result = self.function(
             **{name: self.read(name, at) for name, at in zip(self.inputs, places, strict=True)}
         )
@@ -88,13 +89,12 @@ class Step:
             raise WrongResultError(
                 f"it returned {list(result)}, but its outputs are {list(self.outputs)}"
             )
-        written: list[Json] = []
+        written: list[Place] = []
         end = 0
         for name in [*self.outputs, *self.metrics]:
             dtype, shape, data = self.encode_entry(name, result.get(name, ()))
             size = os.pwrite(OUTPUTS, data, end)
-            place = {"dtype": self.dtypes.index(dtype), "shape": shape, "offset": end, "size": size}
-            written.append({"present": True, "strides": [], **place})
+            written.append([True, self.dtypes.index(dtype), shape, [], end, size])
             end += size
         return written
 
@@ -116,17 +116,18 @@ class Step:
             what = f'{"output" if declared else "metric"} "{name}"'
             raise WrongResultError(f"{what} is no {kind}: {error}") from error
 
-    def read(self, name: str, place: Json) -> Any:
+    def read(self, name: str, place: Place) -> Any:
         """A copy, so the step may keep it while the next caller's data arrives."""
-        dtype = self.dtypes[place["dtype"]]
+        _, number, shape, _, offset, size = place
+        dtype = self.dtypes[number]
         if dtype == "json":
-            return read_json(name, os.pread(INPUTS, place["size"], place["offset"])[LENGTH.size :])
+            return read_json(name, os.pread(INPUTS, size, offset)[LENGTH.size :])
         if dtype not in TEXT_TYPES:
-            array = self.np.empty(place["shape"], dtype)
-            os.preadv(INPUTS, [array.reshape(-1).data], place["offset"])
+            array = self.np.empty(shape, dtype)
+            os.preadv(INPUTS, [array.reshape(-1).data], offset)
             return array
-        data = os.pread(INPUTS, place["size"], place["offset"])
-        texts = self.np.empty(place["shape"], object)
+        data = os.pread(INPUTS, size, offset)
+        texts = self.np.empty(shape, object)
         flat = texts.reshape(-1)
         end = 0
         for i in range(flat.size):
@@ -250,7 +251,7 @@ class Channel:
         message: list[Any] = json.loads(self.reader.read(LENGTH.unpack(header)[0]))
         return message
 
-    def answer(self, tensors: list[Json], failure: Json | None = None) -> None:
+    def answer(self, tensors: list[Place], failure: Json | None = None) -> None:
         body = json.dumps([self.spec["answer"], failure, [], tensors]).encode()
         self.socket.sendall(LENGTH.pack(len(body)) + body)
 

@@ -24,7 +24,15 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Interval, min, max)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Variant, library, sizes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExecutorOptions, library, device, instances, max_output_size,
                                    probing, variants)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, present, dtype, shape, strides, offset, size)
+
+// A list, since every run sends several, and names would take longer than the values.
+void to_json(nlohmann::json& list, const Placement& p) {
+  list = std::tie(p.present, p.dtype, p.shape, p.strides, p.offset, p.size);
+}
+void from_json(const nlohmann::json& list, Placement& p) {
+  p = {list.at(0), list.at(1), list.at(2), list.at(3), list.at(4), list.at(5)};
+}
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WarmUpInput, layout, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WarmUpPlan, inputs, sizes, graphs, restores_weights, noise)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WarmUpReport, memory_share, warning)

@@ -1,7 +1,5 @@
 // Attention in float32. A head's keys and values are packed as if they were weights. Then a few
 // queries at a time get their scores, their softmax and their result, all in the core's cache.
-#include <omp.h>
-
 #include "tile.h"
 
 namespace aotiserve::kernels::AOTISERVE_ISA {

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from aotiserve._export.kernels.operators import ATTEND
+from aotiserve._export.kernels.operators import ATTEND, OWN
 from aotiserve._export.layers import Replacement, arguments_of
 
 _ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
@@ -43,7 +43,7 @@ def _suit(result: Tensor, *nodes: Any) -> bool:
 
 class _Attention(Replacement):
     def __init__(self, scale: float, causal: bool, like: Tensor) -> None:
-        super().__init__("own attention")
+        super().__init__(f"{OWN}attention")
         self.scale, self.causal = scale, causal
         # The graph may view the result, so it must lie in memory as the original did.
         self.order = like.dim_order()

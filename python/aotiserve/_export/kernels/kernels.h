@@ -5,6 +5,13 @@
 
 #include <cstdint>
 
+// From <omp.h>, which clang-tidy cannot read in GCC's form.
+extern "C" {
+int omp_get_max_threads();
+int omp_get_num_threads();
+int omp_get_thread_num();
+}
+
 namespace aotiserve::kernels {
 
 // A matrix of weights is stored in panels of this many columns, as [panel][word][column]. A word
@@ -25,8 +32,8 @@ struct Product {
   bool gelu;  // Applied to the result.
   float* out;
 
-  // For int8. A row becomes (x - centre) * shrink, and then levels from 0 to 255 over its own
-  // range.
+  // For int8. A row becomes (x - centre) * shrink, is rotated as in operators.py, and is rounded to
+  // levels from 0 to 255 over its own range.
   const float* centre;
   const float* shrink;
   const float* scale;  // Of each column's weights.

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 from torch.fx import GraphModule
 
-from aotiserve._export.kernels.operators import PRODUCTS, pack, pad_columns
+from aotiserve._export.kernels.operators import OWN, PRODUCTS, pack, pad_columns
 from aotiserve._export.layers import Layer, Replacement, find_linears, replace
 
 
@@ -20,7 +21,7 @@ class Products(Replacement):
         self, weights: Tensor, bias: Tensor, gelu: bool = False, levels: Sequence[Tensor] = ()
     ) -> None:
         """For int8, `levels` are the centre, shrink, scale and sums of kernels.h."""
-        super().__init__(f"own {str(weights.dtype).removeprefix('torch.')} products")
+        super().__init__(f"{OWN}{str(weights.dtype).removeprefix('torch.')} products")
         self.columns, self.gelu = weights.shape[1], gelu
         self.weights = torch.nn.Buffer(pack(weights))
         self.bias = torch.nn.Buffer(pad_columns(bias))
@@ -44,14 +45,20 @@ def use_products(module: GraphModule, dtype: torch.dtype = torch.float32) -> Non
     def make(group: Sequence[Layer], gelu: bool) -> Products:
         return Products(*stacked(group, dtype), gelu)
 
-    replace_groups(module, groups_of(find_linears(module)), make)
+    replace_groups(module, groups_of(module), make)
 
 
-def groups_of(layers: Iterable[Layer]) -> list[list[Layer]]:
-    """Layers of one shape that share an input, as the three of an attention do, run as one."""
-    groups = collections.defaultdict(list)
-    for layer in layers:
-        groups[layer.input, layer.weight.shape].append(layer)
+def groups_of(module: GraphModule) -> list[list[Layer]]:
+    """Layers of one shape that share an input, as the three of an attention do, run as one.
+
+    A write in place ends every group, since it may change that input through a view.
+    """
+    layers = {layer.node: layer for layer in find_linears(module)}
+    groups, writes = collections.defaultdict(list), 0
+    for node in module.graph.nodes:
+        writes += isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+        if layer := layers.get(node):
+            groups[layer.input, layer.weight.shape, writes].append(layer)
     return list(groups.values())
 
 

@@ -1,6 +1,4 @@
 // What a package calls for the operators of operators.py, under the names that Inductor gives them.
-#include <omp.h>
-
 #include <cstdlib>
 #include <initializer_list>
 #include <stdexcept>

@@ -3,13 +3,16 @@
 Their Python forms serve the compiler, which needs their shapes and folds those of constants.
 """
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+OWN = "own "  # It starts the name of each optimisation that calls one of these.
 PANEL = 16
+_ROTATED = 128
 
 _LIBRARY = torch.library.Library("aotiserve", "FRAGMENT")  # type: ignore[no-untyped-call]
 _C_TYPES = {
@@ -28,12 +31,21 @@ def pack(weights: Tensor) -> Tensor:
     padded = functional.pad(
         weights, (0, -weights.shape[2] % per_word, 0, -weights.shape[1] % PANEL)
     )
-    panels = padded.unflatten(2, (-1, per_word)).unflatten(1, (-1, PANEL))
+    panels = padded.reshape(len(padded), padded.shape[1] // PANEL, PANEL, -1, per_word)
     return panels.transpose(2, 3).contiguous()
 
 
 def pad_columns(values: Tensor) -> Tensor:
     return functional.pad(values, (0, -values.shape[-1] % PANEL)).float().contiguous()
+
+
+def rotate(x: Tensor) -> Tensor:
+    """Multiplies each whole block of features by Hadamard's matrix, which keeps every product."""
+    step = torch.tensor([[1, 1], [1, -1]], dtype=x.dtype) / 2**0.5
+    matrix = functools.reduce(torch.kron, [step] * (_ROTATED.bit_length() - 1))
+    blocks = x.shape[-1] // _ROTATED
+    whole = x[..., : blocks * _ROTATED].reshape(*x.shape[:-1], blocks, _ROTATED)
+    return torch.cat([(whole @ matrix).flatten(-2), x[..., blocks * _ROTATED :]], -1)
 
 
 def _product(
@@ -42,7 +54,7 @@ def _product(
     matrices = weights.permute(0, 2, 4, 1, 3).flatten(3).flatten(1, 2)[:, : x.shape[2]].float()
     if levels:
         centre, shrink, scale, _ = levels
-        x, matrices = (x - centre) * shrink, matrices * scale[:, None]
+        x, matrices = rotate((x - centre) * shrink), matrices * scale[:, None]
     y = (x @ matrices + bias[:, None])[..., :columns]
     return (functional.gelu(y) if gelu else y).contiguous()
 

@@ -1,7 +1,5 @@
 // Matrix products with packed weights. A task multiplies a block of rows by one tile's width of
 // columns, whose weights stay in the core's cache meanwhile.
-#include <omp.h>
-
 #include "tile.h"
 
 namespace aotiserve::kernels::AOTISERVE_ISA {
@@ -10,6 +8,8 @@ namespace {
 using enum Precision;
 
 constexpr int64_t kBlockRows = 96;
+constexpr int64_t kRotated = 128;
+constexpr float kRotatedScale = 0.0883883476F;  // 1 / sqrt(kRotated)
 
 void RoundToBFloat16(const float* x, int64_t features, float* to) {
   using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
@@ -39,20 +39,54 @@ void StoreBytes(Ints levels, float* to) {
 #endif
 }
 
+// Hadamard's transform, in steps that each add and subtract features at one distance.
+void Rotate(Floats (&block)[kRotated / kLanes]) {
+  constexpr int kVectors = kRotated / kLanes;
+#pragma GCC unroll 16
+  for (Floats& x : block) {
+    x = AddAndSubtract<4>(AddAndSubtract<2>(AddAndSubtract<1>(x * kRotatedScale)));
+    if constexpr (kLanes > 8) x = AddAndSubtract<8>(x);
+  }
+#pragma GCC unroll 4
+  for (int apart = 1; apart < kVectors; apart *= 2) {
+#pragma GCC unroll 16
+    for (int v = 0; v < kVectors; ++v) {
+      if ((v & apart) != 0) continue;
+      const Floats difference = block[v] - block[v + apart];
+      block[v] += block[v + apart];
+      block[v + apart] = difference;
+    }
+  }
+}
+
 Levels RoundToLevels(const Product& p, const float* x, float* smooth, float* to) {
   const int64_t features = p.features;
-  const float* const centre = p.centre;
-  const float* const shrink = p.shrink;
+  const auto shrunk = [x, centre = p.centre, shrink = p.shrink](int64_t i, int64_t count) {
+    return (Load(x + i, count) - Load(centre + i, count)) * Load(shrink + i, count);
+  };
   Floats low = All(kInfinity);
   Floats high = -low;
   Floats poison = {};
-  for (int64_t i = 0; i < features; i += kLanes) {
-    const int64_t left = features - i;
-    const Floats values = (Load(x + i, left) - Load(centre + i, left)) * Load(shrink + i, left);
+  int64_t done = 0;
+  const auto keep = [&](Floats values) {
     low = Min(low, values);
     high = Max(high, values);
+    Store(smooth + done, values);
+    done += kLanes;
+  };
+  while (done + kRotated <= features) {
+    Floats block[kRotated / kLanes];
+#pragma GCC unroll 16
+    for (int v = 0; v < kRotated / kLanes; ++v) block[v] = shrunk(done + v * kLanes, kLanes);
+    Rotate(block);
+    poison += block[0] * 0;  // Each feature has had a part in it.
+#pragma GCC unroll 16
+    for (const Floats values : block) keep(values);
+  }
+  while (done < features) {
+    const Floats values = shrunk(done, features - done);
     poison += values * 0;
-    Store(smooth + i, values);
+    keep(values);
   }
   const float least = SumOf(poison) - MaxOf(-low);
   const float step = (MaxOf(high) - least) / 255 + 1e-30F;

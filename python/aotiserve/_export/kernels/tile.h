@@ -10,7 +10,8 @@ namespace aotiserve::kernels::AOTISERVE_ISA {
 inline constexpr int64_t kTilePanels = kLanes == 16 ? 4 : 1;
 inline constexpr int64_t kTileColumns = kTilePanels * kPanel;
 template <Precision kPrecision>
-inline constexpr int64_t kTileRows = kLanes == 16 || kPrecision == Precision::kFloat32 ? 6 : 4;
+inline constexpr int64_t kTileRows =
+    kLanes == 8 && kPrecision != Precision::kFloat32 ? 4 : 6;  // NOLINT(google-readability-casting)
 
 // Strides are in words.
 struct Tile {
@@ -32,7 +33,7 @@ Floats AddProducts(Floats sum, Floats x, Floats weights) {
   if constexpr (kPrecision == Precision::kFloat32) {
     sum += x * weights;
 #ifdef __AVX512F__
-  } else if constexpr (kPrecision == Precision::kBFloat16) {
+  } else if constexpr (kPrecision == Precision::kBFloat16) {  // NOLINT(bugprone-branch-clone)
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
   } else {
     asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));

@@ -46,11 +46,15 @@ inline Floats Load(const float* from) {
 
 inline void Store(float* to, Floats vector) { std::memcpy(to, &vector, sizeof vector); }
 
-// True in the first `count` lanes.
-inline Ints First(int64_t count) {
+inline Ints LaneNumbers() {
   Ints lanes;
   for (int i = 0; i < kLanes; ++i) lanes[i] = i;
-  return lanes < static_cast<int32_t>(Least(count, kLanes));
+  return lanes;
+}
+
+// True in the first `count` lanes.
+inline Ints First(int64_t count) {
+  return LaneNumbers() < static_cast<int32_t>(Least(count, kLanes));
 }
 
 // Max and Min give `b` if either is NaN. Load and Store touch only the first `count` floats, which
@@ -60,6 +64,7 @@ inline Floats Max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 inline Floats Min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 inline float MaxOf(Floats a) { return _mm512_reduce_max_ps(a); }
 inline float SumOf(Floats a) { return _mm512_reduce_add_ps(a); }
+inline Floats Pick(Floats a, Ints lanes) { return _mm512_permutexvar_ps(As<__m512i>(lanes), a); }
 inline void Interleave(Floats a, Floats b, Floats* to) {
   constexpr Ints kLow = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
   to[0] = _mm512_permutex2var_ps(a, As<__m512i>(kLow), b);
@@ -74,6 +79,7 @@ inline void Store(float* to, Floats vector, int64_t count) {
 #else
 inline Floats Max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 inline Floats Min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+inline Floats Pick(Floats a, Ints lanes) { return _mm256_permutevar8x32_ps(a, As<__m256i>(lanes)); }
 inline float Fold(Floats a, auto join) {
   a = join(a, _mm256_permute2f128_ps(a, a, 1));
   a = join(a, _mm256_permute_ps(a, 0b01001110));
@@ -95,12 +101,19 @@ inline void Store(float* to, Floats vector, int64_t count) {
 }
 #endif
 
+// Of each two lanes that are this far apart, the first gets their sum and the second the
+// difference.
+template <int kApart>
+Floats AddAndSubtract(Floats a) {
+  return Pick(a, LaneNumbers() ^ kApart) + a * ((LaneNumbers() & kApart) != 0 ? All(-1) : All(1));
+}
+
 inline void Transpose(Floats (&square)[kLanes]) {
 #pragma GCC unroll 4
   for (int done = 1; done < kLanes; done *= 2) {
     Floats mixed[kLanes];
 #pragma GCC unroll 8
-    for (int i = 0; i < kLanes / 2; ++i) {
+    for (int64_t i = 0; i < kLanes / 2; ++i) {
       Interleave(square[i], square[i + kLanes / 2], mixed + 2 * i);
     }
 #pragma GCC unroll 16

@@ -1,9 +1,10 @@
 """What every step needs that turns text into tokens."""
 
+import contextlib
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,8 @@ class TextStep:
     """
 
     def __init__(self) -> None:
-        os.environ[THREADS_VARIABLE] = "false"
+        self._chooses_threads = THREADS_VARIABLE not in os.environ
+        os.environ.setdefault(THREADS_VARIABLE, "false")
         self._settings = read_settings()
         self._tokenizer = Tokenizer.from_file(str(Path(__file__).with_name("tokenizer.json")))
         self._truncation: dict[str, Any] = dict(self._tokenizer.truncation or {})
@@ -168,8 +170,9 @@ class TextStep:
     def _split(self, texts: Sequence[str], tokens: int, side: str, row: int = 0) -> list[Encoding]:
         """Without special tokens. A text may lose some at its `side`, but keeps over `tokens`."""
         parts = [self._shorten(text, i, tokens, side) for i, text in enumerate(texts, row)]
-        os.environ[THREADS_VARIABLE] = str(sum(map(len, parts)) > CHARACTERS_WORTH_THREADS)
-        return list(self._tokenizer.encode_batch_fast(parts, add_special_tokens=False))
+        is_large = self._chooses_threads and sum(map(len, parts)) > CHARACTERS_WORTH_THREADS
+        with all_cores() if is_large else contextlib.nullcontext():
+            return list(self._tokenizer.encode_batch_fast(parts, add_special_tokens=False))
 
     def _shorten(self, text: str, row: int, tokens: int, side: str) -> str:
         """Drops text far past `tokens` tokens, since splitting it would keep others waiting."""
@@ -203,6 +206,15 @@ def check_characters(texts: Sequence[str]) -> None:
     """For texts that are split whole."""
     if (count := sum(map(len, texts))) > MOST_CHARACTERS:
         raise ValueError(f"the request has {count:,} characters; the limit is {MOST_CHARACTERS:,}")
+
+
+@contextlib.contextmanager
+def all_cores() -> Iterator[None]:
+    os.environ[THREADS_VARIABLE] = "true"
+    try:
+        yield
+    finally:
+        os.environ[THREADS_VARIABLE] = "false"
 
 
 def _clip(encoding: Encoding, tokens: int, side: str) -> Encoding:
