@@ -50,7 +50,7 @@ Manifest FromPackages(const std::vector<fs::path>& packages) {
 }
 
 Manifest FromHub(const std::string& source) {
-  const std::string id = source.substr(0, source.find('@')).substr(kHubPrefix.size());
+  const std::string id = HubIdIn(source);
   const std::string name = id.substr(id.rfind('/') + 1);
   if (!IsPrintableName(name)) {
     return {.problems = {Quote(source) + " is not a hub id, which has the form hf:ORG/NAME"}};
@@ -102,6 +102,10 @@ Manifest ManifestFor(const fs::path& target) {
     return FromHub(target);
   }
   return IsPackage(target) ? FromPackages({target}) : FromFile(target);
+}
+
+std::string HubIdIn(std::string_view source) {
+  return std::string(source.substr(0, source.find('@')).substr(kHubPrefix.size()));
 }
 
 Manifest Join(std::vector<Manifest> manifests) {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <absl/status/statusor.h>
@@ -16,6 +17,9 @@ namespace aotiserve {
 // model. Another stands for its manifest.yaml, or else for the .pt2 files in it. A package is named
 // after its file.
 Manifest ManifestFor(const std::filesystem::path& target);
+
+// "ORG/NAME", from "hf:ORG/NAME@REVISION".
+std::string HubIdIn(std::string_view source);
 
 // The manifest for several targets. Only one of them may have `server` settings of its own.
 Manifest Join(std::vector<Manifest> manifests);

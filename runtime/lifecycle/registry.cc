@@ -7,6 +7,7 @@
 #include <prometheus/gauge.h>
 
 #include "config/exported.h"
+#include "config/target.h"
 #include "config/text.h"
 
 namespace aotiserve {
@@ -16,9 +17,7 @@ constexpr std::string_view kIdleModel = "aotiserve/idle_model";
 
 std::string HubIdOf(const ModelConfig& config) {
   if (const auto* pipeline = config.As<PipelineConfig>()) return pipeline->hub_id;
-  if (!config.IsFromHub()) return "";
-  const std::string& source = config.As<ExportConfig>()->source;
-  return source.substr(0, source.find('@')).substr(kHubPrefix.size());
+  return config.IsFromHub() ? HubIdIn(config.As<ExportConfig>()->source) : "";
 }
 
 std::string_view Describe(Health health) {

@@ -332,6 +332,22 @@ def test_what_a_gpu_needs_is_named_before_any_download(
     assert "Fetching" not in error
 
 
+def test_an_export_for_any_cpu_is_found_again_on_another(monkeypatch):
+    def folders():
+        source = Source.parse("hf:acme/tiny")
+        return [cache._folder_of(source, None, flags) for flags in (["--cpu=x86-64-v3"], [])]
+
+    portable, native = folders()
+    monkeypatch.setattr(machine, "cpu_features", lambda: ["avx2"])
+    assert folders()[0] == portable
+    assert folders()[1] != native
+
+
+def test_an_export_for_any_cpu_is_not_for_a_gpu(tmp_path, capsys):
+    flags = "--cpu=x86-64-v3", "--device=cuda"
+    assert "takes no other --device" in refusal(capsys, "acme/never", tmp_path / "out", *flags)
+
+
 def test_bfloat16_is_refused_on_a_cpu_without_its_instructions(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(machine, "cpu_features", lambda: ["avx2"])
     error = refusal(capsys, "acme/never-fetched", tmp_path / "out", "--dtype=bfloat16")

@@ -75,12 +75,12 @@ def test_embeddings(model):
         assert_same_vectors(embed(many)[::23], library.encode(many[::23]))
 
 
-@pytest.mark.parametrize("flag", ["--int8", "--dtype=bfloat16"])
+@pytest.mark.parametrize("flag", ["--int8", "--int8 --cpu=x86-64-v3", "--dtype=bfloat16"])
 def test_embeddings_in_a_lower_precision_are_close_and_still_padded(flag, tmp_path):
     if "bfloat16" in flag and not has_bfloat16():
         pytest.skip("this CPU has no instructions for bfloat16")
     model = "sentence-transformers/all-MiniLM-L6-v2"
-    assert command.main([model, str(tmp_path), "--device=cpu", flag]) == 0
+    assert command.main([model, str(tmp_path), "--device=cpu", *flag.split()]) == 0
     wanted = SentenceTransformer(model).encode(TEXTS, batch_size=1)
     with Server(tmp_path) as server:
         got = call(server, model, text=TEXTS)["embedding"]

@@ -23,6 +23,7 @@ add_executable(unit_tests
   runtime/batching/turn_order_test.cc
   runtime/executor/gpus_test.cc
   runtime/executor/staging_test.cc
+  runtime/executor/threads_test.cc
   runtime/executor/torch_error_test.cc
   runtime/executor/variant_executor_test.cc
   runtime/executor/worker/worker_test.cc
