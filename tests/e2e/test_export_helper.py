@@ -191,6 +191,11 @@ def input_shapes(arrays):
     return [array.shape for name, array in arrays.items() if name.endswith("/input/0")]
 
 
+def test_a_model_with_no_dynamic_size_has_its_example_as_a_known_answer(answers):
+    arrays, warning = answers(torch.neg, torch.neg, torch.randn(4, 3), dims=(None,))
+    assert (input_shapes(arrays), warning) == ([(4, 3)], "")
+
+
 def test_known_answers_are_the_smallest_call_and_a_larger_one(answers):
     x, dims = torch.randn(4, 32, dtype=torch.bfloat16), ({**BATCH, 1: Dim("n", max=99)},)
     arrays, warning = answers(torch.neg, torch.neg, x, dims=dims)

@@ -63,6 +63,7 @@ def test_a_task_has_known_answers_batches_and_answers_as_before_it_was_compiled(
     with serve_export(hub, model, "--device=cpu") as server:
         made = Uncompiled(model)
         assert server.log.count("known answers: 2 of 2 pass") == len(made.recipe.networks)
+        assert "gave up faster settings" not in server.log
         assert_batches(server, made.recipe)
         for pipeline in made.recipe.pipelines:
             for sample in pipeline.samples:

@@ -43,6 +43,7 @@ class SizeRules:
     def __init__(self, program: ExportedProgram) -> None:
         self._traced = traced_inputs(program)
         self.example: Values = {}
+        self._conditions: list[Any] = []
         tensors = [x for x in self._traced if isinstance(x, torch.Tensor)]
         sizes: list[Any] = [size for x in tensors for size in x.shape if symbols(size)]
         if not sizes:

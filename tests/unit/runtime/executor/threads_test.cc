@@ -18,8 +18,8 @@ TEST(MaxBatchTokens, GrowsWithThreadsUnlessItIsSetOutright) {
 
 // An export's steps get the `batching` of its entry too.
 TEST(MaxBatchTokens, DoesNotApplyToAPythonStep) {
-  const ModelConfig step = {.batching = {.max_batch_tokens_per_thread = 10},
-                            .kind = PythonConfig()};
+  ModelConfig step = {.kind = PythonConfig()};
+  step.batching.max_batch_tokens_per_thread = 10;
   EXPECT_EQ(MaxBatchTokens(step), INT64_MAX);
 }
 
