@@ -113,7 +113,7 @@ class Model:
             flags = ["--device=cpu", f"--max-length={LENGTH}", *FLAGS[precision]]
             command = [sys.executable, "-m", "aotiserve", "export", self.name, str(exported)]
             subprocess.run([*command, *flags], check=True)
-        with Server(exported, "--http-port=0") as server:
+        with Server(exported) as server:
 
             def post(path: str, **body: Any) -> Any:
                 with contextlib.closing(http.client.HTTPConnection(server.http_address)) as client:

@@ -187,7 +187,7 @@ TEST(Scheduler, SlowsNoGoodRequestOfAProxyWhoseOtherClientKeepsCrashingTheModel)
   EXPECT_TRUE(std::ranges::all_of(good, &Simulation::Call::InTime));
 }
 
-TEST(Scheduler, PadsAsMuchAsARunCostsOrAnEighth) {
+TEST(Scheduler, PadsAsMuchAsARunCostsOrASixteenth) {
   const auto runs = [](const std::vector<int64_t>& lengths) {
     Simulation sim = Simulate({.max_batch_size = 8}, RowsSignature(kRows, kPadded));
     for (const int64_t length : lengths) sim.Submit(1, length);
@@ -196,8 +196,8 @@ TEST(Scheduler, PadsAsMuchAsARunCostsOrAnEighth) {
   };
   EXPECT_THAT(runs({2, 34}), ElementsAre(Shape{2, 34}));
   EXPECT_THAT(runs({2, 35}), ElementsAre(Shape{1, 2}, Shape{1, 35}));
-  EXPECT_THAT(runs({700, 900}), ElementsAre(Shape{2, 900}));
-  EXPECT_THAT(runs({700, 901}), ElementsAre(Shape{1, 700}, Shape{1, 901}));
+  EXPECT_THAT(runs({750, 850}), ElementsAre(Shape{2, 850}));
+  EXPECT_THAT(runs({750, 851}), ElementsAre(Shape{1, 750}, Shape{1, 851}));
   EXPECT_THAT(runs({50, 5, 52, 49}), ElementsAre(Shape{3, 52}, Shape{1, 5}));
 }
 
