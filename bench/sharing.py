@@ -52,7 +52,7 @@ def beside(jobs: list[Callable[[], int]], watch: Callable[[], Any]) -> tuple[Any
 
 def query_beside_bulk(export: Path) -> None:
     bulk = {"input": samples.mixed_texts(BULK_TEXTS), "encoding_format": "base64"}
-    with Server(export) as server:
+    with Server(export / "manifest.yaml") as server:  # So that its package is listed.
         model = next(name for name, _ in server.listed() if name.endswith("-model"))
 
         def query() -> float:

@@ -104,6 +104,10 @@ class Awkward(torch.nn.Module):
         rough = functional.gelu(self.b(3 * shared), approximate="tanh")
         heads = twin.view(1, -1, 2, 65).transpose(1, 2)
         mixed = functional.scaled_dot_product_attention(heads, heads, heads)
+        scores = heads @ heads.flip(2).transpose(2, 3) / 3
+        scores += twin[:, :3]
+        weights = (scores + twin[0, :3]).softmax(-1, dtype=torch.float32).to(torch.float32)
+        mixed = mixed + functional.dropout(weights, 0.5, training=False) @ heads
         return before.view(-1), after, shared, functional.gelu(shared), transposed, rough, mixed
 
 
@@ -115,6 +119,23 @@ def test_the_rewrites_keep_what_a_graph_means(precision):
     rewrite = Int8(module, [((x,), {})]) if precision == "int8" else use_products
     rewrite(module)
     use_attention(module)
-    assert not re.search(r"aten\.(linear|addmm|scaled)", module.code)
+    assert not re.search(r"aten\.(linear|addmm|scaled|softmax|matmul)", module.code)
     margin = 0.05 if precision == "int8" else 1e-5
     torch.testing.assert_close(module(x), model(x), rtol=0, atol=margin)
+
+
+class NearlyAttention(torch.nn.Module):
+    def forward(self, x):
+        kept = (x @ x.mT).softmax(-1)
+        across = (x @ x.mT).softmax(2) @ x
+        scaled_late = ((x @ x.mT + x[..., :3]) * 2).softmax(-1) @ x
+        dropped = functional.dropout((x @ x.mT).softmax(-1), 0.5) @ x
+        widened = (x[:1] @ x[:1].mT + x[..., :3]).softmax(-1) @ x[:1]
+        return kept, kept @ x, across, scaled_late, dropped, widened
+
+
+def test_what_only_resembles_attention_is_left_alone():
+    module = torch.export.export(NearlyAttention(), (torch.randn(2, 2, 3, 8),)).module()
+    before = module.code
+    use_attention(module)
+    assert module.code == before
