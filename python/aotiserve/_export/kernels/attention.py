@@ -86,7 +86,7 @@ def _as_written_out(node: Node) -> _Found | None:
         return None
     if str(chain[1].meta["val"].shape) != str(chain[-1].meta["val"].shape):
         return None  # A mask has widened the scores.
-    return _Found(chain, [*chain[-1].args, *node.args[1:]], masks, scale, key_is_transposed=True)
+    return _Found(chain, [*chain[-1].args, chain[0].args[1]], masks, scale, key_is_transposed=True)
 
 
 def _is_float32(node: Any) -> bool:
