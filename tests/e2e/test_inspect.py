@@ -37,6 +37,7 @@ def test_the_table_gives_each_fact_and_its_source():
         "isolation: none, since it has no integer input and checks no index",
         "batching: requests are merged up to 64 rows: no difference found beside other rows, "
         "at other positions or in batches of 1, 3, 64",
+        "optimisations: not recorded; aotiserve.export adds some, and records them",
         "accepted: batch of 1 or more, by filling and splitting",
         "",
         "Serve it with --http-port 8000, and try:",
