@@ -80,7 +80,8 @@ def test_a_package_for_any_cpu_has_avx512_only_in_the_kernels_that_ask_first(tmp
         library = archive.extract(
             next(x for x in archive.namelist() if x.endswith(".so")), tmp_path
         )
-    listing = subprocess.check_output(["objdump", "-dC", library], text=True)
+    objdump = subprocess.check_output(["g++", "-print-prog-name=objdump"], text=True).strip()
+    listing = subprocess.check_output([objdump, "-dC", library], text=True)
     functions = re.split(r"\n\n(?=\w+ <)", listing)
     wide = [x.partition("\n")[0] for x in functions if re.search(r"\n +\w+:\t62 .*\tv", x)]
     assert wide
