@@ -10,8 +10,6 @@ import contextlib
 import csv
 import dataclasses
 import functools
-import http.client
-import json
 import re
 import subprocess
 import sys
@@ -40,7 +38,7 @@ MODELS = {
 }
 FLAGS = {"float32": [], "bfloat16": ["--dtype=bfloat16"], "int8": ["--int8"]}
 LENGTH = 256
-BATCH_TOKENS = 1024  # Of the engines. More makes them no faster.
+BATCH_TOKENS = 1024  # Of the engines, as ours are on two cores.
 
 # From texts to their embeddings, or from a query and texts to their scores.
 Answer = Callable[[str, Sequence[str]], Any]
@@ -116,9 +114,7 @@ class Model:
         with Server(exported) as server:
 
             def post(path: str, **body: Any) -> Any:
-                with contextlib.closing(http.client.HTTPConnection(server.http_address)) as client:
-                    client.request("POST", path, json.dumps(body))
-                    return json.load(client.getresponse())
+                return server.fetch(path, body)[1]
 
             def embed(_: str, texts: Sequence[str]) -> Any:
                 items = post("/v1/embeddings", input=texts, encoding_format="base64")["data"]

@@ -19,7 +19,6 @@ from aotiserve._export.layers import Layer
 
 # Without VNNI, a CPU adds two products in 16 bits, which 8-bit weights could overflow.
 _LARGEST_WEIGHT = 63
-_LEVELS = 255
 _SMOOTHING = 0.4  # Less than the usual half, since rounding the weights does the most harm.
 _ROWS_KEPT = 2048  # Of each layer's inputs, from all samples.
 _LEAST_FEATURES = 32  # A smaller layer costs little, and its rounding does not average out.

@@ -41,7 +41,7 @@ class Layer:
     def identity(self) -> tuple[Any, ...]:
         """The same for each call of one layer."""
         bias = None if self.bias is None else self.bias.data_ptr()
-        return self.name, self.weight.stride(), bias, repr(self.options)
+        return self.name, bias, repr(self.options)
 
 
 def arguments_of(node: Node) -> dict[str, Any]:
